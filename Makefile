@@ -1,0 +1,54 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+READY := $(VENV)/.dev-ready
+
+.PHONY: help demo test lint e2e protos check-protos picture clean
+
+help: ## List these targets
+	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "%-14s%s\n", $$1, $$2}'
+
+$(VENV)/.ready: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "dpctl needs Python 3.11+: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+$(READY): $(VENV)/.ready
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@
+
+demo: $(VENV)/.ready ## Show the main commands on a simulated node
+	@for command in list plugins topology 'allocate nvidia.com/gpu --count 2 --dry-run' \
+			'checkpoint inspect' 'watch --for 10s'; do \
+		printf '\n$$ dpctl --demo %s\n' "$$command"; $(BIN)/dpctl --demo $$command || exit; \
+	done
+
+test: $(READY) ## Run the tests that need no root
+	$(BIN)/pytest --ignore=tests/e2e $(ARGS)
+
+e2e: $(READY) ## Run the tests against real kubelets (root)
+	$(BIN)/pytest tests/e2e $(ARGS)
+
+lint: $(READY) ## Run ruff, mypy and the check of the import layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+generate = rm -rf $(1) && mkdir -p $(1) && PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -Iprotos \
+	--python_betterproto2_out=$(1) \
+	--python_betterproto2_opt=client_generation=async,server_generation=async protos/*.proto
+
+protos: $(READY) ## Regenerate dpctl/proto from protos/
+	$(call generate,dpctl/proto)
+
+check-protos: $(READY) ## Fail if dpctl/proto is not what protos/ generates
+	$(call generate,build/proto)
+	diff -r -x __pycache__ dpctl/proto build/proto
+
+picture: $(READY) ## Redraw the README's picture from the demo
+	$(BIN)/python -m tests.tools.picture docs/terminal.svg
+
+clean: ## Remove the environment and build output
+	rm -rf $(VENV) build dist
