@@ -1,0 +1,1 @@
+"""Frozen values, and the difference between two states of a node."""

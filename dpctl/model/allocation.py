@@ -1,0 +1,60 @@
+"""What a plugin gives a container, and what dpctl has to say about it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+@dataclass(frozen=True)
+class Mount:
+    container_path: str
+    host_path: str
+    read_only: bool = False
+
+
+@dataclass(frozen=True)
+class DeviceNode:
+    container_path: str
+    host_path: str
+    permissions: str = "rw"
+
+
+@dataclass(frozen=True)
+class ContainerResponse:
+    """A plugin's answer to Allocate for one container. `envs` and `annotations` are sorted pairs."""
+
+    envs: tuple[tuple[str, str], ...] = ()
+    mounts: tuple[Mount, ...] = ()
+    devices: tuple[DeviceNode, ...] = ()
+    annotations: tuple[tuple[str, str], ...] = ()
+    cdi_devices: tuple[str, ...] = ()
+
+
+class Severity(StrEnum):
+    ERROR = "error"
+    WARNING = "warning"
+    INFO = "info"
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    severity: Severity
+    subject: str
+    message: str
+    fix: str = ""
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """The outcome of a trial. `error` is the plugin's refusal, if it refused a call."""
+
+    resource: str | None
+    socket: str | None
+    device_ids: tuple[str, ...]
+    # What settled the pick: request, only-choice, plugin-preference or arbitrary.
+    chosen_by: str
+    called: bool = False
+    pre_start_called: bool = False
+    response: ContainerResponse | None = None
+    error: str | None = None
+    findings: tuple[Finding, ...] = ()

@@ -1,0 +1,95 @@
+"""Devices, their holders and the resources they belong to."""
+
+import posixpath
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple, TypeAlias
+
+# None: no topology, or not known. Empty: a topology with no nodes, which the kubelet treats differently.
+Numa: TypeAlias = tuple[int, ...] | None
+
+
+class Health(StrEnum):
+    HEALTHY = "Healthy"
+    UNHEALTHY = "Unhealthy"
+    UNKNOWN = "Unknown"
+
+
+@dataclass(frozen=True)
+class Holder:
+    """A container that has been given a device. What no source tells is None."""
+
+    namespace: str | None
+    pod: str | None
+    pod_uid: str | None
+    container: str
+    init: bool | None = False
+
+    def is_same(self, other: "Holder") -> bool:
+        """Sources reveal a pod's name and its UID at different times, so compare what both have."""
+        if self.container != other.container:
+            return False
+        if self.pod_uid and other.pod_uid:
+            return self.pod_uid == other.pod_uid
+        return (self.namespace, self.pod) == (other.namespace, other.pod)
+
+
+# The two device types are tuples because a node can have tens of thousands of each.
+class ListedDevice(NamedTuple):
+    """A device exactly as its plugin listed it."""
+
+    id: str
+    health: str
+    numa: Numa
+
+
+class Device(NamedTuple):
+    """A device as all sources together describe it. `holders` is None when nothing can tell."""
+
+    resource: str | None
+    id: str
+    health: Health
+    numa: Numa
+    holders: tuple[Holder, ...] | None
+
+    @property
+    def available(self) -> bool:
+        return self.health is Health.HEALTHY and not self.holders
+
+
+@dataclass(frozen=True)
+class Resource:
+    """The devices of one extended resource. A count that no source can give is None."""
+
+    name: str | None
+    devices: tuple[Device, ...]
+    socket: str | None = None
+    # Whether the kubelet is connected to this resource's plugin.
+    connected: bool | None = None
+    # Whether `devices` is the plugin's own list rather than the kubelet's view.
+    direct: bool = False
+    capacity: int | None = None
+    health_known: bool = True
+    holders_known: bool = True
+
+    @property
+    def label(self) -> str:
+        """The name, or the socket's for a plugin whose resource could not be inferred."""
+        return self.name or f"<{posixpath.basename(self.socket or 'unknown')}>"
+
+    @property
+    def allocatable(self) -> int | None:
+        return sum(d.health is Health.HEALTHY for d in self.devices) if self.health_known else None
+
+    @property
+    def allocated(self) -> int | None:
+        return sum(bool(d.holders) for d in self.devices) if self.holders_known else None
+
+    @property
+    def available(self) -> int | None:
+        return sum(d.available for d in self.devices) if self.health_known and self.holders_known else None
+
+
+def resource_matches(name: str | None, wanted: str) -> bool:
+    """`wanted` is a full resource name, or the part after the slash."""
+    return name is not None and wanted in (name, name.partition("/")[2])

@@ -1,0 +1,36 @@
+"""The hardware, as sysfs describes it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class HugePages:
+    type: str  # the Kubernetes name, such as hugepages-2Mi
+    total_bytes: int
+    free_bytes: int
+
+
+@dataclass(frozen=True)
+class NumaNode:
+    id: int
+    cpus: tuple[int, ...]
+    memory_bytes: int | None
+    free_memory_bytes: int | None
+    huge_pages: tuple[HugePages, ...]
+    # To every node, in order of ID.
+    distances: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Machine:
+    nodes: tuple[NumaNode, ...]
+
+
+@dataclass(frozen=True)
+class PciFunction:
+    """IDs are hexadecimal, as lspci -n prints them."""
+
+    vendor: str | None
+    device: str | None
+    device_class: str | None
+    driver: str | None

@@ -1,0 +1,81 @@
+"""One reading of a node."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from dpctl.errors import DpctlError
+from dpctl.model.devices import Device, Holder, Resource
+from dpctl.model.kubelet import Kubelet
+from dpctl.model.machine import Machine, PciFunction
+from dpctl.model.plugins import Plugin
+from dpctl.model.pods import Claim, MemoryBlock
+
+
+@dataclass(frozen=True)
+class Source:
+    """Something that dpctl tried to read, and why it could not."""
+
+    name: str
+    error: DpctlError | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None
+
+
+@dataclass(frozen=True)
+class PodIdentity:
+    """The pod behind a UID in a state file. `active` is None when nothing can tell."""
+
+    namespace: str | None
+    name: str | None
+    active: bool | None
+
+
+@dataclass(frozen=True)
+class HeldClaim:
+    claim: Claim
+    holder: Holder
+
+
+@dataclass(frozen=True)
+class Pinning:
+    """The CPUs and memory that are one container's alone."""
+
+    holder: Holder
+    cpus: tuple[int, ...] = ()
+    memory: tuple[MemoryBlock, ...] = ()
+
+
+@dataclass(frozen=True)
+class NodeState:
+    name: str
+    plugin_dir: str
+    # The one socket that was asked about, as `plugins` names it.
+    socket: str | None
+    kubelet: Kubelet
+    sources: tuple[Source, ...]
+    plugins: tuple[Plugin, ...]
+    resources: tuple[Resource, ...]
+    claims: tuple[HeldClaim, ...]
+    pods: Mapping[str, PodIdentity]  # by UID
+    # Whether the kubelet vouches for the holders; otherwise they rest on files alone.
+    holders_confirmed: bool
+    machine: Machine | None
+    pci: Mapping[str, PciFunction]  # by device ID
+    pinnings: tuple[Pinning, ...]
+    # What the static CPU and memory policies can hand out; None under other policies, or if unknown.
+    pinnable_cpus: tuple[int, ...] | None
+    pinnable_memory: tuple[MemoryBlock, ...] | None
+    # What limits the trust in `resources`, each as a sentence.
+    caveats: tuple[str, ...]
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        return tuple(device for resource in self.resources for device in resource.devices)
+
+    def resource(self, name: str | None) -> Resource | None:
+        return next((r for r in self.resources if name is not None and r.name == name), None)
+
+    def error(self, source: str) -> DpctlError | None:
+        return next((s.error for s in self.sources if s.name == source), None)

@@ -1,0 +1,39 @@
+"""Natural order, and the Linux list syntax for sets of numbers."""
+
+import re
+from collections.abc import Iterable
+
+_DIGITS = re.compile(r"[0-9]+")
+_RANGE = re.compile(r"([0-9]{1,6})(?:-([0-9]{1,6}))?")
+
+
+def natural(text: str) -> str:
+    """A sort key that puts gpu2 before gpu10."""
+    return f"{_DIGITS.sub(_by_length, text)}\0{text}"
+
+
+def _by_length(digits: re.Match[str]) -> str:
+    number = digits[0].lstrip("0")
+    return f"0{chr(min(len(number), 0xFFF))}{number}"
+
+
+def format_ranges(numbers: Iterable[int]) -> str:
+    """[0, 1, 2, 5] as "0-2,5"."""
+    runs: list[list[int]] = []
+    for number in sorted(set(numbers)):
+        if runs and runs[-1][1] == number - 1 >= 0:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+
+
+def parse_ranges(text: str) -> tuple[int, ...]:
+    """The reverse of `format_ranges`. Raises ValueError."""
+    numbers: set[int] = set()
+    for part in text.strip().split(",") if text.strip() else ():
+        match = _RANGE.fullmatch(part.strip())
+        if not match or int(match[1]) > int(match[2] or match[1]):
+            raise ValueError(f"{part!r} is not a number or a range such as 2-5")
+        numbers.update(range(int(match[1]), int(match[2] or match[1]) + 1))
+    return tuple(sorted(numbers))

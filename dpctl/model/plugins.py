@@ -1,0 +1,63 @@
+"""Plugin sockets and the processes behind them."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from dpctl.errors import DpctlError
+
+DEVICE_PLUGIN = "DevicePlugin"
+
+
+class PluginState(StrEnum):
+    READY = "ready"
+    STALE = "stale"
+    UNRESPONSIVE = "unresponsive"
+    ERROR = "error"
+
+
+@dataclass(frozen=True)
+class PluginOptions:
+    pre_start_required: bool = False
+    preferred_allocation_available: bool = False
+
+
+@dataclass(frozen=True)
+class PluginInfo:
+    """What a socket in plugins_registry says of itself."""
+
+    type: str
+    name: str
+    endpoint: str
+    versions: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    name: str | None = None
+    stopped: bool = False
+
+
+@dataclass(frozen=True)
+class Plugin:
+    """One plugin socket. Paths are the host's, whatever dpctl's own view of them."""
+
+    socket: str
+    # Where the device plugin API is served: `socket`, unless GetInfo names another path.
+    endpoint: str
+    state: PluginState
+    error: DpctlError | None = None
+    # Whether it answered in gRPC at all. Old plugins fail GetDevicePluginOptions and work all the same.
+    answers: bool = False
+    info: PluginInfo | None = None
+    options: PluginOptions | None = None
+    process: Process | None = None
+    # Whether the kubelet holds a connection to it.
+    registered: bool | None = None
+    resource: str | None = None
+    inferred_from: str | None = None
+
+    @property
+    def serves_devices(self) -> bool:
+        """False for a DRA driver, which shares the registry but not the API."""
+        return self.info is None or self.info.type == DEVICE_PLUGIN

@@ -1,0 +1,1 @@
+"""The async clients. Nothing above this package sees grpclib or the wire types."""

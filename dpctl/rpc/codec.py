@@ -1,0 +1,183 @@
+"""A strict protobuf decoder for the generated classes.
+
+betterproto2's own accepts truncated messages and wrong wire types, and is slow on long lists.
+This one covers the field types that protos/ uses; encoding stays with betterproto2.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
+
+from betterproto2 import Message
+
+from dpctl.errors import MAX_NESTING
+from dpctl.proto.v1beta1 import Device, ListAndWatchResponse
+
+_M = TypeVar("_M", bound=Message)
+
+_VARINT, _FIXED64, _BYTES, _GROUP_START, _GROUP_END, _FIXED32 = range(6)
+_FIRST_FIELD_BYTES = 1 << 3 | _BYTES
+_INTEGERS: dict[str, Callable[[int], int]] = {
+    "bool": bool,
+    "uint64": int,
+    "int64": lambda raw: raw - (raw >> 63 << 64),
+    "int32": lambda raw: (raw & 0x7FFFFFFF) - (raw & 0x80000000),
+}
+
+
+class DecodeError(ValueError):
+    pass
+
+
+class _Field(NamedTuple):
+    name: str
+    type: str
+    repeated: bool
+    message_class: Any
+
+
+def decode(data: bytes, message_class: type[_M]) -> _M:
+    """Raises DecodeError. Devices in a list may share one topology object: treat it as read-only."""
+    message = message_class()
+    try:
+        if isinstance(message, ListAndWatchResponse):
+            _merge_device_list(message, data)
+        else:
+            _merge(message, data)
+    except IndexError:
+        raise DecodeError("it ends in the middle of a number") from None
+    except UnicodeDecodeError:
+        raise DecodeError("a string is not UTF-8") from None
+    return message
+
+
+@cache
+def _fields(message_class: Any) -> dict[int, _Field]:
+    meta = message_class._betterproto
+    return {
+        field.number: _Field(name, field.proto_type, field.repeated, meta.cls_by_field[name])
+        for name, field in meta.meta_by_field_name.items()
+    }
+
+
+def _merge(message: Message, data: bytes, at: int = 0) -> None:
+    fields, values, end = _fields(message.__class__), message.__dict__, len(data)
+    while at < end:
+        number, wire_type, at = _tag(data, at)
+        field = fields.get(number)
+        if field is None:
+            at = _skip(data, at, number, wire_type, depth=0)
+            continue
+        name, kind, repeated, message_class = field
+        value: Any
+        if wire_type == _VARINT and kind in _INTEGERS:
+            raw, at = _varint(data, at)
+            value = _INTEGERS[kind](raw)
+        elif wire_type != _BYTES or (kind in _INTEGERS and not repeated):
+            raise DecodeError(f"field {name} has the wrong wire type")
+        else:
+            chunk, at = _chunk(data, at)
+            if kind == "string":
+                value = chunk.decode()
+            elif kind in _INTEGERS:
+                values[name].extend(map(_INTEGERS[kind], _packed(chunk)))
+                continue
+            else:
+                # A singular message that is sent in parts adds up.
+                earlier = values[name] if kind == "message" and not repeated else None
+                value = message_class() if earlier is None else earlier
+                _merge(value, chunk)
+        if kind == "map":
+            values[name][value.key] = value.value
+        elif repeated:
+            values[name].append(value)
+        else:
+            values[name] = value
+
+
+def _merge_device_list(response: ListAndWatchResponse, data: bytes) -> None:
+    """Slices out each ID, and decodes what follows it once for all devices that share those bytes."""
+    tails: dict[bytes, Device | None] = {}
+    append, at, end = response.devices.append, 0, len(data)
+    while at < end and data[at] == _FIRST_FIELD_BYTES:
+        body, at = _chunk(data, at + 1)
+        tail = None
+        if len(body) > 1 and body[0] == _FIRST_FIELD_BYTES and body[1] < min(0x80, len(body) - 1):
+            id_end = 2 + body[1]
+            rest = body[id_end:]
+            if rest not in tails:
+                tails[rest] = _device_tail(rest)
+            tail = tails[rest]
+        if tail is None:
+            device = Device()
+            _merge(device, body)
+        else:
+            device = Device(body[2:id_end].decode(), tail.health, tail.topology)
+        append(device)
+    _merge(response, data, at)
+
+
+def _device_tail(rest: bytes) -> Device | None:
+    """None if these bytes set the ID again, which overrides the first."""
+    untouched = "\ud800"  # no UTF-8 decodes to this
+    device = Device(id=untouched)
+    _merge(device, rest)
+    return device if device.id == untouched else None
+
+
+def _varint(data: bytes, at: int) -> tuple[int, int]:
+    if (value := data[at]) < 0x80:
+        return value, at + 1
+    value = 0
+    for shift in range(0, 70, 7):
+        byte, at = data[at], at + 1
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return value & 0xFFFFFFFFFFFFFFFF, at
+    raise DecodeError("a number is longer than ten bytes")
+
+
+def _tag(data: bytes, start: int) -> tuple[int, int, int]:
+    tag, at = _varint(data, start)
+    if not 8 <= tag < 1 << 32 or at - start > 5:
+        raise DecodeError("a field number is out of range")
+    return tag >> 3, tag & 7, at
+
+
+def _chunk(data: bytes, at: int) -> tuple[bytes, int]:
+    length, at = _varint(data, at)
+    end = _advance(data, at, length)
+    return data[at:end], end
+
+
+def _advance(data: bytes, at: int, length: int) -> int:
+    if at + length > len(data):
+        raise DecodeError("it ends in the middle of a field")
+    return at + length
+
+
+def _packed(data: bytes) -> list[int]:
+    numbers, at = [], 0
+    while at < len(data):
+        number, at = _varint(data, at)
+        numbers.append(number)
+    return numbers
+
+
+def _skip(data: bytes, at: int, number: int, wire_type: int, depth: int) -> int:
+    """Passes over a field from a newer API."""
+    if wire_type == _VARINT:
+        return _varint(data, at)[1]
+    if wire_type == _BYTES:
+        return _chunk(data, at)[1]
+    if wire_type in (_FIXED32, _FIXED64):
+        return _advance(data, at, 4 if wire_type == _FIXED32 else 8)
+    if wire_type != _GROUP_START:
+        raise DecodeError(f"field {number} has an invalid wire type")
+    if depth >= MAX_NESTING:
+        raise DecodeError(f"it nests deeper than the limit of {MAX_NESTING}")
+    while True:
+        inner, inner_type, at = _tag(data, at)
+        if (inner, inner_type) == (number, _GROUP_END):
+            return at
+        at = _skip(data, at, inner, inner_type, depth + 1)

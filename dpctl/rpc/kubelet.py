@@ -1,0 +1,113 @@
+"""The client for the kubelet's pod-resources socket."""
+
+import asyncio
+import random
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar
+
+from dpctl.errors import CallFailed
+from dpctl.model.pods import Allocatable, Claim, ClaimedDevice, Container, KubeletDevice, MemoryBlock, Pod
+from dpctl.proto import v1 as api
+from dpctl.rpc.connection import Connection
+
+_T = TypeVar("_T")
+
+# The kubelet's rate limit is shared with the node's other clients, and rejects rather than queues.
+_RETRY_PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8)
+
+
+class KubeletClient(Connection):
+    """Reads <kubelet root>/pod-resources/kubelet.sock. Nothing here changes the node."""
+
+    # Set once the kubelet has turned out to be older than 1.20.
+    only_v1alpha1 = False
+
+    async def list_pods(self) -> tuple[Pod, ...]:
+        """Every pod that the kubelet knows; before 1.34, finished ones too."""
+        if not self.only_v1alpha1:
+            try:
+                stub = api.PodResourcesListerStub(self._channel, timeout=self.timeout)
+                return _pods(await self._call_politely("List", stub.list))
+            except CallFailed as error:
+                if error.status != "UNIMPLEMENTED":
+                    raise
+        from dpctl.proto.v1alpha1 import PodResourcesListerStub
+
+        reply = await self._call_politely("List", PodResourcesListerStub(self._channel, timeout=self.timeout).list)
+        self.only_v1alpha1 = True
+        return _pods(reply)
+
+    async def allocatable(self) -> Allocatable | None:
+        """None if this kubelet does not serve the call, as by default before 1.23."""
+        stub = api.PodResourcesListerStub(self._channel, timeout=self.timeout)
+        try:
+            reply = await self._call_politely("GetAllocatableResources", stub.get_allocatable_resources)
+        except CallFailed as error:
+            if error.status == "UNIMPLEMENTED" or error.details.endswith("disabled"):
+                return None
+            raise
+        return Allocatable(_devices(reply.devices), tuple(sorted(reply.cpu_ids)), _memory(reply.memory))
+
+    async def _call_politely(self, method: str, call: Callable[[], Awaitable[_T]]) -> _T:
+        pauses = iter(_RETRY_PAUSES)
+        while True:
+            try:
+                return await self._call(method, call(), self.timeout)
+            except CallFailed as error:
+                if error.status != "RESOURCE_EXHAUSTED" or "rate limit" not in error.details:
+                    raise
+                if (pause := next(pauses, None)) is None:
+                    error.next_step = "Another client is using up the kubelet's rate limit; try again."
+                    raise
+            await asyncio.sleep(pause * random.uniform(0.5, 1.5))
+
+
+def _pods(reply: api.ListPodResourcesResponse) -> tuple[Pod, ...]:
+    pods = (Pod(p.namespace, p.name, tuple(map(_container, p.containers))) for p in reply.pod_resources)
+    return tuple(sorted(pods, key=lambda pod: (pod.namespace, pod.name)))
+
+
+def _container(container: api.ContainerResources) -> Container:
+    return Container(
+        container.name,
+        _devices(container.devices),
+        tuple(sorted(container.cpu_ids)),
+        _memory(container.memory),
+        tuple(map(_claim, container.dynamic_resources)),
+    )
+
+
+def _devices(groups: Iterable[api.ContainerDevices]) -> tuple[KubeletDevice, ...]:
+    """The kubelet repeats a device for each of its NUMA nodes; this gives each once."""
+    nodes: dict[tuple[str, str], set[int] | None] = {}
+    for group in groups:
+        for device_id in group.device_ids:
+            key = group.resource_name, device_id
+            known = nodes.setdefault(key, None)
+            if group.topology is not None:
+                nodes[key] = {*(known or ()), *(node.id for node in group.topology.nodes)}
+    return tuple(
+        KubeletDevice(*key, None if numa is None else tuple(sorted(numa))) for key, numa in sorted(nodes.items())
+    )
+
+
+def _memory(blocks: Iterable[api.ContainerMemory]) -> tuple[MemoryBlock, ...]:
+    found = (
+        MemoryBlock(b.memory_type, b.size, tuple(sorted(n.id for n in b.topology.nodes)) if b.topology else ())
+        for b in blocks
+    )
+    return tuple(sorted(found, key=lambda block: (block.numa, block.type)))
+
+
+def _claim(claim: api.DynamicResource) -> Claim:
+    devices = tuple(
+        ClaimedDevice(
+            device.driver_name or None,
+            device.pool_name or None,
+            device.device_name or None,
+            device.share_id,
+            tuple(cdi.name for cdi in device.cdi_devices),
+        )
+        for device in claim.claim_resources
+    )
+    return Claim(claim.claim_namespace, claim.claim_name, claim.class_name or None, devices)

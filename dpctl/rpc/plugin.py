@@ -1,0 +1,145 @@
+"""The client for a device plugin's socket. It has no way to register or to deregister anything."""
+
+import contextlib
+import logging
+import os
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+from dpctl.errors import CallFailed, ConnectionLost, Refused
+from dpctl.model.allocation import ContainerResponse
+from dpctl.model.devices import Device, ListedDevice, Numa
+from dpctl.model.plugins import PluginInfo, PluginOptions
+from dpctl.proto import v1beta1 as api
+from dpctl.rpc.connection import Connection
+from dpctl.rpc.responses import container_response
+from dpctl.safety.recognise import Evidence
+from dpctl.safety.rules import Call, judge, permit, require_unused
+
+ALLOCATION_TIMEOUT = 30.0
+
+_log = logging.getLogger("dpctl")
+
+
+@dataclass(frozen=True)
+class CallContext:
+    """What the caller knows of a plugin, for the safety rules. Left out, they go by the socket alone."""
+
+    resource: str | None = None
+    device_ids: Sequence[str] = ()
+    beside_kubelet: bool | None = None
+    force: bool = False
+
+
+_NO_CONTEXT = CallContext()
+
+
+class PluginClient(Connection):
+    """Calls that are known to harm this plugin raise Refused; doubtful ones log a warning to "dpctl"."""
+
+    _streamed = False
+
+    async def options(self) -> PluginOptions:
+        call = api.DevicePluginStub(self._channel).get_device_plugin_options(timeout=self.timeout)
+        reply = await self._call("GetDevicePluginOptions", call, self.timeout)
+        return PluginOptions(reply.pre_start_required, reply.get_preferred_allocation_available)
+
+    async def info(self) -> PluginInfo:
+        """Only sockets in plugins_registry serve this."""
+        from dpctl.proto.pluginregistration import RegistrationStub
+
+        call = RegistrationStub(self._channel).get_info(timeout=self.timeout)
+        reply = await self._call("GetInfo", call, self.timeout)
+        return PluginInfo(reply.type, reply.name, reply.endpoint, tuple(reply.supported_versions))
+
+    async def watch_devices(self, context: CallContext = _NO_CONTEXT) -> AsyncGenerator[tuple[ListedDevice, ...], None]:
+        """Every list that the plugin sends, until it ends the stream. A client opens one stream at most."""
+        if self._streamed:
+            raise Refused(
+                f"refused to open a second stream on {self.socket}",
+                "Keep the first one open: many plugins lose an update to each stream that was ever opened.",
+            )
+        self._permit(Call.STREAM, context, context.device_ids)
+        self._streamed = True
+        replies = api.DevicePluginStub(self._channel).list_and_watch()
+        stream = self._stream("ListAndWatch", cast(AsyncGenerator[api.ListAndWatchResponse, None], replies))
+        async with contextlib.aclosing(stream):
+            async for reply in stream:
+                yield _listed(reply)
+
+    async def list_devices(self, context: CallContext = _NO_CONTEXT) -> tuple[ListedDevice, ...]:
+        """The first list of a stream, which is then closed."""
+        async with contextlib.aclosing(self.watch_devices(context)) as lists:
+            async for devices in lists:
+                return devices
+        raise ConnectionLost(f"{self.socket} ended ListAndWatch without sending a list", "Look at the plugin's log.")
+
+    async def preferred_allocation(
+        self, offer: Sequence[str], must_include: Sequence[str], size: int, *, timeout: float = ALLOCATION_TIMEOUT
+    ) -> tuple[str, ...]:
+        request = api.PreferredAllocationRequest(
+            [api.ContainerPreferredAllocationRequest(list(offer), list(must_include), size)]
+        )
+        call = api.DevicePluginStub(self._channel).get_preferred_allocation(request, timeout=timeout)
+        responses = (await self._call("GetPreferredAllocation", call, timeout)).container_responses
+        return tuple(responses[0].device_ids) if responses else ()
+
+    async def allocate(
+        self, devices: Sequence[Device], context: CallContext = _NO_CONTEXT, *, timeout: float = ALLOCATION_TIMEOUT
+    ) -> ContainerResponse:
+        """Takes freshly read devices rather than IDs, so that it can refuse held and unhealthy ones."""
+        ids = self._permit_allocation(devices, context)
+        request = api.AllocateRequest([api.ContainerAllocateRequest(ids)])
+        call = api.DevicePluginStub(self._channel).allocate(request, timeout=timeout)
+        responses = (await self._call("Allocate", call, timeout)).container_responses
+        if not responses:
+            raise CallFailed(
+                f"{self.socket} answered Allocate with no container response", "Look at the plugin's log.", status="OK"
+            )
+        return container_response(responses[0])
+
+    async def pre_start(
+        self, devices: Sequence[Device], context: CallContext = _NO_CONTEXT, *, timeout: float = ALLOCATION_TIMEOUT
+    ) -> None:
+        """Plugins reset or reprogram devices here. The rules for `allocate` apply."""
+        request = api.PreStartContainerRequest(self._permit_allocation(devices, context, warn=False))
+        call = api.DevicePluginStub(self._channel).pre_start_container(request, timeout=timeout)
+        await self._call("PreStartContainer", call, timeout)
+
+    def _permit_allocation(self, devices: Sequence[Device], context: CallContext, *, warn: bool = True) -> list[str]:
+        ids = [device.id for device in devices]
+        if not ids:
+            raise Refused("refused to allocate no devices, which crashes some plugins", "Give at least one.")
+        if not context.force:
+            require_unused(devices, beside_kubelet=self._beside_kubelet(context))
+        self._permit(Call.ALLOCATE, context, [*ids, *context.device_ids], devices[0].resource, warn=warn)
+        return ids
+
+    def _permit(
+        self, call: Call, context: CallContext, ids: Sequence[str], resource: str | None = None, *, warn: bool = True
+    ) -> None:
+        process = self.process.name if self.process else None
+        # Both names count, so that a symlink hides nothing.
+        names = (self.socket, os.path.realpath(self._path))
+        candidates = (Evidence(name, context.resource or resource, ids, process) for name in names)
+        evidence = max(candidates, key=lambda candidate: judge(call, candidate).risk)
+        warning = permit(call, evidence, force=context.force, beside_kubelet=self._beside_kubelet(context))
+        if warning and warn:
+            _log.warning("%s", warning)
+
+    def _beside_kubelet(self, context: CallContext) -> bool:
+        if context.beside_kubelet is not None:
+            return context.beside_kubelet
+        folder = os.path.dirname(os.path.realpath(self._path))
+        signs = ("kubelet.sock", "kubelet_internal_checkpoint", "../pod-resources/kubelet.sock")
+        return any(os.path.exists(os.path.join(folder, sign)) for sign in signs)
+
+
+def _listed(reply: api.ListAndWatchResponse) -> tuple[ListedDevice, ...]:
+    # The codec shares topology objects between devices, so each is converted once.
+    numa: dict[int, Numa] = {id(None): None}
+    for device in reply.devices:
+        if device.topology is not None and id(device.topology) not in numa:
+            numa[id(device.topology)] = tuple(sorted({node.id for node in device.topology.nodes}))
+    return tuple([ListedDevice(d.id, d.health, numa[id(d.topology)]) for d in reply.devices])

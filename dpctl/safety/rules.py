@@ -1,0 +1,80 @@
+"""Whether a call may be made. The clients ask here, so the library and the commands obey the same rules."""
+
+import posixpath
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+
+from dpctl.errors import Refused
+from dpctl.model.devices import Device, Health, Holder
+from dpctl.safety.families import Risk
+from dpctl.safety.recognise import Evidence, recognise
+
+
+class Call(StrEnum):
+    STREAM = "ListAndWatch"
+    ALLOCATE = "Allocate"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    risk: Risk
+    family: str | None = None
+    harm: str = ""
+
+
+def judge(call: Call, evidence: Evidence) -> Verdict:
+    """What the call would do. In doubt between families, the worst of them counts."""
+    matches = recognise(evidence)
+    effects = [(m, m.family.stream if call is Call.STREAM else m.family.allocate) for m in matches]
+    if not effects:
+        return Verdict(Risk.UNKNOWN)
+    match, effect = max(effects, key=lambda pair: pair[1].risk)
+    if effect.risk is Risk.HARMLESS and not match.convincing:
+        return Verdict(Risk.UNKNOWN)
+    return Verdict(effect.risk, match.family.name, effect.harm)
+
+
+def permit(call: Call, evidence: Evidence, *, force: bool, beside_kubelet: bool) -> str | None:
+    """Raises Refused, or returns the warning that goes with the call, if any."""
+    verdict = judge(call, evidence)
+    socket = posixpath.basename(evidence.socket)
+    action = "a stream" if call is Call.STREAM else "a trial Allocate"
+    if verdict.risk is Risk.HARMFUL:
+        danger = f"{socket} looks like the {verdict.family} plugin: {action} would {verdict.harm}"
+        if force:
+            return f"forced, although {danger}"
+        raise Refused(f"refused, as {danger}", _instead(call, beside_kubelet))
+    if verdict.risk is Risk.UNKNOWN and beside_kubelet:
+        worry = "can hide later faults from the kubelet" if call is Call.STREAM else "may change its state"
+        return f"{socket} is not a plugin known to be safe: {action} {worry}"
+    return None
+
+
+def require_unused(devices: Iterable[Device], *, beside_kubelet: bool) -> None:
+    """Raises Refused unless every device is healthy and nobody holds it."""
+    for device in devices:
+        if device.holders:
+            objection = f"it is held by {_describe(device.holders[0])}"
+        elif device.health is not Health.HEALTHY:
+            objection = f"its health is {device.health}"
+        elif device.holders is None and beside_kubelet:
+            objection = "nothing tells whether a pod holds it"
+        else:
+            continue
+        raise Refused(
+            f"refused to allocate {device.id}: {objection}",
+            "Choose a device from `dpctl list --free`, or name it with --id and add --force.",
+        )
+
+
+def _describe(holder: Holder) -> str:
+    return f"pod {holder.namespace}/{holder.pod}" if holder.pod else f"the pod with UID {holder.pod_uid}"
+
+
+def _instead(call: Call, beside_kubelet: bool) -> str:
+    if call is Call.ALLOCATE:
+        return "Use --no-call to see the pick, or `dpctl checkpoint inspect -o wide` for what real pods got."
+    if beside_kubelet:
+        return "Leave out --direct and --socket: the kubelet's view is safe."
+    return "If no kubelet relies on this plugin, name it with --socket and add --force."
