@@ -1,0 +1,74 @@
+"""Inspect a Kubernetes node's devices from Python, under the same safety rules as the commands."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from dpctl.checkpoint.devices import DeviceCheckpoint, DeviceEntry
+    from dpctl.checkpoint.files import StateFile, read_device_checkpoints
+    from dpctl.errors import (
+        CallFailed,
+        ConnectionLost,
+        DpctlError,
+        InvalidRequest,
+        LimitExceeded,
+        NotFound,
+        NotListening,
+        PermissionDenied,
+        ProtocolViolation,
+        Refused,
+        Unreadable,
+        Unresponsive,
+    )
+    from dpctl.model.allocation import Allocation, ContainerResponse, Finding
+    from dpctl.model.devices import Device, Health, Holder, ListedDevice, Resource
+    from dpctl.model.events import Event, EventType
+    from dpctl.model.kubelet import Version
+    from dpctl.model.machine import Machine
+    from dpctl.model.node import NodeState
+    from dpctl.model.plugins import Plugin, PluginState
+    from dpctl.node.read import read_node
+    from dpctl.node.settings import Settings
+    from dpctl.node.trial import Trial, try_allocate
+    from dpctl.node.watch import Update, watch_node
+    from dpctl.rpc.kubelet import KubeletClient
+    from dpctl.rpc.plugin import CallContext, PluginClient
+
+# Loaded on first use, so that each command imports only what it needs.
+_MODULES = (
+    "errors",
+    "model.allocation",
+    "model.devices",
+    "model.events",
+    "model.kubelet",
+    "model.machine",
+    "model.node",
+    "model.plugins",
+    "node.settings",
+    "checkpoint.devices",
+    "checkpoint.files",
+    "rpc.plugin",
+    "rpc.kubelet",
+    "node.read",
+    "node.trial",
+    "node.watch",
+)
+
+__all__ = [
+    "Allocation", "CallContext", "CallFailed", "ConnectionLost", "ContainerResponse", "Device", "DeviceCheckpoint",
+    "DeviceEntry", "DpctlError", "Event", "EventType", "Finding", "Health", "Holder", "InvalidRequest",
+    "KubeletClient", "LimitExceeded", "ListedDevice", "Machine", "NodeState", "NotFound", "NotListening",
+    "PermissionDenied", "Plugin", "PluginClient", "PluginState", "ProtocolViolation", "Refused", "Resource",
+    "Settings", "StateFile", "Trial", "Unreadable", "Unresponsive", "Update", "Version", "read_device_checkpoints",
+    "read_node", "try_allocate", "watch_node",
+]  # fmt: skip
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        for module in _MODULES if name in __all__ else ():
+            if value := getattr(import_module(f"dpctl.{module}"), name, None):
+                return value
+        raise AttributeError(f"module 'dpctl' has no attribute {name!r}")

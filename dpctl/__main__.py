@@ -1,0 +1,3 @@
+from dpctl.cli.main import main
+
+main()

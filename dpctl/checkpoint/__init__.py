@@ -1,0 +1,1 @@
+"""The kubelet's state files: reading them and checking their checksums."""

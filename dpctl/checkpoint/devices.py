@@ -1,0 +1,133 @@
+"""kubelet_internal_checkpoint: which container was given which devices, and which devices were healthy."""
+
+import base64
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+from dpctl.checkpoint.checksum import Checksum, fnv1a, spew_bytes, spew_map, spew_slice
+from dpctl.checkpoint.fields import Field
+from dpctl.model.allocation import ContainerResponse
+from dpctl.model.devices import Numa
+
+FILE_NAME = "kubelet_internal_checkpoint"
+_NO_TOPOLOGY = -1
+
+
+class Generation(StrEnum):
+    """The file has no version field; its shape tells."""
+
+    UNWRAPPED = "unwrapped"  # 1.10, with no checksum
+    LIST = "list"  # up to 1.19
+    PER_NUMA = "per-numa"
+
+
+@dataclass(frozen=True)
+class DeviceEntry:
+    pod_uid: str
+    container: str
+    resource: str
+    # As stored, with None for null: the checksum depends on both.
+    stored_ids: Mapping[int, tuple[str, ...] | None] | tuple[str, ...] | None
+    encoded_response: bytes | None
+
+    @cached_property
+    def devices(self) -> Mapping[str, Numa]:
+        """Each ID once, with its nodes. Kubelets 1.20 to 1.22 file a device without topology under node 0."""
+        if not isinstance(self.stored_ids, Mapping):
+            return dict.fromkeys(self.stored_ids or ())
+        nodes: dict[str, set[int]] = {}
+        for node, ids in self.stored_ids.items():
+            for device_id in ids or ():
+                nodes.setdefault(device_id, set()).add(node)
+        return {device_id: tuple(sorted(found - {_NO_TOPOLOGY})) or None for device_id, found in nodes.items()}
+
+    def response(self) -> ContainerResponse:
+        """Raises ValueError if AllocResp is not protobuf."""
+        from dpctl.rpc.responses import decode_container_response
+
+        return decode_container_response(self.encoded_response or b"")
+
+
+@dataclass(frozen=True)
+class DeviceCheckpoint:
+    # None if there are no entries: the two later generations then look and hash alike.
+    generation: Generation | None
+    entries: tuple[DeviceEntry, ...]
+    # Resource name to the IDs that were healthy when the file was written.
+    registered: Mapping[str, tuple[str, ...]]
+    checksum: Checksum
+
+
+def parse_device_checkpoint(document: Field) -> DeviceCheckpoint:
+    wrapped = document["Data"].present
+    data = document["Data"] if wrapped else document
+    entries_field, registered_field = data["PodDeviceEntries"], data["RegisteredDevices"]
+    # The kubelet loads into empty values, so an absent key is empty where null is nil.
+    items = entries_field.items() if entries_field.present else []
+    names = registered_field.by_name() if registered_field.present else {}
+    shapes = [type(item["DeviceIDs"].value) for item in items or ()]
+    listed = next((shape is list for shape in shapes if shape in (list, dict)), False)
+    entries = None if items is None else tuple(_entry(item, listed) for item in items)
+    registered = None if names is None else {name: ids.strings() for name, ids in names.items()}
+    generation: Generation | None
+    if wrapped:
+        generation = None if not entries else Generation.LIST if listed else Generation.PER_NUMA
+        checksum = Checksum(document["Checksum"].integer(), fnv1a(_hashed_text(entries, registered, listed)))
+    else:
+        generation, checksum = Generation.UNWRAPPED, Checksum(None, None)
+    healthy = {name: ids or () for name, ids in (registered or {}).items()}
+    return DeviceCheckpoint(generation, entries or (), healthy, checksum)
+
+
+def encode_device_checkpoint(entries: Sequence[DeviceEntry], registered: Mapping[str, tuple[str, ...]]) -> bytes:
+    """The file as a kubelet from 1.20 on writes it."""
+    stored = [
+        {
+            "PodUID": entry.pod_uid,
+            "ContainerName": entry.container,
+            "ResourceName": entry.resource,
+            "DeviceIDs": entry.stored_ids,
+            "AllocResp": None if entry.encoded_response is None else base64.b64encode(entry.encoded_response).decode(),
+        }
+        for entry in entries
+    ]
+    document = {
+        "Data": {"PodDeviceEntries": stored or None, "RegisteredDevices": registered},
+        "Checksum": fnv1a(_hashed_text(tuple(entries) or None, registered, listed=False)),
+    }
+    return json.dumps(document, separators=(",", ":")).encode()
+
+
+def _entry(item: Field, listed: bool) -> DeviceEntry:
+    stored: Mapping[int, tuple[str, ...] | None] | tuple[str, ...] | None
+    if listed:
+        stored = item["DeviceIDs"].strings()
+    else:
+        nodes = item["DeviceIDs"].by_number()
+        stored = None if nodes is None else {node: ids.strings() for node, ids in nodes.items()}
+    pod_uid, container, resource = (item[key].string() for key in ("PodUID", "ContainerName", "ResourceName"))
+    return DeviceEntry(pod_uid, container, resource, stored, item["AllocResp"].base64())
+
+
+def _hashed_text(
+    entries: tuple[DeviceEntry, ...] | None, registered: Mapping[str, tuple[str, ...] | None] | None, listed: bool
+) -> str:
+    ids_type = "[]string" if listed else "checkpoint.DevicesPerNUMA"
+
+    def entry_text(entry: DeviceEntry) -> str:
+        ids = entry.stored_ids
+        return (
+            f"{{PodUID:(string){entry.pod_uid} ContainerName:(string){entry.container} "
+            f"ResourceName:(string){entry.resource} "
+            f"DeviceIDs:({ids_type}){spew_map(ids, spew_slice) if isinstance(ids, Mapping) else spew_slice(ids)} "
+            f"AllocResp:([]uint8){spew_bytes(entry.encoded_response)}}}"
+        )
+
+    return (
+        "(checkpoint.checkpointData){PodDeviceEntries:([]checkpoint.PodDevicesEntry)"
+        f"{spew_slice(None if entries is None else map(entry_text, entries))} "
+        f"RegisteredDevices:(map[string][]string){spew_map(registered, spew_slice)}}}"
+    )

@@ -1,0 +1,157 @@
+"""Finds the state files in whatever was saved or pasted, and says where a broken one breaks."""
+
+import codecs
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from dpctl.checkpoint.fields import Field
+from dpctl.errors import MAX_BYTES, MAX_NESTING, DpctlError, LimitExceeded, Unreadable
+
+_TYPE_BY_KEY = {
+    "poddeviceentries": "device",
+    "registereddevices": "device",
+    "defaultcpuset": "cpu",
+    "machinestate": "memory",
+}
+_FIRST_KEYS = "|".join([*_TYPE_BY_KEY, "data", "checksum", "policyName", "entries"])
+# Braces in prompts, commands and prose are not followed by one of these keys.
+_OPENING = re.compile(rf"""\{{\s*["'“]?(?:{_FIRST_KEYS})["'”]?\s*:""", re.IGNORECASE)
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_INDENT = re.compile("^[ \xa0]+", re.MULTILINE)
+_COPY_AGAIN = "Copy the file again whole, for example with scp."
+
+
+@dataclass(frozen=True)
+class Document:
+    type: str  # device, cpu, memory or dra
+    root: Field
+    line: int
+
+
+def find_documents(data: bytes, name: str) -> list[Document]:
+    """At least one document, or a DpctlError. `name` is for messages."""
+    if len(data) > MAX_BYTES:
+        raise LimitExceeded(f"{name} is over the limit of {MAX_BYTES >> 20} MiB for a state file", "Check the path.")
+    text = _decode(data, name)
+    documents, at = [], 0
+    counted, line = 0, 1
+    while opening := _OPENING.search(text, at):
+        start = opening.start()
+        value, at = _parse(text, start, name)
+        line, counted = line + text.count("\n", counted, start), start
+        if kind := _type_of(value):
+            documents.append(Document(kind, Field(value), line))
+    return documents or [_sole_document(text, name)]
+
+
+def _decode(data: bytes, name: str) -> str:
+    if not data.strip():
+        raise Unreadable(f"{name} is empty", "If the node's own file is empty, a crash or a full disk cut it.")
+    if not data.strip(b"\0"):
+        raise Unreadable(
+            f"{name} holds nothing but {len(data)} zero bytes", "A power loss leaves files so; its contents are gone."
+        )
+    head = data[:64]
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encoding = "utf-32"
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif all(head[0::2]) and not any(head[1::2]) and len(head) > 3:
+        encoding = "utf-16-le"
+    elif all(head[1::2]) and not any(head[0::2]) and len(head) > 3:
+        encoding = "utf-16-be"
+    else:
+        encoding = "utf-8-sig"
+    text = _COLOUR.sub("", data.decode(encoding, errors="replace")).replace("\r\n", "\n").replace("\r", "\n")
+    # Web pages indent with no-break spaces.
+    return _INDENT.sub(lambda indent: " " * len(indent[0]), text) if "\xa0" in text else text
+
+
+def _parse(text: str, start: int, name: str) -> tuple[Any, int]:
+    try:
+        try:
+            value, end = json.JSONDecoder().raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            if (rejoined := _parse_wrapped(text, start)) is None:
+                raise _explain(error, name) from None
+            value, end = rejoined
+    except RecursionError:
+        raise _too_deep(name) from None
+    except ValueError:
+        raise Unreadable(f"{name} holds a number of thousands of digits", _COPY_AGAIN) from None
+    level = [value]
+    for _ in range(MAX_NESTING):
+        children = (child for item in level for child in (item.values() if type(item) is dict else item))
+        if not (level := [child for child in children if type(child) in (dict, list)]):
+            return value, end
+    raise _too_deep(name)
+
+
+def _parse_wrapped(text: str, start: int) -> tuple[Any, int] | None:
+    """The kubelet writes one long line, which a terminal breaks wherever its window ends."""
+    try:
+        value, length = json.JSONDecoder().raw_decode(text[start:].replace("\n", ""))
+    except json.JSONDecodeError:
+        return None
+    end = start
+    while length:
+        length, end = text.count("\n", end, end + length), end + length
+    return value, end
+
+
+def _sole_document(text: str, name: str) -> Document:
+    """For a file whose first key is none that we look for, which the kubelet would ignore."""
+    start = len(text) - len(text.lstrip())
+    if text.startswith(("{", "["), start):
+        value, _ = _parse(text, start, name)
+        if isinstance(value, dict) and (kind := _type_of(value)):
+            return Document(kind, Field(value), 1)
+    raise Unreadable(
+        f"{name} holds no kubelet state file",
+        'The device checkpoint starts with {"Data": and is called kubelet_internal_checkpoint.',
+    )
+
+
+def _type_of(value: dict[str, Any]) -> str | None:
+    keys = {key.lower(): item for key, item in value.items()}
+    data = keys.get("data")
+    if isinstance(data, str) and "DRACheckpoint" in data:
+        return "dra"
+    for key in [*keys, *(map(str.lower, data) if isinstance(data, dict) else ())]:
+        if key in _TYPE_BY_KEY:
+            return _TYPE_BY_KEY[key]
+    return None
+
+
+def _explain(error: json.JSONDecodeError, name: str) -> DpctlError:
+    text, at = error.doc, error.pos
+    rest, before = text[at:].lstrip(), text[:at].rstrip()
+    next_step = "Correct it there, or copy the file again."
+    if error.msg.startswith("Unterminated") or re.fullmatch(r"[-a-z]{0,4}(?:\\u?\w{0,3})?\s*(?:```\s*)?", rest):
+        at, problem, next_step = len(text.rstrip("\n`")), "it is cut short", _COPY_AGAIN
+    elif rest.startswith("\0"):
+        problem, next_step = "zero bytes take the place of the rest", "A power loss leaves files so."
+    elif rest.startswith(("..", "…")):
+        problem, next_step = "it is cut short by a row of dots", _COPY_AGAIN
+    elif text[at] == "\n":
+        problem, next_step = "a string is cut short", _COPY_AGAIN
+    elif before.endswith(",") and rest.startswith(("}", "]")):
+        at, problem = len(before) - 1, "JSON allows no comma before a closing bracket"
+    elif re.match(r",\s*[}\]]", rest):  # Python 3.13 points at the comma itself
+        problem = "JSON allows no comma before a closing bracket"
+    elif rest.startswith(("'", "“", "”")):
+        problem = "JSON needs straight double quotes"
+    elif rest.startswith(("//", "/*", "#")):
+        problem = "JSON allows no comments"
+    else:
+        problem = f"{error.msg.removesuffix(' at').lower()} at {rest[:20].splitlines()[0]!r}"
+    line, column = text.count("\n", 0, at) + 1, at - text.rfind("\n", 0, at)
+    return Unreadable(f"{name} is not valid JSON at line {line}, column {column}: {problem}", next_step)
+
+
+def _too_deep(name: str) -> LimitExceeded:
+    return LimitExceeded(
+        f"{name} nests deeper than the limit of {MAX_NESTING}", "No kubelet writes that; check the path."
+    )

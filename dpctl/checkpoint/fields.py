@@ -1,0 +1,90 @@
+"""Reads parsed JSON by Go's rules, so that a file means here what it means to the kubelet."""
+
+import base64
+import re
+from typing import Any
+
+from dpctl.model.ordering import parse_ranges
+
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+_KINDS = {dict: "an object", list: "a list", str: "a string", bool: "true or false", type(None): "null"}
+
+
+class ShapeError(ValueError):
+    pass
+
+
+class Field:
+    """A JSON value and the path to it. As in Go, null reads as zero, or as None for a list or a map."""
+
+    def __init__(self, value: Any, path: str = "", *, present: bool = True) -> None:
+        self.value, self.path, self.present = value, path, present
+
+    def __getitem__(self, name: str) -> "Field":
+        """A struct's field: the name's case does not matter, and the last mention wins."""
+        wanted = name.lower()
+        found = [value for key, value in (self._expect(dict) or {}).items() if key.lower() == wanted]
+        return Field(found[-1] if found else None, f"{self.path}.{name}".lstrip("."), present=bool(found))
+
+    def string(self) -> str:
+        return _text(self._expect(str) or "")
+
+    def strings(self) -> tuple[str, ...] | None:
+        if (values := self._expect(list)) is None:
+            return None
+        if all(type(value) is str and value.isascii() for value in values):
+            return tuple(values)
+        return tuple(item.string() for item in self.items() or ())
+
+    def integer(self, *, signed: bool = False) -> int:
+        value = 0 if self.value is None else self.value
+        lowest = -(1 << 63) if signed else 0
+        if type(value) is not int or not lowest <= value < lowest + (1 << 64):
+            raise self.error(f"should be a {'' if signed else 'non-negative '}whole number, not {str(value)[:40]!r}")
+        return value
+
+    def base64(self) -> bytes | None:
+        if self.value is None:
+            return None
+        text = self.string().replace("\r", "").replace("\n", "")
+        try:
+            return base64.b64decode(text, validate=True)
+        except ValueError:
+            raise self.error("is not base64") from None
+
+    def cpu_set(self) -> tuple[int, ...]:
+        text = self.string()
+        try:
+            return parse_ranges(text)
+        except ValueError as error:
+            raise self.error(f"is not a list of CPUs: {error}") from None
+
+    def items(self) -> list["Field"] | None:
+        values = self._expect(list)
+        return None if values is None else [Field(value, f"{self.path}[{i}]") for i, value in enumerate(values)]
+
+    def by_name(self) -> dict[str, "Field"] | None:
+        values = self._expect(dict)
+        if values is None:
+            return None
+        return {_text(key): Field(value, f'{self.path}["{key}"]') for key, value in values.items()}
+
+    def by_number(self) -> dict[int, "Field"] | None:
+        if (values := self.by_name()) is None:
+            return None
+        for key in values:
+            if not re.fullmatch(r"[+-]?[0-9]{1,18}", key):
+                raise self.error(f"has the key {key[:40]!r} where a NUMA node's number belongs")
+        return {int(key): value for key, value in values.items()}
+
+    def error(self, problem: str) -> ShapeError:
+        return ShapeError(f"{self.path} {problem}")
+
+    def _expect(self, kind: type) -> Any:
+        if self.value is None or type(self.value) is kind:
+            return self.value
+        raise self.error(f"should be {_KINDS[kind]}, not {_KINDS.get(type(self.value), 'a number')}")
+
+
+def _text(value: str) -> str:
+    return value if value.isascii() else _LONE_SURROGATE.sub("\ufffd", value)

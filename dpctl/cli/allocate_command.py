@@ -1,0 +1,96 @@
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from dpctl.cli.options import Invocation, ResourceArgument
+from dpctl.cli.outcome import Exit, run_once
+from dpctl.errors import DpctlError, InvalidRequest
+from dpctl.model.devices import Device
+from dpctl.render.output import Format, complain, note, warn
+
+
+def allocate(
+    invocation: Invocation,
+    resource: ResourceArgument = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Send a trial Allocate. The plugin does receive the call.")
+    ] = False,
+    no_call: Annotated[bool, typer.Option("--no-call", help="Show the pick and send nothing.")] = False,
+    pre_start: Annotated[
+        bool, typer.Option("--pre-start", help="Send Allocate, then PreStartContainer, which may reset the devices.")
+    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before --pre-start.")] = False,
+    count: Annotated[int | None, typer.Option(metavar="N", min=1, help="How many devices to pick. Default: 1.")] = None,
+    ids: Annotated[list[str] | None, typer.Option("--id", metavar="ID", help="Use this device; repeatable.")] = None,
+    numa: Annotated[
+        list[int] | None, typer.Option(metavar="N", min=0, help="Pick on this NUMA node; repeatable.")
+    ] = None,
+) -> None:
+    """Show what a container would be given.
+
+    Picks free healthy devices as the kubelet would and sends their plugin a trial Allocate. The plugin
+    does receive the call, and cannot tell it from a real one; plugins that are known to act on it are
+    refused. The kubelet records nothing, and no device is reserved.
+
+    \b
+    Examples:
+      dpctl allocate nvidia.com/gpu --count 2 --dry-run
+      dpctl allocate nvidia.com/gpu --numa 1 --no-call
+    """
+    from dpctl.node.trial import Trial, try_allocate
+    from dpctl.render.allocation import allocation_document, allocation_lines, finding_lines, response_lines
+
+    if not (dry_run or no_call or pre_start):
+        raise InvalidRequest(
+            "only the kubelet can reserve a device, so allocate can only make a trial",
+            "Add --dry-run to call the plugin, --no-call to send nothing, or --pre-start.",
+        )
+    if pre_start and (dry_run or no_call):
+        raise InvalidRequest("--pre-start takes the place of --dry-run and --no-call", "Give one of them.")
+    if count and ids:
+        raise InvalidRequest("--count and --id both say which devices to use", "Give one of them.")
+    if pre_start and not yes and not (sys.stdin and sys.stdin.isatty()):
+        raise InvalidRequest("--pre-start needs confirmation, and there is no terminal to ask", "Add --yes.")
+    confirm = None if not pre_start else (lambda _: True) if yes else _confirm
+    trial = Trial(
+        resource=resource,
+        count=count or 1,
+        device_ids=ids or (),
+        numa=numa or (),
+        call=not no_call,
+        confirm_pre_start=confirm,
+    )
+    with invocation.node() as settings:
+        state, allocation = run_once(try_allocate(trial, settings))
+    output, response = invocation.output, allocation.response
+    if output.structured:
+        output.show_document(allocation_document(state, allocation))
+    elif output.format is Format.NAME:
+        output.show_names(f"{allocation.resource or '<unknown>'}/{device_id}" for device_id in allocation.device_ids)
+        for finding in allocation.findings:
+            note(f"{finding.message}.")
+    else:
+        output.show(
+            allocation_lines(state, allocation, output.width),
+            response_lines(response, output.width) if response else [],
+            finding_lines(allocation.findings, output.width, checked=response is not None),
+        )
+    if allocation.error:
+        fate = "start no container" if allocation.pre_start_called else "reject the pod with UnexpectedAdmissionError"
+        complain(DpctlError(allocation.error, f"The kubelet would {fate}; see the plugin's log."))
+        raise typer.Exit(Exit.BAD_NEWS)
+
+
+def _confirm(devices: Sequence[Device]) -> bool:
+    held = " A running pod holds some of them." if any(device.holders for device in devices) else ""
+    warn(f"PreStartContainer may reset or reprogram {', '.join(device.id for device in devices)}.{held}")
+    print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
+    # asyncio's own handler would leave Ctrl-C waiting for the line to end.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
+    finally:
+        signal.signal(signal.SIGINT, previous)

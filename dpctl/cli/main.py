@@ -1,0 +1,108 @@
+"""The entry point: assembles the commands, and turns every ending into an exit status."""
+
+import asyncio
+import contextlib
+import io
+import logging
+import os
+import signal
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from dpctl import __version__
+from dpctl.cli import (
+    allocate_command,
+    checkpoint_command,
+    list_command,
+    plugins_command,
+    topology_command,
+    watch_command,
+)
+from dpctl.cli.options import with_shared_options
+from dpctl.cli.outcome import Exit
+from dpctl.errors import DpctlError, InvalidRequest
+from dpctl.render.output import complain, warn
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"dpctl {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """See a Kubernetes node's devices, who holds them and what is changing, without disturbing the kubelet.
+
+    \b
+    Examples:
+      sudo dpctl list
+      dpctl --demo topology
+
+    Options work before or after the command. Exit status: 0 done, 1 bad news, 2 wrong usage, 3 unanswered.
+    """
+
+
+def build_app() -> typer.Typer:
+    def group() -> typer.Typer:
+        return typer.Typer(
+            add_completion=False,
+            no_args_is_help=True,
+            rich_markup_mode=None,
+            pretty_exceptions_enable=False,
+            context_settings={"help_option_names": ["-h", "--help"]},
+        )
+
+    app, checkpoint = group(), group()
+    app.callback()(with_shared_options(_root))
+    app.command("list")(with_shared_options(list_command.list_devices))
+    for command in (plugins_command.plugins, watch_command.watch, allocate_command.allocate, topology_command.topology):
+        app.command()(with_shared_options(command))
+    checkpoint.callback()(with_shared_options(checkpoint_command.checkpoint))
+    checkpoint.command()(with_shared_options(checkpoint_command.inspect))
+    app.add_typer(checkpoint, name="checkpoint")
+    return app
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(record.getMessage())
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    logging.getLogger("dpctl").addHandler(_Warnings())
+    status = _run()
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+    # A normal exit would wait for a thread that is blocked on a full pipe, and complain of a closed one.
+    os._exit(status)
+
+
+def _run() -> int:
+    try:
+        build_app()(prog_name="dpctl")
+    except SystemExit as ending:
+        # typer ends a broken pipe with 1, which here would mean bad news.
+        return Exit.DONE if isinstance(ending.__context__, BrokenPipeError) else int(ending.code or 0)
+    except (KeyboardInterrupt, asyncio.CancelledError):
+        return 128 + signal.SIGINT
+    except DpctlError as error:
+        failure = error
+    except OSError as error:
+        where = f" on {error.filename}" if error.filename else ""
+        failure = DpctlError(
+            f"the system reported: {error.strerror or error}{where}", "Remove that cause and try again."
+        )
+    else:
+        return Exit.DONE
+    with contextlib.suppress(OSError):
+        complain(failure)
+    return Exit.USAGE if isinstance(failure, InvalidRequest) else Exit.UNANSWERED

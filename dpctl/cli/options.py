@@ -1,0 +1,138 @@
+"""The options that every command takes, before or after its name."""
+
+import contextlib
+import functools
+import inspect
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import typer
+
+from dpctl.errors import InvalidRequest
+from dpctl.model.kubelet import Version
+from dpctl.node.settings import Settings
+from dpctl.render.output import Format, Output
+
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_PART = r"([0-9]*\.?[0-9]+)(ms|s|m|h)"
+_LOCATIONS = ("plugin_dir", "kubelet_root", "kubelet_config", "host_root")
+# Never --force or --direct: a forgotten variable must not lift a safety rule.
+_FROM_ENVIRONMENT = (*_LOCATIONS, "kubelet_version", "socket")
+
+ResourceArgument = Annotated[
+    str | None,
+    typer.Argument(metavar="[RESOURCE]", help="A resource such as nvidia.com/gpu, or just gpu.", show_default=False),
+]
+
+
+def seconds(text: str) -> float:
+    """A duration as kubectl takes it, such as 500ms or 1m30s; a bare number is seconds."""
+    spelled = text if text[-1:].isalpha() else f"{text}s"
+    total = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, spelled))
+    if not re.fullmatch(f"(?:{_PART})+", spelled) or not 0.001 <= total < 1e8:
+        raise typer.BadParameter(f"{text!r} is not a positive duration such as 500ms, 5s or 1m30s")
+    return total
+
+
+def _text(flag: str, metavar: str, text: str) -> Any:
+    return Annotated[str | None, typer.Option(flag, metavar=metavar, help=text)]
+
+
+def _switch(flag: str, text: str) -> Any:
+    return Annotated[bool, typer.Option(flag, help=text)]
+
+
+_SHARED = {
+    "output": Annotated[
+        Format | None, typer.Option("--output", "-o", metavar="FORMAT", help="table, wide, json, yaml or name.")
+    ],
+    "no_headers": _switch("--no-headers", "Print the main table's rows alone."),
+    "demo": _switch("--demo", "Use a simulated GPU node; needs no root."),
+    "socket": _text(
+        "--socket", "PATH", "Ask this one plugin: a path, a unix:// address or a name in the plugin directory."
+    ),
+    "direct": _switch("--direct", "Ask the plugins for their own lists too."),
+    "force": _switch("--force", "Override a refusal, for one named resource or socket."),
+    "timeout": Annotated[
+        float | None,
+        typer.Option(
+            "--timeout", metavar="TIME", parser=seconds, help="Per call. Default: 5s, or 30s for allocation calls."
+        ),
+    ],
+    "host_root": _text("--host-root", "DIR", "Where the host's / is mounted, such as /host."),
+    "plugin_dir": _text("--plugin-dir", "DIR", "Default: /var/lib/kubelet/device-plugins."),
+    "kubelet_root": _text("--kubelet-root", "DIR", "Default: the running kubelet's --root-dir."),
+    "kubelet_config": _text("--kubelet-config", "FILE", "Default: the running kubelet's --config."),
+    "kubelet_version": _text("--kubelet-version", "X.Y", "Default: the running kubelet's own."),
+}
+
+
+@dataclass(frozen=True)
+class Invocation:
+    settings: Settings
+    output: Output
+    demo: bool
+
+    @contextlib.contextmanager
+    def node(self, *, lively: bool = False) -> Iterator[Settings]:
+        """The settings of the node to look at, which for --demo exists only inside the block."""
+        if not self.demo:
+            yield self.settings
+            return
+        from dpctl.sim.demo import demo_node
+
+        with demo_node(self.settings, lively=lively) as settings:
+            yield settings
+
+
+def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the shared options to a command or a group. A parameter `invocation` gets all that were given."""
+    own = inspect.signature(command).parameters
+
+    @functools.wraps(command)
+    def wrapper(context: typer.Context, **values: Any) -> None:
+        given = context.ensure_object(dict)
+        shared = {name: values.pop(name) for name in _SHARED}
+        given.update({name: value for name, value in shared.items() if value is not None and value is not False})
+        if "invocation" in own:
+            values["invocation"] = _invocation(given)
+        command(**values)
+
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    parameters = [
+        inspect.Parameter("context", keyword, annotation=typer.Context),
+        *(parameter.replace(kind=keyword) for name, parameter in own.items() if name != "invocation"),
+        *(
+            inspect.Parameter(name, keyword, annotation=kind, default=False if kind.__origin__ is bool else None)
+            for name, kind in _SHARED.items()
+        ),
+    ]
+    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapper
+
+
+def _invocation(given: dict[str, Any]) -> Invocation:
+    values = dict(given)
+    output = Output(values.pop("output", Format.TABLE), headers=not values.pop("no_headers", False))
+    if empty := [name for name, value in values.items() if value == ""]:
+        raise InvalidRequest(f"--{empty[0].replace('_', '-')} is empty", "Give it a value, or leave it out.")
+    if demo := values.pop("demo", False):
+        if clash := [name for name in _LOCATIONS if name in values]:
+            raise InvalidRequest(
+                f"--demo makes its own node, so --{clash[0].replace('_', '-')} has no meaning", "Leave one out."
+            )
+    else:
+        values = {
+            name: text for name in _FROM_ENVIRONMENT if (text := os.environ.get(f"DPCTL_{name.upper()}"))
+        } | values
+    if "kubelet_version" in values:
+        if (version := Version.find(values["kubelet_version"])) is None:
+            raise InvalidRequest(
+                f"{values['kubelet_version']!r} is not a kubelet version", "Give one such as 1.34 or v1.34.3."
+            )
+        values["kubelet_version"] = version
+    return Invocation(Settings(**values), output, demo)

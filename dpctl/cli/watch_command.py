@@ -1,0 +1,72 @@
+import asyncio
+import contextlib
+import os
+import signal
+from typing import Annotated
+
+import typer
+
+from dpctl.cli.options import Invocation, ResourceArgument, seconds
+from dpctl.cli.outcome import Exit
+from dpctl.node.settings import Settings
+from dpctl.render.output import Format, Output, note
+
+
+def watch(
+    invocation: Invocation,
+    resource: ResourceArgument = None,
+    duration: Annotated[
+        float | None, typer.Option("--for", metavar="TIME", parser=seconds, help="End after this long, such as 30s.")
+    ] = None,
+) -> None:
+    """Follow health, holders, plugins and the kubelet.
+
+    A terminal gets a live table; a pipe gets one line per event. It carries on through restarts of
+    plugins and of the kubelet.
+
+    \b
+    Examples:
+      dpctl watch nvidia.com/gpu
+      dpctl watch -o json --for 10m > events.jsonl
+    """
+    with invocation.node(lively=True) as settings:
+        raise typer.Exit(asyncio.run(_follow(settings, resource, duration, invocation.output)))
+
+
+async def _follow(settings: Settings, resource: str | None, duration: float | None, output: Output) -> Exit:
+    from dpctl.node.watch import watch_node
+
+    loop, last = asyncio.get_running_loop(), None
+    deadline = None if duration is None else loop.time() + duration
+    with contextlib.suppress(TimeoutError):
+        async with (
+            asyncio.timeout(None) as limit,
+            contextlib.aclosing(watch_node(settings, resource=resource)) as updates,
+        ):
+
+            def end() -> None:
+                if not limit.expired():
+                    limit.reschedule(loop.time())
+
+            loop.add_signal_handler(signal.SIGTERM, end)  # so that a terminal gets its cursor back
+            # However short --for is, the opening state is shown; every call in it has its own deadline.
+            last = await anext(updates)
+            for caveat in last.state.caveats:
+                note(caveat)
+            if resource and not last.state.resources:
+                note(f"this node has no resource {resource} yet; waiting for it.")
+            if output.width and output.format in (Format.TABLE, Format.WIDE) and os.environ.get("TERM") != "dumb":
+                from dpctl.render.live import live_table
+
+                display = live_table(output)
+            else:
+                from dpctl.render.event_stream import event_stream
+
+                display = event_stream(output.format, end)
+            async with display as show:
+                await show(last)
+                if limit.when() is None:
+                    limit.reschedule(deadline)
+                async for last in updates:
+                    await show(last)
+    return Exit.UNANSWERED if last and last.incomplete else Exit.DONE

@@ -1,0 +1,84 @@
+"""NUMA nodes and PCI functions, from sysfs."""
+
+import contextlib
+import re
+from collections.abc import Iterable
+
+from dpctl.errors import DpctlError, NotFound, Unreadable
+from dpctl.model.machine import HugePages, Machine, NumaNode, PciFunction
+from dpctl.model.ordering import parse_ranges
+from dpctl.node.host import Host
+
+_NODES = "/sys/devices/system/node"
+_PCI_DEVICES = "/sys/bus/pci/devices"
+
+
+def read_machine(host: Host) -> Machine:
+    try:
+        try:
+            ids = sorted(int(name[4:]) for name in host.names_in(_NODES) if re.fullmatch(r"node[0-9]+", name))
+        except NotFound:
+            if host.text("/sys/devices/system/cpu/online") is None:
+                raise
+            ids = []
+        return Machine(tuple(_node(host, node) for node in ids) or (_whole_machine(host),))
+    except ValueError as error:
+        raise Unreadable(f"{_NODES} holds an unexpected value: {error}", "Check --host-root.") from None
+
+
+def _node(host: Host, node: int) -> NumaNode:
+    folder = f"{_NODES}/node{node}"
+    meminfo = host.text(f"{folder}/meminfo")
+    return NumaNode(
+        node,
+        parse_ranges(host.text(f"{folder}/cpulist") or ""),
+        _meminfo_bytes(meminfo, "MemTotal"),
+        _meminfo_bytes(meminfo, "MemFree"),
+        _huge_pages(host, f"{folder}/hugepages"),
+        tuple(map(int, (host.text(f"{folder}/distance") or "").split())),
+    )
+
+
+def _whole_machine(host: Host) -> NumaNode:
+    """A kernel built without NUMA has no nodes, and the kubelet takes it as one."""
+    meminfo = host.text("/proc/meminfo")
+    cpus = parse_ranges(host.text("/sys/devices/system/cpu/online") or "")
+    total, free = _meminfo_bytes(meminfo, "MemTotal"), _meminfo_bytes(meminfo, "MemFree")
+    return NumaNode(0, cpus, total, free, _huge_pages(host, "/sys/kernel/mm/hugepages"), ())
+
+
+def _meminfo_bytes(meminfo: str | None, name: str) -> int | None:
+    match = re.search(rf"\b{name}:\s+([0-9]+) kB", meminfo or "")
+    return int(match[1]) << 10 if match else None
+
+
+def _huge_pages(host: Host, folder: str) -> tuple[HugePages, ...]:
+    sizes = []
+    with contextlib.suppress(DpctlError):
+        sizes = [int(m[1]) for name in host.names_in(folder) if (m := re.fullmatch(r"hugepages-([0-9]+)kB", name))]
+    pools = []
+    for kib in sorted(sizes):
+        total, free = (int(host.text(f"{folder}/hugepages-{kib}kB/{name}_hugepages") or 0) for name in ("nr", "free"))
+        shift, unit = next((s, u) for s, u in ((20, "Gi"), (10, "Mi"), (0, "Ki")) if kib % (1 << s) == 0)
+        pools.append(HugePages(f"hugepages-{kib >> shift}{unit}", total * kib << 10, free * kib << 10))
+    return tuple(pools)
+
+
+def read_pci(host: Host, device_ids: Iterable[str]) -> dict[str, PciFunction]:
+    """For those IDs that are the address of a function on this machine."""
+    try:
+        present = set(host.names_in(_PCI_DEVICES))
+    except DpctlError:
+        return {}
+    functions = {}
+    for device_id in device_ids:
+        # lspci leaves out the domain, and some plugins follow it.
+        address = f"0000:{device_id.lower()}" if len(device_id) == len("3b:02.0") else device_id.lower()
+        if address in present:
+            folder = f"{_PCI_DEVICES}/{address}"
+            vendor, device, kind = (
+                (host.text(f"{folder}/{name}") or "").removeprefix("0x") or None
+                for name in ("vendor", "device", "class")
+            )
+            functions[device_id] = PciFunction(vendor, device, kind, host.link_name(f"{folder}/driver"))
+    return functions

@@ -1,0 +1,174 @@
+"""The host's file system, wherever it is mounted. Paths given to it are the host's own."""
+
+import errno
+import os
+import re
+import stat
+from functools import cached_property
+
+from dpctl.errors import MAX_BYTES, DpctlError, NotFound, Unreadable, file_error
+
+_MAX_LINKS = 40
+_MOUNTED_APART = ("dev", "proc", "run", "sys")
+
+
+class Host:
+    def __init__(self, root: str = "/") -> None:
+        self.root = os.path.realpath(root)
+        self._given_root = os.path.abspath(root)
+        if not os.path.isdir(self.root):
+            raise NotFound(f"the host root {root} is not a directory", "Give --host-root the place where / is mounted.")
+
+    def own_path(self, given: str) -> str:
+        """The host's name for a path that the user typed, with or without the host root in front."""
+        path = os.path.abspath(given)
+        for root in (self._given_root, self.root):
+            if root != "/" and path.startswith(root + "/"):
+                return path.removeprefix(root)
+        return path
+
+    def local(self, path: str) -> str:
+        """Our name for a host path. Symlinks, absolute ones too, stay inside the host root."""
+        if self.root == "/":
+            return path
+        done: list[str] = []
+        pending, links = path.split("/")[::-1], 0
+        while pending:
+            part = pending.pop()
+            if part == "..":
+                del done[-1:]
+            elif part not in ("", "."):
+                try:
+                    target = os.readlink(os.path.join(self.root, *done, part))
+                except (OSError, ValueError):
+                    done.append(part)
+                    continue
+                if (links := links + 1) > _MAX_LINKS:
+                    raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+                done = [] if target.startswith("/") else done
+                pending += target.split("/")[::-1]
+        return os.path.join(self.root, *done)
+
+    def stat(self, path: str) -> os.stat_result | None:
+        try:
+            return os.stat(self.local(path))
+        except (OSError, ValueError):
+            return None
+
+    def is_socket(self, path: str) -> bool:
+        status = self.stat(path)
+        return status is not None and stat.S_ISSOCK(status.st_mode)
+
+    def socket(self, path: str) -> str:
+        """Our name for a socket. Dialling explains every failure but a folder that is not mounted."""
+        try:
+            local = self.local(path)
+        except OSError as error:
+            raise file_error(path, error) from error
+        try:
+            os.stat(os.path.dirname(local))
+        except FileNotFoundError:
+            if not self._shows(local):
+                raise self._not_mounted(os.path.dirname(path)) from None
+        except (OSError, ValueError):
+            pass
+        return local
+
+    def is_missing(self, path: str) -> bool | None:
+        """None if the path cannot be seen from here, and so may well exist on the host."""
+        try:
+            local = self.local(path)
+            os.stat(local)
+        except (FileNotFoundError, NotADirectoryError):
+            return True if self._shows(local) else None
+        except ValueError:
+            return True
+        except OSError as error:
+            return True if error.errno in (errno.ELOOP, errno.ENAMETOOLONG) else None
+        return False
+
+    def names_in(self, folder: str) -> list[str]:
+        try:
+            return sorted(os.listdir(self.local(folder)))
+        except OSError as error:
+            raise self._explain(folder, error) from error
+
+    def read(self, path: str) -> bytes:
+        """At most one byte over the size limit, for the parser to refuse."""
+        try:
+            with open(self._regular_file(path), "rb") as file:
+                return file.read(MAX_BYTES + 1)
+        except OSError as error:
+            raise self._explain(path, error) from error
+
+    async def read_in_thread(self, path: str) -> bytes:
+        """`read`, without holding up the event loop: a watch must keep its heartbeats on a slow disk."""
+        import aiofiles
+
+        try:
+            async with aiofiles.open(self._regular_file(path), "rb") as file:
+                return await file.read(MAX_BYTES + 1)
+        except OSError as error:
+            raise self._explain(path, error) from error
+
+    def text(self, path: str) -> str | None:
+        """A small file of sysfs, or None."""
+        try:
+            with open(self._regular_file(path), errors="replace") as file:
+                return file.read(1 << 16).strip()
+        except (OSError, DpctlError):
+            return None
+
+    def link_name(self, path: str) -> str | None:
+        folder, name = os.path.split(path)
+        try:
+            return os.path.basename(os.readlink(os.path.join(self.local(folder), name)))
+        except OSError:
+            return None
+
+    def _regular_file(self, path: str) -> str:
+        """Opening anything else, such as a named pipe, could block for ever."""
+        local = self.local(path)
+        if not stat.S_ISREG(os.stat(local).st_mode):
+            raise Unreadable(f"{path} is not a regular file", "Check the path.")
+        return local
+
+    def _explain(self, path: str, error: OSError) -> DpctlError:
+        if isinstance(error, FileNotFoundError) and self.is_missing(path) is None:
+            return self._not_mounted(path)
+        return file_error(path, error)
+
+    def _not_mounted(self, path: str) -> DpctlError:
+        return Unreadable(f"{path} is not mounted under {self.root}", "Mount it there, or mount the host's whole /.")
+
+    def _shows(self, local: str) -> bool:
+        """Whether the place of this absent path is the host's, rather than a stub made for other mounts."""
+        if self.root == "/":
+            return True
+        folder = os.path.dirname(local)
+        while not os.path.isdir(folder):
+            folder = os.path.dirname(folder)
+        if any(f"{folder}/".startswith(f"{mount}/") for mount in self._mounts if mount != self.root):
+            return True
+        top = local.removeprefix(self.root + "/").partition("/")[0]
+        if top in _MOUNTED_APART and self.root in self._mounts:
+            return False
+        whole = top not in _MOUNTED_APART and all(_entries(f"{self.root}/{name}") for name in ("etc", "usr"))
+        return whole or any(not entry.is_dir(follow_symlinks=False) for entry in _entries(folder))
+
+    @cached_property
+    def _mounts(self) -> list[str]:
+        try:
+            with open("/proc/self/mountinfo", errors="surrogateescape") as table:
+                points = [re.sub(r"\\([0-7]{3})", lambda m: chr(int(m[1], 8)), row.split(" ")[4]) for row in table]
+        except OSError:
+            return []
+        return [point for point in points if f"{point}/".startswith(f"{self.root}/")]
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return list(entries)
+    except OSError:
+        return []

@@ -1,0 +1,123 @@
+"""Reads what the kubelet knows, without touching a plugin."""
+
+import contextlib
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+from dpctl.checkpoint.devices import FILE_NAME, DeviceCheckpoint
+from dpctl.checkpoint.files import read_device_checkpoints
+from dpctl.errors import DpctlError, NotFound, NotListening, PermissionDenied, Unreadable, Unresponsive
+from dpctl.model.kubelet import KubeletState
+from dpctl.model.pods import Allocatable, Pod
+from dpctl.node.host import Host
+from dpctl.node.locate import POD_RESOURCES_SOCKET, kubelet_has_been_in, listener
+from dpctl.node.sources import KubeletView, Layout, LoggedPod, Reading, attempt, settle
+
+_LOG_FOLDER = re.compile(r"([^_]+)_([^_]+)_([^_]+)")
+_ATTEMPTS = 3
+_NOT_SERVED = "this kubelet does not serve GetAllocatableResources, which is on from 1.23"
+
+
+def file_identity(status: os.stat_result | None) -> tuple[int, ...] | None:
+    """Changes when a file is replaced, even by one that reuses its inode number."""
+    return status and (status.st_dev, status.st_ino, status.st_mtime_ns, status.st_size)
+
+
+class KubeletReader:
+    """Remembers what cannot change between reads, so that a watch stays cheap."""
+
+    def __init__(self, host: Host, layout: Layout, timeout: float) -> None:
+        self._host, self._layout, self._timeout = host, layout, timeout
+        self._checkpoint_path = f"{layout.plugin_dir}/{FILE_NAME}"
+        self._checkpoint: Reading[DeviceCheckpoint] = Reading()
+        self._checkpoint_identity: tuple[int, ...] | None = None
+        self._only_v1alpha1 = False
+        self._serves_allocatable = True
+
+    async def read(self) -> KubeletView:
+        # Checkpoint first: a pod admitted in between then shows as a holder rather than as departed.
+        for _ in range(_ATTEMPTS):
+            checkpoint = await self._read_checkpoint()
+            pods, allocatable = await self._ask()
+            if pods.error or self._checkpoint_identity == file_identity(self._host.stat(self._checkpoint_path)):
+                break
+        view = KubeletView(*self._state(pods), checkpoint, pods, allocatable)
+        if view.state is KubeletState.ABSENT:
+            return view
+        return replace(view, pod_logs=attempt(self._pod_logs), pod_folders=attempt(self._pod_folders))
+
+    async def _read_checkpoint(self) -> Reading[DeviceCheckpoint]:
+        async def read() -> DeviceCheckpoint:
+            data = await self._host.read_in_thread(self._checkpoint_path)
+            return read_device_checkpoints(data, self._checkpoint_path)[0].contents
+
+        identity = file_identity(self._host.stat(self._checkpoint_path))
+        if identity is None or identity != self._checkpoint_identity:
+            self._checkpoint, self._checkpoint_identity = await settle(read()), identity
+        return self._checkpoint
+
+    async def _ask(self) -> tuple[Reading[tuple[Pod, ...]], Reading[Allocatable]]:
+        try:
+            socket = self._in_root(POD_RESOURCES_SOCKET)
+            local = self._host.socket(socket)
+            from dpctl.rpc.kubelet import KubeletClient
+
+            async with KubeletClient(local, timeout=self._timeout, shown_as=socket) as client:
+                client.only_v1alpha1 = self._only_v1alpha1
+                pods = await client.list_pods()
+                self._only_v1alpha1 = client.only_v1alpha1
+                allocatable = await settle(client.allocatable()) if self._serves_allocatable else Reading(None)
+        except DpctlError as error:
+            if isinstance(error, NotFound) and self._layout.root.value:
+                error.next_step = "If the kubelet's root is elsewhere, give it with --kubelet-root."
+            return Reading(error=error), Reading(error=error)
+        if allocatable.value is not None:
+            return Reading(pods), Reading(allocatable.value)
+        self._serves_allocatable = allocatable.error is not None
+        return Reading(pods), Reading(error=allocatable.error or Unreadable(_NOT_SERVED))
+
+    def _state(self, pods: Reading[tuple[Pod, ...]]) -> tuple[KubeletState, DpctlError | None]:
+        if pods.error is None:
+            return KubeletState.UP, None
+        if isinstance(pods.error, Unresponsive):
+            return KubeletState.UNRESPONSIVE, pods.error
+        error = attempt(lambda: listener(self._host, self._layout.registration_socket)).error
+        if error is None:
+            return KubeletState.UP, None
+        if isinstance(error, PermissionDenied):
+            return KubeletState.UNKNOWN, error
+        if isinstance(error, Unresponsive):
+            return KubeletState.UNRESPONSIVE, error
+        if not isinstance(pods.error, NotFound | NotListening | Unreadable):
+            return KubeletState.UNKNOWN, pods.error
+        if kubelet_has_been_in(self._host, self._layout.plugin_dir) or isinstance(pods.error, NotListening):
+            cause = f"the kubelet is down: nobody listens on {self._layout.registration_socket}"
+            return KubeletState.DOWN, NotListening(cause, "See why with `journalctl -u kubelet`.")
+        return KubeletState.ABSENT, NotFound(f"no kubelet uses {self._layout.plugin_dir}")
+
+    def _pod_logs(self) -> Mapping[str, LoggedPod]:
+        folder = self._layout.pod_logs_dir
+        return {
+            match[3]: LoggedPod(match[1], match[2], modified)
+            for name, modified in self._modified_in(folder).items()
+            if (match := _LOG_FOLDER.fullmatch(name))
+        }
+
+    def _pod_folders(self) -> Mapping[str, bool]:
+        socket = self._host.stat(self._layout.registration_socket)
+        started = socket.st_mtime if socket else 0
+        return {uid: modified < started for uid, modified in self._modified_in(self._in_root("pods")).items()}
+
+    def _modified_in(self, folder: str) -> dict[str, float]:
+        names, local, modified = self._host.names_in(folder), self._host.local(folder), {}
+        for name in names:
+            with contextlib.suppress(OSError):
+                modified[name] = os.lstat(f"{local}/{name}").st_mtime
+        return modified
+
+    def _in_root(self, name: str) -> str:
+        if (path := self._layout.in_root(name)) is None:
+            raise self._layout.root.error or NotFound("the kubelet's root directory is unknown")
+        return path

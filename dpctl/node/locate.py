@@ -1,0 +1,122 @@
+"""Finds the kubelet, its directories and the socket that the user named."""
+
+import contextlib
+import os
+
+from dpctl.checkpoint.devices import FILE_NAME
+from dpctl.errors import DpctlError, NotFound
+from dpctl.model.plugins import Process
+from dpctl.node.config import read_config
+from dpctl.node.host import Host
+from dpctl.node.process import absolute_for, in_namespace, read_flags
+from dpctl.node.settings import DEFAULT_PLUGIN_DIR, Settings
+from dpctl.node.sources import Layout, attempt
+from dpctl.rpc.dial import dial, peer_process
+
+POD_RESOURCES_SOCKET = "pod-resources/kubelet.sock"
+_USUAL_ROOTS = (
+    "/var/lib/kubelet",
+    "/var/lib/k0s/kubelet",
+    "/var/snap/microk8s/common/var/lib/kubelet",
+    "/var/lib/rancher/k3s/agent/kubelet",
+)
+
+
+def locate(host: Host, settings: Settings) -> Layout:
+    plugin_dir = _plugin_dir(host, settings)
+    process = _listener_or_none(host, f"{plugin_dir}/kubelet.sock")
+    flags = _kubelet_flags(process)
+    root = attempt(lambda: _root(host, settings, plugin_dir, process, flags))
+    if process is None and root.value:
+        process = _listener_or_none(host, f"{root.value}/{POD_RESOURCES_SOCKET}")
+        flags = _kubelet_flags(process)
+    pid = process.pid if process else None
+    config = attempt(lambda: read_config(host, settings.kubelet_config, root.value, pid, flags))
+    name = settings.node_name or flags.get("hostname-override") or _host_name(host, pid)
+    return Layout(name.strip().lower(), plugin_dir, root, pid, config)
+
+
+def listener(host: Host, socket: str) -> Process | None:
+    """Connects and hangs up at once. Raises a DpctlError if nobody listens."""
+    with dial(host.socket(socket), socket) as connection:
+        return peer_process(connection)
+
+
+def kubelet_has_been_in(host: Host, folder: str) -> bool:
+    """Errs towards yes: a folder that may not be searched could hold anything."""
+    return any(
+        host.stat(path) or (host.stat(folder) and not os.access(host.local(folder), os.X_OK))
+        for path in (f"{folder}/kubelet.sock", f"{folder}/{FILE_NAME}")
+    )
+
+
+def named_socket(host: Host, layout: Layout, given: str) -> str:
+    """--socket takes a path, a unix:// address or a name in one of the plugin directories."""
+    path = _without_scheme(given)
+    if "/" in path:
+        return host.own_path(path)
+    folders = [layout.plugin_dir, *filter(None, [layout.in_root("plugins_registry")])]
+    candidates = [*(f"{folder}/{path}" for folder in folders), host.own_path(path)]
+    return next((candidate for candidate in candidates if host.stat(candidate)), candidates[0])
+
+
+def _without_scheme(address: str) -> str:
+    return address.removeprefix("unix://").removeprefix("unix:")
+
+
+def _plugin_dir(host: Host, settings: Settings) -> str:
+    if settings.plugin_dir:
+        return host.own_path(settings.plugin_dir)
+    if settings.socket and "/" in (path := _without_scheme(settings.socket)):
+        # The kubelet that uses this socket is the one to consult, wherever it is.
+        path = host.own_path(path)
+        with contextlib.suppress(OSError, ValueError):
+            for folder in map(os.path.dirname, (path, host.own_path(os.path.realpath(host.local(path))))):
+                if os.path.basename(folder) == "plugins_registry":
+                    folder = f"{os.path.dirname(folder)}/device-plugins"
+                if os.path.basename(folder) != "pod-resources" and kubelet_has_been_in(host, folder):
+                    return folder
+    return DEFAULT_PLUGIN_DIR
+
+
+def _listener_or_none(host: Host, socket: str) -> Process | None:
+    try:
+        return listener(host, socket)
+    except DpctlError:
+        return None
+
+
+def _kubelet_flags(process: Process | None) -> dict[str, str]:
+    """Empty for a program that embeds a kubelet, such as k3s: its flags are not the kubelet's."""
+    if process is None:
+        return {}
+    flags = read_flags(process.pid)
+    is_kubelet = (process.name or "").startswith(("kubelet", "hyperkube")) or "root-dir" in flags
+    return flags if is_kubelet else {}
+
+
+def _root(host: Host, settings: Settings, plugin_dir: str, process: Process | None, flags: dict[str, str]) -> str:
+    if settings.kubelet_root:
+        return host.own_path(settings.kubelet_root)
+    candidates = list(_USUAL_ROOTS) if plugin_dir == DEFAULT_PLUGIN_DIR else [os.path.dirname(plugin_dir)]
+    if process and flags.get("root-dir"):
+        stated = absolute_for(process.pid, flags["root-dir"])
+        if host.stat(stated) or plugin_dir == DEFAULT_PLUGIN_DIR:
+            return stated
+    served = [root for root in candidates if host.is_socket(f"{root}/{POD_RESOURCES_SOCKET}")]
+    for root in served[:-1]:  # a distribution that was removed leaves a dead socket
+        with contextlib.suppress(DpctlError):
+            listener(host, f"{root}/{POD_RESOURCES_SOCKET}")
+            return root
+    signs = ("pod-resources", "cpu_manager_state", "plugins_registry")
+    used = (root for root in candidates if any(host.stat(f"{root}/{sign}") for sign in signs))
+    if found := next(iter(served[-1:]), None) or next(used, None):
+        return found
+    raise NotFound("the kubelet's root directory was not found", "Give it with --kubelet-root.")
+
+
+def _host_name(host: Host, pid: int | None) -> str:
+    if pid is not None:
+        with contextlib.suppress(OSError):
+            return in_namespace(pid, "uts", lambda: os.uname().nodename)
+    return (host.root != "/" and host.text("/etc/hostname")) or os.uname().nodename

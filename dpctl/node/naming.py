@@ -1,0 +1,109 @@
+"""Infers which resource a socket serves. A classic socket cannot be asked, and a wrong guess is worse than none."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from dpctl.model.devices import ListedDevice
+from dpctl.model.plugins import Plugin, PluginState
+from dpctl.safety.recognise import resources_named_by
+
+_FILLER = {"sock", "socket", "device", "devices", "plugin", "deviceplugin", "dp", "k8s"}
+
+
+@dataclass(frozen=True)
+class Clues:
+    # The device IDs of each resource that the kubelet has heard of.
+    known: Mapping[str, Collection[str]]
+    # The resources that certainly have a connected plugin.
+    live: Collection[str]
+    listings: Mapping[str, Sequence[ListedDevice]]
+    hints: Mapping[str, str]
+
+
+def name_plugins(plugins: Sequence[Plugin], clues: Clues) -> tuple[Plugin, ...]:
+    """Tries each method on all sockets before the next, weaker one."""
+    methods: list[tuple[str, Callable[[Plugin, Sequence[Plugin], Clues], Collection[str]]]] = [
+        ("GetInfo", _by_info),
+        ("family", _by_family_among_known),
+        ("socket name", _by_socket_name),
+        ("device IDs", _by_device_ids),
+        ("elimination", _by_elimination),
+        ("hint", _by_hint),
+        ("family", _by_family),
+    ]
+    for how, method in methods:
+        found = [method(p, plugins, clues) if p.resource is None and p.serves_devices else () for p in plugins]
+        plugins = [
+            replace(plugin, resource=next(iter(names)), inferred_from=how) if len(names) == 1 else plugin
+            for plugin, names in zip(plugins, found, strict=True)
+        ]
+    return tuple(plugins)
+
+
+def may_be_connected(plugin: Plugin) -> bool:
+    return plugin.serves_devices and plugin.state is not PluginState.STALE and plugin.registered is not False
+
+
+def _by_info(plugin: Plugin, plugins: Sequence[Plugin], clues: Clues) -> list[str]:
+    return [plugin.info.name] if plugin.info and plugin.info.name else []
+
+
+def _by_family_among_known(plugin: Plugin, plugins: Sequence[Plugin], clues: Clues) -> list[str]:
+    return [name for name in resources_named_by(plugin.socket) if name in clues.known and _fits(plugin, name, clues)]
+
+
+def _by_family(plugin: Plugin, plugins: Sequence[Plugin], clues: Clues) -> list[str]:
+    return [name for name in resources_named_by(plugin.socket) if _fits(plugin, name, clues)]
+
+
+def _by_socket_name(plugin: Plugin, plugins: Sequence[Plugin], clues: Clues) -> list[str]:
+    """The socket's name must spell the resource's whole short name, and nothing foreign."""
+    words = {word for word in _words(os.path.basename(plugin.socket)) if not re.fullmatch(r"[0-9]{9,}", word)}
+    scores = {}
+    for resource in clues.known:
+        short, whole = _words(resource.partition("/")[2]), _words(resource)
+        foreign = words - whole - _FILLER - {"kubevirt"}
+        if short and short <= words and not foreign and _fits(plugin, resource, clues):
+            scores[resource] = len(words & whole)
+    return [resource for resource, score in scores.items() if score == max(scores.values())]
+
+
+def _by_device_ids(plugin: Plugin, plugins: Sequence[Plugin], clues: Clues) -> list[str]:
+    listed = {device.id for device in clues.listings.get(plugin.socket, ())}
+    overlapping = [name for name in _unclaimed(plugins, clues) if not listed.isdisjoint(clues.known[name])]
+    if len(overlapping) <= 1:
+        return overlapping
+    # Several plugins number their devices from 0.
+    return [name for name in overlapping if listed == set(clues.known[name])]
+
+
+def _by_elimination(plugin: Plugin, plugins: Sequence[Plugin], clues: Clues) -> list[str]:
+    if not may_be_connected(plugin) or sum(p.resource is None and may_be_connected(p) for p in plugins) > 1:
+        return []
+    left = _unclaimed(plugins, clues)
+    # A resource that is only in the checkpoint may belong to a dead plugin, and this socket to a newcomer.
+    names = [name for name in left if name in clues.live] or (left if plugin.registered else [])
+    return names if all(_fits(plugin, name, clues) for name in names) else []
+
+
+def _by_hint(plugin: Plugin, plugins: Sequence[Plugin], clues: Clues) -> list[str]:
+    return [clues.hints[plugin.socket]] if plugin.socket in clues.hints else []
+
+
+def _unclaimed(plugins: Sequence[Plugin], clues: Clues) -> list[str]:
+    claimed = {plugin.resource for plugin in plugins if may_be_connected(plugin)}
+    return [name for name in clues.known if name not in claimed]
+
+
+def _fits(plugin: Plugin, resource: str, clues: Clues) -> bool:
+    """A connected plugin that lists none of a live resource's devices does not serve it."""
+    listing, known = clues.listings.get(plugin.socket), clues.known.get(resource)
+    if not (listing and known and may_be_connected(plugin) and resource in clues.live):
+        return True
+    return any(device.id in known for device in listing)
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[a-z0-9]+", name.lower()))

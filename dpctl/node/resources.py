@@ -1,0 +1,152 @@
+"""Joins the kubelet's two accounts of each resource, and the plugin's own where there is one."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from dpctl.model.devices import Device, Health, Holder, ListedDevice, Numa, Resource
+from dpctl.model.kubelet import KubeletState
+from dpctl.model.ordering import natural
+from dpctl.model.plugins import Plugin
+from dpctl.node.holders import Holding
+from dpctl.node.naming import may_be_connected
+from dpctl.node.sources import KubeletView
+
+
+@dataclass
+class Account:
+    """What the kubelet says of one resource."""
+
+    # From GetAllocatableResources: healthy now, but without devices whose topology is empty.
+    counted: dict[str, Numa] = field(default_factory=dict)
+    # From the checkpoint: healthy at its last write, which a plugin's death does not trigger.
+    recorded: frozenset[str] = frozenset()
+    held: dict[str, list[Holding]] = field(default_factory=dict)
+
+    @property
+    def ids(self) -> set[str]:
+        return {*self.counted, *self.recorded, *self.held}
+
+
+def accounts(view: KubeletView, holdings: Sequence[Holding]) -> dict[str, Account]:
+    found: dict[str, Account] = defaultdict(Account)
+    for device in view.allocatable.value.devices if view.allocatable.value else ():
+        found[device.resource].counted[device.id] = device.numa
+    for name, ids in view.checkpoint.value.registered.items() if view.checkpoint.value else ():
+        found[name].recorded = frozenset(ids)
+    for holding in holdings:
+        found[holding.resource].held.setdefault(holding.device_id, []).append(holding)
+    return dict(found)
+
+
+def join_resources(
+    view: KubeletView,
+    known: Mapping[str, Account],
+    plugins: Sequence[Plugin],
+    listings: Mapping[str, Sequence[ListedDevice]],
+    *,
+    plugins_visible: bool,
+) -> tuple[Resource, ...]:
+    holders_known = view.pods.value is not None or view.checkpoint.value is not None
+    resources = []
+    for name in {*known, *(p.resource for p in plugins if p.resource and p.socket in listings)}:
+        # Of two sockets for one resource, the kubelet's is the one that counts.
+        serving = [p for p in plugins if p.resource == name]
+        plugin = max(serving, key=lambda p: (p.socket in listings, may_be_connected(p), p.answers), default=None)
+        account = known.get(name, Account())
+        connected = _connected(name, view, known, plugins) if plugins_visible or account.counted else None
+        if plugin and plugin.socket in listings:
+            resources.append(_direct(name, plugin, listings[plugin.socket], account, connected, holders_known))
+        else:
+            resources.append(_indirect(name, plugin, view, account, connected, holders_known))
+    for plugin in plugins:
+        if plugin.resource is None and plugin.socket in listings:
+            listing = listings[plugin.socket]
+            # If the kubelet knows these IDs under a name that we could not tie to the socket, pods may hold them.
+            foreign = not any(device.id in account.held for account in known.values() for device in listing)
+            resources.append(_direct(None, plugin, listing, Account(), plugin.registered, holders_known and foreign))
+    return tuple(sorted(resources, key=lambda resource: (resource.name is None, natural(resource.label))))
+
+
+def _connected(name: str, view: KubeletView, known: Mapping[str, Account], plugins: Sequence[Plugin]) -> bool | None:
+    if view.state in (KubeletState.DOWN, KubeletState.ABSENT):
+        return False
+    if view.state is not KubeletState.UP:
+        return None
+    if name in known and known[name].counted:
+        return True
+    candidates = [plugin for plugin in plugins if may_be_connected(plugin)]
+    if own := [plugin for plugin in candidates if plugin.resource == name]:
+        return True if any(plugin.registered for plugin in own) else None
+    nameless = [plugin for plugin in candidates if plugin.resource is None]
+    unclaimed = set(known) - {plugin.resource for plugin in candidates}
+    # As many connected sockets as resources without one: it does not matter which serves which.
+    if name in unclaimed and sum(bool(plugin.registered) for plugin in nameless) >= len(unclaimed):
+        return True
+    return None if len(nameless) > sum(bool(known[other].counted) for other in unclaimed) else False
+
+
+def _indirect(
+    name: str, plugin: Plugin | None, view: KubeletView, account: Account, connected: bool | None, holders_known: bool
+) -> Resource:
+    served = view.allocatable.value is not None
+    # Without either account of the healthy devices, being in neither says nothing.
+    informed = connected and (served or view.checkpoint.value is not None)
+    devices = []
+    for device_id in sorted(account.ids, key=natural):
+        held = account.held.get(device_id, [])
+        numa = next((holding.numa for holding in held if holding.numa is not None), None)
+        if device_id in account.counted:
+            health, numa = Health.HEALTHY, account.counted[device_id]
+        elif not informed:
+            health = Health.UNKNOWN
+        elif device_id in account.recorded:
+            # Only an empty topology keeps a healthy device out of GetAllocatableResources.
+            health, numa = Health.HEALTHY, () if served else numa
+        else:
+            health = Health.UNHEALTHY
+        devices.append(Device(name, device_id, health, numa, _holders(held) if holders_known else None))
+    health_known = bool(informed) or (connected is False and view.state is KubeletState.UP)
+    socket = plugin.socket if plugin else None
+    return Resource(name, tuple(devices), socket, connected, health_known=health_known, holders_known=holders_known)
+
+
+def _direct(
+    name: str | None,
+    plugin: Plugin,
+    listing: Sequence[ListedDevice],
+    account: Account,
+    connected: bool | None,
+    holders_known: bool,
+) -> Resource:
+    # As in the kubelet: an ID listed twice keeps its last topology, and can be in both sets.
+    numa = {device.id: device.numa for device in listing}
+    healthy = {device.id for device in listing if device.health == Health.HEALTHY}
+    unhealthy = {device.id for device in listing if device.health != Health.HEALTHY}
+    for device_id, held in account.held.items():
+        numa.setdefault(device_id, held[0].numa)
+    nobody = () if holders_known else None
+    devices = [
+        Device(
+            name,
+            device_id,
+            Health.HEALTHY if device_id in healthy else Health.UNHEALTHY,
+            numa[device_id],
+            _holders(account.held[device_id]) if device_id in account.held else nobody,
+        )
+        for device_id in sorted(numa, key=natural)
+    ]
+    capacity = len(healthy) + len(unhealthy)
+    return Resource(name, tuple(devices), plugin.socket, connected, True, capacity, holders_known=holders_known)
+
+
+def _holders(held: Sequence[Holding]) -> tuple[Holder, ...]:
+    def order(holder: Holder) -> tuple[str, str, bool, str]:
+        return (
+            holder.namespace or "",
+            natural(holder.pod or holder.pod_uid or ""),
+            bool(holder.init),
+            holder.container,
+        )
+
+    return tuple(sorted({holding.holder for holding in held}, key=order)) if held else ()

@@ -1,0 +1,27 @@
+"""Where to look for a node, and what may be asked of it."""
+
+from dataclasses import dataclass
+
+from dpctl.model.kubelet import Version
+
+DEFAULT_PLUGIN_DIR = "/var/lib/kubelet/device-plugins"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The library's form of the shared command-line options. What is left as None is found by itself."""
+
+    host_root: str = "/"
+    plugin_dir: str | None = None
+    kubelet_root: str | None = None
+    kubelet_config: str | None = None
+    kubelet_version: Version | None = None
+    node_name: str | None = None
+    socket: str | None = None
+    direct: bool = False
+    force: bool = False
+    # In seconds, per call. None: 5, or 30 for allocation calls.
+    timeout: float | None = None
+
+
+DEFAULTS = Settings()

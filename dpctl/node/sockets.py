@@ -1,0 +1,119 @@
+"""Finds plugin sockets and asks each how it is, with calls that change nothing."""
+
+import contextlib
+import os
+import stat
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass, replace
+
+from dpctl.errors import CallFailed, DpctlError, NotFound, NotListening, Unresponsive
+from dpctl.model.ordering import natural
+from dpctl.model.plugins import Plugin, PluginState
+from dpctl.node.connections import KubeletConnection
+from dpctl.node.host import Host
+from dpctl.node.sources import Layout
+from dpctl.rpc.plugin import PluginClient
+
+_MAX_DEPTH = 4
+
+
+@dataclass(frozen=True)
+class Probe:
+    plugin: Plugin
+    # Open for as long as the probe is, if the plugin answered.
+    client: PluginClient | None = None
+
+
+def find_sockets(host: Host, layout: Layout) -> list[str]:
+    """By file type: several vendors' sockets have no .sock ending."""
+    found = list(_sockets_in(host, layout.plugin_dir, 0))
+    if registry := layout.in_root("plugins_registry"):
+        with contextlib.suppress(DpctlError):
+            # The kubelet passes over dot files there.
+            found += [path for path in _sockets_in(host, registry, 0) if "/." not in path.removeprefix(registry)]
+    return sorted({path for path in found if os.path.basename(path) != "kubelet.sock"}, key=natural)
+
+
+def _sockets_in(host: Host, folder: str, depth: int) -> Iterator[str]:
+    for name in host.names_in(folder):
+        path = f"{folder}/{name}"
+        mode = status.st_mode if (status := host.stat(path)) else 0
+        if stat.S_ISSOCK(mode):
+            yield path
+        elif stat.S_ISDIR(mode) and depth < _MAX_DEPTH and not host.link_name(path):
+            with contextlib.suppress(DpctlError):
+                yield from _sockets_in(host, path, depth + 1)
+
+
+@contextlib.asynccontextmanager
+async def probe(host: Host, socket: str, timeout: float) -> AsyncIterator[Probe]:
+    """Later calls use the probe's connection, so they reach the very plugin instance that was examined."""
+    plugin = Plugin(socket, socket, PluginState.READY)
+    async with contextlib.AsyncExitStack() as connections:
+
+        async def connect(path: str) -> PluginClient:
+            client = PluginClient(host.socket(path), timeout=timeout, shown_as=path)
+            return await connections.enter_async_context(client)
+
+        client = None
+        try:
+            client = await connect(socket)
+            plugin = replace(plugin, process=client.process)
+            if _in_registry(socket):
+                with contextlib.suppress(CallFailed):
+                    info = await client.info()
+                    plugin = replace(plugin, info=info, endpoint=info.endpoint or socket)
+            if plugin.serves_devices:
+                if plugin.endpoint != socket and not _same_file(host, plugin.endpoint, socket):
+                    client = await connect(plugin.endpoint)
+                plugin = replace(plugin, options=await client.options())
+            result = Probe(replace(plugin, answers=True), client)
+        except DpctlError as error:
+            if isinstance(error, NotFound) and plugin.endpoint != socket:
+                error.cause += f", the endpoint that {os.path.basename(socket)} names"
+                error.next_step = "The plugin's container sees the kubelet's directory at another path than the host."
+            plugin = failed(plugin, error)
+            result = Probe(plugin, client if plugin.answers else None)
+        yield result
+
+
+def failed(plugin: Plugin, error: DpctlError) -> Plugin:
+    states = {NotListening: PluginState.STALE, Unresponsive: PluginState.UNRESPONSIVE}
+    state = states.get(type(error), PluginState.ERROR)
+    return replace(plugin, state=state, error=error, answers=isinstance(error, CallFailed))
+
+
+def without_strangers(plugins: list[Plugin], *, keep: str | None) -> list[Plugin]:
+    """Drops CSI drivers, and sockets that are only the endpoint of one in the registry."""
+    endpoints = {plugin.endpoint for plugin in plugins if plugin.endpoint != plugin.socket}
+    return [p for p in plugins if p.socket == keep or not (_is_csi(p) or p.socket in endpoints)]
+
+
+def with_registration(host: Host, plugin: Plugin, connections: list[KubeletConnection] | None) -> Plugin:
+    if not plugin.serves_devices:
+        return plugin  # the kubelet dials a DRA driver only when it needs it
+    if plugin.state is PluginState.STALE:
+        return replace(plugin, registered=False)
+    if connections is None:
+        return replace(plugin, registered=None)
+    path = plugin.endpoint if host.stat(plugin.endpoint) else plugin.socket
+    status = host.stat(path)
+    real = os.path.realpath(host.local(path)) if status else path
+    return replace(plugin, registered=bool(status and any(c.leads_to(real, status) for c in connections)))
+
+
+def _in_registry(socket: str) -> bool:
+    return "plugins_registry" in socket.split("/")
+
+
+def _is_csi(plugin: Plugin) -> bool:
+    if plugin.info:
+        return plugin.info.type == "CSIPlugin"
+    # A dead socket cannot be asked; the CSI registrar's names tell.
+    name = os.path.basename(plugin.socket)
+    return _in_registry(plugin.socket) and ("csi" in name or name.endswith("-reg.sock"))
+
+
+def _same_file(host: Host, first: str, second: str) -> bool:
+    one, other = host.stat(first), host.stat(second)
+    return bool(one and other and os.path.samestat(one, other))

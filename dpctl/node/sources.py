@@ -1,0 +1,104 @@
+"""What was read from a node, before any reasoning."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from dpctl.checkpoint.devices import DeviceCheckpoint
+from dpctl.checkpoint.pinning import CpuState, MemoryState
+from dpctl.errors import DpctlError
+from dpctl.model.devices import ListedDevice
+from dpctl.model.kubelet import KubeletConfig, KubeletState, Version
+from dpctl.model.machine import Machine
+from dpctl.model.plugins import Plugin
+from dpctl.model.pods import Allocatable, Pod
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Reading(Generic[_T]):
+    """A value, or the reason for its absence. With neither, it was not asked for."""
+
+    value: _T | None = None
+    error: DpctlError | None = None
+
+
+def attempt(read: Callable[[], _T]) -> Reading[_T]:
+    try:
+        return Reading(read())
+    except DpctlError as error:
+        return Reading(error=error)
+
+
+async def settle(read: Awaitable[_T]) -> Reading[_T]:
+    try:
+        return Reading(await read)
+    except DpctlError as error:
+        return Reading(error=error)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the kubelet and its files are. It holds until the kubelet restarts."""
+
+    node_name: str
+    plugin_dir: str
+    root: Reading[str]
+    pid: int | None
+    config: Reading[KubeletConfig]
+
+    @property
+    def registration_socket(self) -> str:
+        return f"{self.plugin_dir}/kubelet.sock"
+
+    @property
+    def pod_logs_dir(self) -> str:
+        return (self.config.value or KubeletConfig()).pod_logs_dir
+
+    def in_root(self, name: str) -> str | None:
+        return f"{self.root.value.rstrip('/')}/{name}" if self.root.value else None
+
+
+@dataclass(frozen=True)
+class LoggedPod:
+    """From the name of a pod's log folder, the only place on a node that pairs a UID with a name."""
+
+    namespace: str
+    name: str
+    modified: float
+
+
+@dataclass(frozen=True)
+class KubeletView:
+    state: KubeletState
+    # Why the state is not UP.
+    trouble: DpctlError | None = None
+    checkpoint: Reading[DeviceCheckpoint] = Reading()
+    pods: Reading[tuple[Pod, ...]] = Reading()
+    allocatable: Reading[Allocatable] = Reading()
+    pod_logs: Reading[Mapping[str, LoggedPod]] = Reading()
+    # By UID: whether the folder is older than the running kubelet.
+    pod_folders: Reading[Mapping[str, bool]] = Reading()
+
+
+@dataclass(frozen=True)
+class Hardware:
+    machine: Reading[Machine] = Reading()
+    cpu_state: Reading[CpuState] = Reading()
+    memory_state: Reading[MemoryState] = Reading()
+
+
+@dataclass(frozen=True)
+class Sources:
+    layout: Layout
+    version: Reading[Version]
+    view: KubeletView
+    plugins: Reading[tuple[Plugin, ...]]
+    hardware: Hardware = Hardware()
+    # The one socket that the user asked about.
+    socket: str | None = None
+    # The plugins' own lists, by socket, where a stream was wanted.
+    listings: Mapping[str, Reading[tuple[ListedDevice, ...]]] = field(default_factory=dict)
+    # Resource names to fall back on, by socket: the user's word, or what a watch inferred earlier.
+    name_hints: Mapping[str, str] = field(default_factory=dict)

@@ -1,0 +1,164 @@
+"""A trial allocation: what a container would be given. The kubelet records nothing."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from dpctl.admission.hints import best_hint
+from dpctl.admission.pick import Choice, choose
+from dpctl.errors import CallFailed, InvalidRequest, Refused
+from dpctl.model.allocation import Allocation, Finding, Severity
+from dpctl.model.devices import Device, Resource
+from dpctl.model.kubelet import KubeletState
+from dpctl.model.node import NodeState
+from dpctl.model.ordering import natural
+from dpctl.model.plugins import Plugin
+from dpctl.node.read import Session, open_node
+from dpctl.node.response_checks import check_response
+from dpctl.node.settings import DEFAULTS, Settings
+from dpctl.node.streams import call_context
+from dpctl.node.trial_target import find_target, free_devices, named_devices, plugin_for
+from dpctl.rpc.plugin import ALLOCATION_TIMEOUT
+from dpctl.safety.recognise import Evidence
+from dpctl.safety.rules import Call, permit, require_unused
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    # May be left out with Settings.socket.
+    resource: str | None = None
+    count: int = 1
+    # Named devices, in place of a pick of `count`.
+    device_ids: Sequence[str] = ()
+    numa: Sequence[int] = ()
+    # False shows the pick and sends the plugin no allocation call.
+    call: bool = True
+    # To run PreStartContainer too: is given the devices, and must agree before anything is allocated.
+    confirm_pre_start: Callable[[Sequence[Device]], bool] | None = None
+
+
+async def try_allocate(trial: Trial, settings: Settings = DEFAULTS) -> tuple[NodeState, Allocation]:
+    """Raises Refused before any call that could do harm. The plugin's own refusal is `Allocation.error`."""
+    if not (trial.resource or settings.socket):
+        raise InvalidRequest("no plugin is named", "Give a RESOURCE, as `dpctl list` shows it, or --socket.")
+    if trial.count < 1:
+        raise InvalidRequest("the count must be at least 1")
+    async with open_node(settings) as session:
+        resource = await find_target(session, trial.resource, needs_list=not (settings.force and trial.device_ids))
+        allocation = await _Run(session, trial, resource).run()
+        return session.state, allocation
+
+
+class _Run:
+    def __init__(self, session: Session, trial: Trial, resource: Resource) -> None:
+        self._session, self._trial, self._resource = session, trial, resource
+        self._settings = session.site.settings
+        self._timeout = self._settings.timeout or ALLOCATION_TIMEOUT
+        self._findings: list[Finding] = []
+
+    async def run(self) -> Allocation:
+        choice = self._choice()
+        how = "request" if self._trial.device_ids else "only-choice" if choice.forced else "arbitrary"
+        result = Allocation(self._resource.name, self._resource.socket, choice.complete(), how)
+        if self._trial.call:
+            result = await self._call(plugin_for(self._session, self._resource), choice, result)
+        elif not choice.forced and any(map(self._has_preference, self._session.state.plugins)):
+            self._note("preference-not-asked", "the plugin has a preference, but was not asked; it may pick others")
+        return replace(result, findings=tuple(self._findings))
+
+    def _choice(self) -> Choice:
+        trial, resource, state = self._trial, self._resource, self._session.state
+        if trial.device_ids:
+            devices = named_devices(resource, trial.device_ids, force=self._settings.force)
+            if trial.numa and (astray := [d.id for d in devices if set(trial.numa).isdisjoint(d.numa or ())]):
+                raise InvalidRequest(f"{astray[0]} is not known to be on that NUMA node", "Leave out --numa or --id.")
+            self._require_unused(devices)
+            return Choice(len(devices), tuple(device.id for device in devices), ())
+        free = free_devices(self._session, resource, trial.count, trial.numa)
+        policy = state.kubelet.config.topology_policy if state.kubelet.config else "none"
+        hint = None if trial.numa or policy == "none" else best_hint(resource.devices, trial.count)
+        if hint and not hint.admitted_by(policy):
+            message = f"under the {policy} policy, the kubelet would reject this request with TopologyAffinityError"
+            fix = "`dpctl topology` shows what is free on each NUMA node."
+            self._findings.append(Finding("topology-rejected", Severity.WARNING, resource.label, message, fix))
+        return choose(free, trial.count, trial.numa or (hint.nodes if hint else None))
+
+    async def _call(self, plugin: Plugin, choice: Choice, result: Allocation) -> Allocation:
+        session, client = self._session, self._session.probes[plugin.socket].client
+        assert client is not None  # plugin_for returns only plugins that answered
+        context = call_context(session.state, plugin, self._settings, self._trial.resource)
+        # The client would refuse too, but only after the plugin had been asked its preference.
+        process = plugin.process.name if plugin.process else None
+        evidence = Evidence(plugin.endpoint, context.resource, [*result.device_ids, *context.device_ids], process)
+        permit(Call.ALLOCATE, evidence, force=context.force, beside_kubelet=bool(context.beside_kubelet))
+        result = replace(result, socket=plugin.socket)
+        try:
+            if choice.offer and self._has_preference(plugin):
+                preferred = await client.preferred_allocation(
+                    choice.offer, choice.taken, choice.size, timeout=self._timeout
+                )
+                result = self._with_preference(result, choice, preferred)
+            pre_start = self._confirm_pre_start(plugin, result.device_ids)
+            devices = await self._recheck(result.device_ids)
+            result = replace(result, called=True)
+            response = await client.allocate(devices, context, timeout=self._timeout)
+            result = replace(result, response=response)
+            self._findings += check_response(session.site.host, response, session.state.kubelet.version)
+            if pre_start:
+                devices = await self._recheck(result.device_ids)
+                result = replace(result, pre_start_called=True)
+                await client.pre_start(devices, context, timeout=self._timeout)
+        except CallFailed as error:
+            return replace(result, error=error.cause)
+        return result
+
+    def _with_preference(self, result: Allocation, choice: Choice, preferred: Sequence[str]) -> Allocation:
+        picked = tuple(sorted(choice.complete(preferred), key=natural))
+        if set(picked) != set(preferred):
+            self._note(
+                "preference-invalid", "the plugin's preference does not fit the offer; the kubelet would correct it too"
+            )
+            return replace(result, device_ids=picked)
+        return replace(result, device_ids=picked, chosen_by=result.chosen_by if choice.forced else "plugin-preference")
+
+    def _confirm_pre_start(self, plugin: Plugin, ids: Sequence[str]) -> bool:
+        required = bool(plugin.options and plugin.options.pre_start_required)
+        if self._trial.confirm_pre_start is None:
+            if required:
+                self._note("pre-start-skipped", "the kubelet would also call PreStartContainer; --pre-start does")
+            return False
+        if not required:
+            self._note("pre-start-skipped", "the plugin does not ask for PreStartContainer, so it was not called")
+        elif not self._trial.confirm_pre_start(named_devices(self._resource, ids, force=True)):
+            raise Refused("not confirmed, so nothing was allocated", "--dry-run tries Allocate alone.")
+        return required
+
+    async def _recheck(self, ids: Sequence[str]) -> list[Device]:
+        """A pod may have taken a device while the plugin, or the user, was thinking."""
+        session, before = self._session, self._session.state
+        if before.kubelet.state is not KubeletState.ABSENT:
+            session.update(replace(session.sources, view=await session.site.kubelet.read()))
+        same = (
+            r for r in session.state.resources if (r.name, r.socket) == (self._resource.name, self._resource.socket)
+        )
+        devices = named_devices(next(same, replace(self._resource, devices=())), ids, force=True)
+        self._require_unused(devices)
+        return devices
+
+    def _require_unused(self, devices: Sequence[Device]) -> None:
+        if self._settings.force and self._trial.device_ids:
+            return
+        state = self._session.state
+        require_unused(devices, beside_kubelet=state.kubelet.state is not KubeletState.ABSENT)
+        # Only the checkpoint shows what init containers hold; it is absent until a plugin has registered.
+        if (error := state.error("checkpoint")) and self._resource.connected and not self._settings.force:
+            raise Refused(f"refused to allocate, as a held device could look free: {error.cause}", error.next_step)
+
+    def _has_preference(self, plugin: Plugin) -> bool:
+        ours = (
+            plugin.socket in (self._resource.socket, self._session.state.socket)
+            or plugin.resource == self._resource.name
+        )
+        return ours and bool(plugin.options and plugin.options.preferred_allocation_available)
+
+    def _note(self, code: str, message: str) -> None:
+        self._findings.append(Finding(code, Severity.INFO, self._resource.label, message))

@@ -1,0 +1,204 @@
+"""Follows a node's changes."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import AsyncGenerator, Coroutine
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from dpctl.errors import DpctlError, NotListening
+from dpctl.model.devices import resource_matches
+from dpctl.model.events import Event, events_between, opening_events
+from dpctl.model.node import NodeState
+from dpctl.model.ordering import natural
+from dpctl.node.answers import require_devices, stream_failures
+from dpctl.node.continuity import carry_over
+from dpctl.node.follower import Follower, Report
+from dpctl.node.join import join
+from dpctl.node.notify import Notifier
+from dpctl.node.poller import Poll, Poller
+from dpctl.node.selection import Selection
+from dpctl.node.settings import DEFAULTS, Settings
+from dpctl.node.sources import Reading, Sources
+from dpctl.node.streams import call_context, check_force, plugins_to_stream
+
+# A slow consumer holds up the readers instead of piling up their messages.
+_BACKLOG = 16
+
+
+@dataclass(frozen=True)
+class Update:
+    time: datetime
+    # Narrowed to what is being watched.
+    state: NodeState
+    events: tuple[Event, ...]
+    # Whether a plugin's own stream has been needed, and was refused or failed.
+    incomplete: bool
+
+
+async def watch_node(settings: Settings = DEFAULTS, *, resource: str | None = None) -> AsyncGenerator[Update, None]:
+    """The node as it is, then each change, until closed: use it in `contextlib.aclosing`."""
+    check_force(settings, resource)
+    watch = _Watch(settings, resource)
+    try:
+        while True:
+            if update := await watch.step():
+                yield update
+    finally:
+        await watch.close()
+
+
+class _Watch:
+    def __init__(self, settings: Settings, resource: str | None) -> None:
+        self._settings, self._resource = settings, resource
+        self._inbox: asyncio.Queue[Poll | Report | Exception] = asyncio.Queue(_BACKLOG)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._followers: dict[str, Follower] = {}
+        self._reports: dict[str, Report] = {}
+        self._names: dict[str, str] = {}
+        self._poll: Poll | None = None
+        self._state: NodeState | None = None
+        self._shown: NodeState | None = None
+        self._ever_confirmed = self._incomplete = False
+        self._notifier = Notifier()
+        self._poller = Poller(settings, self._notifier, lambda: [s for s, f in self._followers.items() if f.connected])
+        self._start(self._notifier.run())
+        self._start(self._poller.run(self._inbox.put))
+
+    async def step(self) -> Update | None:
+        message = await self._inbox.get()
+        cpu = time.process_time()
+        if isinstance(message, Exception):
+            raise message
+        if isinstance(message, Poll):
+            if self._take_poll(message):
+                return None  # a new plugin's own report should come before its devices
+        else:
+            self._take_report(message)
+        update = self._advance()
+        if isinstance(message, Poll):
+            self._poller.digest_cost = time.process_time() - cpu
+        return update
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        self._notifier.close()
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+        async def reporting_failure() -> None:
+            try:
+                await work
+            except Exception as error:
+                await self._inbox.put(error)
+
+        task = asyncio.create_task(reporting_failure())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(lambda _: work.close())  # it may be cancelled before it starts
+
+    def _take_poll(self, poll: Poll) -> bool:
+        """Whether it found a new socket."""
+        followed = len(self._followers)
+        new, self._poll = self._poll is not None, poll
+        for follower in self._followers.values():
+            follower.nudge()
+        for socket in poll.sockets.value or ():
+            if socket not in self._followers:
+                follower = self._followers[socket] = Follower(
+                    poll.site.host, socket, poll.site.timeout, self._inbox.put
+                )
+                self._start(follower.run(new=new, persist=socket == poll.site.socket))
+        return len(self._followers) > followed
+
+    def _take_report(self, report: Report) -> None:
+        earlier = self._reports.pop(report.socket, Report(report.socket))
+        if report.plugin is None:
+            del self._followers[report.socket]
+            self._names.pop(report.socket, None)
+        else:
+            self._reports[report.socket] = report
+        if self._shown is None:
+            return
+        if report.plugin != earlier.plugin:
+            self._notifier.changed.set()  # the kubelet's view is about to change too
+        if report.stream_failed and not earlier.stream_failed and report.listing and report.listing.error:
+            self._complain(report.listing.error)
+
+    def _advance(self) -> Update | None:
+        poll = self._poll
+        if poll is None or (self._shown is None and self._followers.keys() - self._reports.keys()):
+            return None
+        state = join(self._sources(poll))
+        self._names |= {plugin.socket: plugin.resource for plugin in state.plugins if plugin.resource}
+        awaited = self._request_streams(state)
+        if self._state is None:
+            if awaited:
+                return None
+            self._check_opening(state)
+        else:
+            keep_holders = self._ever_confirmed and (poll.kubelet_starting or not state.holders_confirmed)
+            starting = {socket for socket, report in self._reports.items() if report.starting and not report.listing}
+            state = carry_over(self._state, state, keep_holders=keep_holders, starting=starting)
+        self._state, self._ever_confirmed = state, self._ever_confirmed or state.holders_confirmed
+        before, shown = self._shown, self._narrowed(state)
+        self._shown = shown
+        events = tuple(events_between(before, shown) if before else opening_events(shown))
+        if events or (before and before.resources != shown.resources):
+            return Update(datetime.now(UTC), shown, events, self._incomplete)
+        return None
+
+    def _sources(self, poll: Poll) -> Sources:
+        reports = [self._reports[socket] for socket in sorted(self._reports, key=natural)]
+        plugins = poll.site.describe(
+            (report.plugin for report in reports if report.plugin), poll.view, poll.connections
+        )
+        return Sources(
+            poll.site.layout,
+            poll.version,
+            poll.view,
+            Reading(None if poll.sockets.error else plugins, poll.sockets.error),
+            socket=poll.site.socket,
+            listings={report.socket: report.listing for report in reports if report.listing},
+            name_hints=dict(self._names),
+        )
+
+    def _request_streams(self, state: NodeState) -> bool:
+        """Whether a first list is still to come."""
+        awaited = False
+        for plugin in plugins_to_stream(state, self._settings, self._resource):
+            if plugin.answers and self._reports[plugin.socket].listing is None:
+                self._followers[plugin.socket].request_stream(
+                    call_context(state, plugin, self._settings, self._resource)
+                )
+                awaited = True
+        return awaited
+
+    def _check_opening(self, state: NodeState) -> None:
+        """A watch that could never show anything ends at once; a kubelet that is down may come back."""
+        for plugin in state.plugins:
+            if plugin.socket == state.socket and plugin.error and not plugin.answers:
+                raise plugin.error
+        failures = stream_failures(state)
+        if failures and not any(resource.direct for resource in state.resources):
+            raise failures[0]
+        with contextlib.suppress(NotListening):
+            require_devices(state, self._settings)
+        for failure in failures:
+            self._complain(failure)
+
+    def _complain(self, error: DpctlError) -> None:
+        self._incomplete = True
+        logging.getLogger("dpctl").warning("%s. %s", error.cause, error.next_step)
+
+    def _narrowed(self, state: NodeState) -> NodeState:
+        plugins = state.plugins
+        if state.socket:
+            plugins = tuple(plugin for plugin in plugins if plugin.socket == state.socket)
+        elif self._resource:
+            plugins = tuple(plugin for plugin in plugins if resource_matches(plugin.resource, self._resource))
+        return replace(state, plugins=plugins, resources=tuple(Selection(resource=self._resource).resources(state)))

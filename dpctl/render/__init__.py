@@ -1,0 +1,1 @@
+"""Tables, pictures, JSON and YAML."""

@@ -1,0 +1,79 @@
+"""What `allocate` shows."""
+
+from collections.abc import Sequence
+
+from dpctl.model.allocation import Allocation, ContainerResponse, Finding, Severity
+from dpctl.model.node import NodeState
+from dpctl.render import documents
+from dpctl.render.documents import Json
+from dpctl.render.text import BAD, DOUBTFUL, GOOD, HEADING, NONE, QUIET, Line, Span, field, numa_text, paragraph
+
+_SEVERITY_STYLES = {Severity.ERROR: BAD, Severity.WARNING: DOUBTFUL, Severity.INFO: QUIET}
+_HOW = {
+    "request": "by --id",
+    "only-choice": "the only ones that fit",
+    "plugin-preference": "by the plugin's preference",
+    "arbitrary": "the first that fit; the kubelet takes any of those",
+}
+
+
+def allocation_lines(state: NodeState, allocation: Allocation, width: int | None) -> list[Line]:
+    numa = {device.id: device.numa for device in state.devices if device.resource == allocation.resource}
+    picked = [f"{i} (NUMA {numa_text(numa[i])})" if numa.get(i) else i for i in allocation.device_ids]
+    calls = ["Allocate"] * allocation.called + ["PreStartContainer"] * allocation.pre_start_called
+    sent = f"{' and '.join(calls)}; the kubelet recorded nothing" if calls else "no Allocate"
+    return [
+        *field("Resource", [allocation.resource or allocation.socket or NONE], width),
+        *field("Devices", picked, width),
+        *field("Picked", [_HOW[allocation.chosen_by]], width),
+        *field("Sent", [sent], width),
+    ]
+
+
+def response_lines(
+    response: ContainerResponse, width: int | None, *, indent: int = 0, brief: bool = False
+) -> list[Line]:
+    """`brief` leaves out the empty parts."""
+
+    def mapped(container_path: str, host_path: str, mode: str) -> str:
+        return f"{container_path}{'' if host_path == container_path else f' from {host_path}'} ({mode})"
+
+    parts = {
+        "Env": [f"{name}={value}" for name, value in response.envs],
+        "Mounts": [mapped(m.container_path, m.host_path, "ro" if m.read_only else "rw") for m in response.mounts],
+        "Device nodes": [mapped(d.container_path, d.host_path, d.permissions) for d in response.devices],
+        "Annotations": [f"{name}={value}" for name, value in response.annotations],
+        "CDI devices": list(response.cdi_devices),
+    }
+    return [
+        line
+        for label, values in parts.items()
+        if values or not brief
+        for line in field(label, values, width, indent=indent)
+    ]
+
+
+def finding_lines(findings: Sequence[Finding], width: int | None, *, checked: bool) -> list[Line]:
+    if not findings:
+        return field("Findings", ["none"], width, style=GOOD) if checked else []
+    lines: list[Line] = [[Span("Findings:", HEADING)]]
+    for finding in findings:
+        lead = Span(f"{finding.severity.value:<9}", _SEVERITY_STYLES[finding.severity])
+        lines += paragraph(f"{finding.code}: {finding.message}. {finding.fix}".rstrip(), width, lead=lead, indent=2)
+    return lines
+
+
+def allocation_document(state: NodeState, allocation: Allocation) -> Json:
+    entry = {
+        "resource": allocation.resource,
+        "container": None,
+        "deviceIDs": allocation.device_ids,
+        "called": allocation.called,
+        "response": documents.response(allocation.response),
+        "error": allocation.error,
+        "socket": allocation.socket,
+        "chosenBy": allocation.chosen_by,
+        "preStartCalled": allocation.pre_start_called,
+    }
+    findings = [documents.finding(finding) for finding in allocation.findings]
+    return documents.document("AllocationList", state, allocations=[entry], findings=findings)

@@ -1,0 +1,135 @@
+"""What `list` shows."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+from dpctl.model.devices import Health, Holder, Numa, Resource
+from dpctl.model.machine import PciFunction
+from dpctl.model.node import HeldClaim, NodeState
+from dpctl.render import documents
+from dpctl.render.documents import Json
+from dpctl.render.folding import Fold, fold_devices
+from dpctl.render.table import Column, Fit, Table
+from dpctl.render.text import NONE, Span, count_cell, health_cell, holder_text, holders_text, numa_text, span
+
+_PCI_COLUMNS = [Column(title, Fit.BELOW) for title in ("VENDOR", "DEVICE", "CLASS", "DRIVER")]
+
+
+def device_table(resources: Sequence[Resource], pci: Mapping[str, PciFunction], *, wide: bool) -> Table:
+    folds = [
+        (
+            span(resource.label),
+            [Fold(d.id or '""', (d,)) for d in resource.devices] if wide else fold_devices(resource.devices),
+        )
+        for resource in resources
+    ]
+    folded = any(len(fold.devices) > 1 for _, rows in folds for fold in rows)
+
+    @cache
+    def state_cells(health: Health, numa: Numa, holders: tuple[Holder, ...] | None) -> tuple[Span, ...]:
+        return health_cell(health), span(numa_text(numa)), span(holders_text(holders))
+
+    @cache
+    def pci_cells(function: PciFunction | None) -> list[Span]:
+        values = (function.vendor, function.device, function.device_class, function.driver) if function else [None] * 4
+        return [span(value or NONE) for value in values]
+
+    columns = [
+        Column("RESOURCE", Fit.GROUP),
+        Column("ID", Fit.KEEP if wide else Fit.ABBREVIATE),
+        *([Column("COUNT")] if folded else []),
+        Column("HEALTH"),
+        Column("NUMA"),
+        Column("HOLDER"),
+        *(_PCI_COLUMNS if wide else []),
+    ]
+    rows = [
+        [
+            label,
+            span(fold.label),
+            *([span(len(fold.devices))] if folded else []),
+            *state_cells(*fold.devices[0][2:]),
+            *(pci_cells(pci.get(fold.devices[0].id)) if wide else []),
+        ]
+        for label, rows in folds
+        for fold in rows
+    ]
+    return Table(columns, rows)
+
+
+def summary_table(resources: Sequence[Resource]) -> Table:
+    return Table(
+        [Column(title) for title in ("RESOURCE", "CAPACITY", "ALLOCATABLE", "ALLOCATED", "AVAILABLE")],
+        [[span(r.label), *map(count_cell, (r.capacity, r.allocatable, r.allocated, r.available))] for r in resources],
+    )
+
+
+def claim_table(claims: Sequence[HeldClaim]) -> Table:
+    rows = []
+    for held in claims:
+        name, holder = span(f"{held.claim.namespace}/{held.claim.name}"), span(holder_text(held.holder))
+        for device in held.claim.devices:
+            what = "/".join(filter(None, (device.pool, device.device, device.share_id))) or ",".join(device.cdi_devices)
+            rows.append([name, span(device.driver or held.claim.class_name or NONE), span(what or NONE), holder])
+        if not held.claim.devices:
+            rows.append([name, span(held.claim.class_name or NONE), span(NONE), holder])
+    return Table(
+        [Column("CLAIM", Fit.GROUP), Column("DRIVER"), Column("DEVICE", Fit.ABBREVIATE), Column("HOLDER")], rows
+    )
+
+
+def device_document(
+    state: NodeState, totals: Sequence[Resource], shown: Sequence[Resource] | None, claims: Sequence[HeldClaim]
+) -> Json:
+    """Without `shown`, the counts alone."""
+    body: Json = {"resources": [_counts(resource) for resource in totals]}
+    if shown is not None:
+        holders = cache(documents.holders)
+        pci = {device_id: _pci(function) for device_id, function in state.pci.items()}
+        body["devices"] = [
+            {
+                "resource": d.resource,
+                "id": d.id,
+                "health": d.health,
+                "numa": d.numa,
+                "holders": holders(d.holders),
+                "pci": pci.get(d.id),
+            }
+            for resource in shown
+            for d in resource.devices
+        ]
+        body["claims"] = [_claim(held) for held in claims]
+    return documents.document("DeviceList", state, **body)
+
+
+def _counts(resource: Resource) -> Json:
+    return {
+        "name": resource.name,
+        "capacity": resource.capacity,
+        "allocatable": resource.allocatable,
+        "allocated": resource.allocated,
+        "available": resource.available,
+        "socket": resource.socket,
+    }
+
+
+def _pci(function: PciFunction) -> Json:
+    return {
+        "vendor": function.vendor,
+        "device": function.device,
+        "class": function.device_class,
+        "driver": function.driver,
+    }
+
+
+def _claim(held: HeldClaim) -> Json:
+    return {
+        "namespace": held.claim.namespace,
+        "name": held.claim.name,
+        "className": held.claim.class_name,
+        "holder": documents.holder(held.holder),
+        "devices": [
+            {"driver": d.driver, "pool": d.pool, "device": d.device, "shareID": d.share_id, "cdiDevices": d.cdi_devices}
+            for d in held.claim.devices
+        ],
+    }

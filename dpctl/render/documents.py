@@ -1,0 +1,55 @@
+"""The parts of JSON documents that several commands share. Scripts depend on every key."""
+
+from typing import Any, TypeAlias
+
+from dpctl.model.allocation import ContainerResponse, Finding
+from dpctl.model.devices import Holder
+from dpctl.model.node import NodeState
+
+Json: TypeAlias = dict[str, Any]
+
+
+def document(kind: str, state: NodeState | None, **body: Any) -> Json:
+    about = {"node": state.name, "sources": sources(state)} if state else {}
+    return {"apiVersion": "dpctl/v1", "kind": kind, **about, **body}
+
+
+def sources(state: NodeState) -> list[Json]:
+    return [{"name": s.name, "ok": s.ok, "error": s.error.cause if s.error else None} for s in state.sources]
+
+
+def holder(value: Holder) -> Json:
+    return {"namespace": value.namespace, "pod": value.pod, "podUID": value.pod_uid, "container": value.container}
+
+
+def holders(values: tuple[Holder, ...] | None) -> list[Json] | None:
+    return None if values is None else [holder(value) for value in values]
+
+
+def response(value: ContainerResponse | None) -> Json | None:
+    if value is None:
+        return None
+    return {
+        "envs": dict(value.envs),
+        "mounts": [
+            {"containerPath": m.container_path, "hostPath": m.host_path, "readOnly": m.read_only} for m in value.mounts
+        ],
+        "devices": [
+            {"containerPath": d.container_path, "hostPath": d.host_path, "permissions": d.permissions}
+            for d in value.devices
+        ],
+        "annotations": dict(value.annotations),
+        "cdiDevices": value.cdi_devices,
+    }
+
+
+def finding(value: Finding) -> Json:
+    return {
+        "code": value.code,
+        "severity": value.severity,
+        "subject": value.subject,
+        "message": value.message,
+        "evidence": [],
+        "fix": value.fix or None,
+        "causedBy": None,
+    }

@@ -1,0 +1,115 @@
+"""A watch on a terminal: the devices as they are, above the latest events."""
+
+import asyncio
+import contextlib
+import signal
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import replace
+from itertools import groupby
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from dpctl.model.devices import Health
+from dpctl.model.events import EventType
+from dpctl.model.kubelet import KubeletState
+from dpctl.model.node import NodeState
+from dpctl.model.plugins import PluginState
+from dpctl.node.watch import Update
+from dpctl.render.devices import device_table, summary_table
+from dpctl.render.events import event_cells
+from dpctl.render.output import Output
+from dpctl.render.text import BAD, GOOD, HEADING, QUIET, Line, Span, abbreviated, counted, span
+
+_EVENTS_KEPT, _EVENTS_ALWAYS_SHOWN = 12, 4
+_REDRAW_GAP = 0.05
+
+
+@contextlib.asynccontextmanager
+async def live_table(output: Output) -> AsyncIterator[Callable[[Update], Awaitable[None]]]:
+    board, loop = _Board(output), asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGWINCH, board.redraw_soon)
+    try:
+        with board.live:
+            try:
+                yield board.show
+            finally:
+                board.redraw()
+    finally:
+        loop.remove_signal_handler(signal.SIGWINCH)
+
+
+class _Board:
+    def __init__(self, output: Output) -> None:
+        self._output = output
+        self.live = Live(console=Console(), auto_refresh=False, redirect_stdout=False)
+        self._state: NodeState | None = None
+        self._events: deque[Line] = deque(maxlen=_EVENTS_KEPT)
+        self._pending: asyncio.TimerHandle | None = None
+
+    async def show(self, update: Update) -> None:
+        events = list(update.events)
+        if self._state is None:  # the table itself shows the opening devices
+            events = [event for event in events if event.type is not EventType.ADDED]
+        self._state = update.state
+        clock = Span(f"{update.time.astimezone():%H:%M:%S}", QUIET)
+        for _, run in groupby(
+            events, lambda event: (event.type, event.resource, event.holder, event.device and event.device.health)
+        ):
+            first, *others = run
+            cells = event_cells(first, update.state)
+            if others and first.device:
+                cells[2:] = [span(counted(len(others) + 1, "device")), *cells[3:4]]
+            self._events.append(
+                [part for cell in (clock, *cells) for part in (Span(abbreviated(cell.text), cell.style), Span("  "))][
+                    :-1
+                ]
+            )
+        self.redraw_soon()
+
+    def redraw_soon(self) -> None:
+        self._pending = self._pending or asyncio.get_running_loop().call_later(_REDRAW_GAP, self.redraw)
+
+    def redraw(self) -> None:
+        if self._pending:
+            self._pending.cancel()
+        self._pending = None
+        if self._state:
+            lines = self._lines(self._state, self.live.console.height - 1)
+            text = Text("\n", no_wrap=True, overflow="ellipsis").join(Text.assemble(*line) for line in lines)
+            self.live.update(text, refresh=True)
+
+    def _lines(self, state: NodeState, height: int) -> list[Line]:
+        room = max(height - 3 - _EVENTS_ALWAYS_SHOWN, 3)
+        table = self._output.table(device_table(state.resources, {}, wide=self._output.wide))
+        if len(table) > room:
+            table = self._condensed(state, room)
+        events = list(self._events)[-max(height - 3 - len(table), 1) :]
+        return [_status(state), [], *(table or [[Span("No devices yet.", QUIET)]]), [], *events]
+
+    def _condensed(self, state: NodeState, room: int) -> list[Line]:
+        """For a window that is too low: the counts, and the devices that need attention."""
+        sick = [
+            replace(r, devices=tuple(d for d in r.devices if d.health is not Health.HEALTHY)) for r in state.resources
+        ]
+        lines = self._output.table(summary_table(state.resources))
+        if rows := self._output.table(device_table(sick, {}, wide=False)):
+            lines += [[], *rows]
+        return [*lines[: room - 1], [Span("For every device, use a taller window or name one RESOURCE.", QUIET)]]
+
+
+def _status(state: NodeState) -> Line:
+    kubelet = state.kubelet.state
+    plugins = [plugin for plugin in state.plugins if plugin.serves_devices]
+    ready = sum(plugin.state is PluginState.READY for plugin in plugins)
+    return [
+        span(f"Node {state.name}", HEADING),
+        Span(
+            f"  kubelet {kubelet}",
+            GOOD if kubelet is KubeletState.UP else QUIET if kubelet is KubeletState.ABSENT else BAD,
+        ),
+        Span(f"  {ready} of {counted(len(plugins), 'plugin')} ready", GOOD if ready == len(plugins) else BAD),
+        Span("  Ctrl-C ends", QUIET),
+    ]

@@ -1,0 +1,126 @@
+"""Results go to stdout and everything else to stderr, with colour and fitted only on a terminal."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, TextIO
+
+from dpctl.errors import DpctlError
+from dpctl.render.table import Table
+from dpctl.render.text import BAD, DOUBTFUL, QUIET, Line, Span, escaped, paragraph
+
+# Python indents JSON several times more slowly, and nobody reads this much by eye.
+_INDENT_UP_TO = 2000
+_NO_FOLDING = 1 << 20
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    WIDE = "wide"
+    JSON = "json"
+    YAML = "yaml"
+    NAME = "name"
+
+
+@dataclass(frozen=True)
+class Output:
+    format: Format = Format.TABLE
+    headers: bool = True
+
+    @property
+    def structured(self) -> bool:
+        return self.format in (Format.JSON, Format.YAML)
+
+    @property
+    def wide(self) -> bool:
+        return self.format is Format.WIDE
+
+    @property
+    def width(self) -> int | None:
+        return terminal_width(sys.stdout)
+
+    def table(self, table: Table) -> list[Line]:
+        return table.lines(self.width, headers=self.headers)
+
+    def show(self, *sections: Sequence[Line]) -> None:
+        """With a blank line between those that are not empty."""
+        lines = [line for section in sections if section for line in [[], *section]]
+        write(sys.stdout, lines[1:])
+
+    def show_names(self, names: Iterable[str]) -> None:
+        write(sys.stdout, [[Span(escaped(name))] for name in names])
+
+    def show_document(self, document: Mapping[str, Any]) -> None:
+        if self.format is Format.YAML:
+            sys.stdout.write(as_yaml(document))
+        else:
+            small = sum(len(value) for value in document.values() if isinstance(value, list)) <= _INDENT_UP_TO
+            print(json.dumps(document, indent=2 if small else None))
+        sys.stdout.flush()
+
+
+def as_yaml(document: Mapping[str, Any]) -> str:
+    import yaml
+
+    # Through JSON, so that the two formats cannot differ, and shared objects do not become anchors.
+    plain = json.loads(json.dumps(document))
+    try:
+        return yaml.dump(plain, Dumper=yaml.CSafeDumper, sort_keys=False, width=_NO_FOLDING)
+    except (AttributeError, UnicodeEncodeError):  # no libyaml, or a file name that is not UTF-8
+        return yaml.safe_dump(plain, sort_keys=False, width=_NO_FOLDING)
+
+
+def terminal_width(stream: TextIO) -> int | None:
+    """None unless it is a terminal."""
+    if not stream.isatty():
+        return None
+    columns = os.environ.get("COLUMNS", "")
+    return max(int(columns) if columns.isdecimal() else os.get_terminal_size(stream.fileno()).columns or 80, 20)
+
+
+def takes_unicode(stream: TextIO) -> bool:
+    return stream.isatty() and (stream.encoding or "").lower().startswith("utf")
+
+
+def as_text(stream: TextIO, lines: Iterable[Line]) -> str:
+    if not stream.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+        text = "".join(["".join([part[0] for part in line]).rstrip(" ") + "\n" for line in lines])
+    else:
+        from rich.color import ColorSystem
+        from rich.style import Style
+
+        def painted(part: Span) -> str:
+            return (
+                Style.parse(part.style).render(part.text, color_system=ColorSystem.STANDARD)
+                if part.style
+                else part.text
+            )
+
+        text = "".join("".join(map(painted, line)) + "\n" for line in lines)
+    return text.replace("…", "~") if stream.isatty() and not takes_unicode(stream) else text
+
+
+def write(stream: TextIO, lines: Iterable[Line]) -> None:
+    stream.write(as_text(stream, lines))
+    stream.flush()
+
+
+def note(text: str) -> None:
+    _say("note: ", QUIET, text)
+
+
+def warn(text: str) -> None:
+    _say("warning: ", DOUBTFUL, text)
+
+
+def complain(error: DpctlError) -> None:
+    _say("error: ", BAD, error.cause)
+    if error.next_step:
+        _say(" " * len("error: "), "", error.next_step)
+
+
+def _say(label: str, style: str, text: str) -> None:
+    write(sys.stderr, paragraph(text, terminal_width(sys.stderr), lead=Span(label, style)))

@@ -1,0 +1,84 @@
+"""What `plugins` shows."""
+
+import os
+from collections.abc import Sequence
+
+from dpctl.model.node import NodeState
+from dpctl.model.plugins import Plugin, PluginState
+from dpctl.node.streams import verdict
+from dpctl.render.documents import Json, document
+from dpctl.render.table import Column, Fit, Table
+from dpctl.render.text import BAD, DOUBTFUL, GOOD, NONE, UNKNOWN, Span, span
+from dpctl.safety.rules import Call
+
+_STATE_STYLES = {PluginState.READY: GOOD, PluginState.STALE: DOUBTFUL}
+_REGISTERED = {True: Span("yes", GOOD), False: Span("no", BAD), None: span(UNKNOWN)}
+
+
+def plugin_table(state: NodeState, plugins: Sequence[Plugin], *, wide: bool) -> Table:
+    columns = [Column("SOCKET"), Column("RESOURCE"), Column("STATE"), Column("REGISTERED")]
+    columns += [Column(title, Fit.BELOW) for title in ("PID", "PROCESS", "OPTIONS")]
+    if wide:
+        columns += [Column(title, Fit.BELOW) for title in ("FAMILY", "STREAM", "ALLOCATE", "PATH")]
+    return Table(columns, [_row(state, plugin)[: len(columns)] for plugin in plugins])
+
+
+def _row(state: NodeState, plugin: Plugin) -> list[Span]:
+    process, safety = plugin.process, _safety(state, plugin)
+    other_kind = plugin.info and not plugin.serves_devices and f"{plugin.info.type}:{plugin.info.name}"
+    nobody = NONE if plugin.state is PluginState.STALE else UNKNOWN
+    return [
+        span(os.path.basename(plugin.socket)),
+        span(other_kind or plugin.resource or UNKNOWN),
+        Span(plugin.state.value, _STATE_STYLES.get(plugin.state, BAD)),
+        _REGISTERED[plugin.registered],
+        span(process.pid if process else nobody),
+        span(f"{process.name or UNKNOWN}{'(stopped)' if process.stopped else ''}" if process else nobody),
+        span(_options(plugin)),
+        *(span(safety[key] or NONE) for key in ("family", "stream", "allocate")),
+        span(plugin.socket),
+    ]
+
+
+def _options(plugin: Plugin) -> str:
+    if plugin.options is None:
+        return UNKNOWN
+    flags = {
+        "pre-start": plugin.options.pre_start_required,
+        "preferred-allocation": plugin.options.preferred_allocation_available,
+    }
+    return ",".join(name for name, on in flags.items() if on) or NONE
+
+
+def _safety(state: NodeState, plugin: Plugin) -> Json:
+    if not plugin.serves_devices:
+        return dict.fromkeys(("family", "stream", "allocate"))
+    stream, allocate = verdict(Call.STREAM, state, plugin), verdict(Call.ALLOCATE, state, plugin)
+    family = max(stream, allocate, key=lambda each: each.risk).family or stream.family or allocate.family
+    return {"family": family, "stream": stream.risk.name.lower(), "allocate": allocate.risk.name.lower()}
+
+
+def plugin_document(state: NodeState, plugins: Sequence[Plugin]) -> Json:
+    return document("PluginList", state, plugins=[_plugin(state, plugin) for plugin in plugins])
+
+
+def _plugin(state: NodeState, plugin: Plugin) -> Json:
+    options = plugin.options and {
+        "preStartRequired": plugin.options.pre_start_required,
+        "getPreferredAllocationAvailable": plugin.options.preferred_allocation_available,
+    }
+    return {
+        "socket": plugin.socket,
+        "resource": plugin.resource,
+        "state": plugin.state,
+        "registered": plugin.registered,
+        "pid": plugin.process.pid if plugin.process else None,
+        "process": plugin.process.name if plugin.process else None,
+        "stopped": plugin.process.stopped if plugin.process else None,
+        "error": plugin.error.cause if plugin.error else None,
+        "options": options,
+        "endpoint": plugin.endpoint,
+        "info": plugin.info and {"type": plugin.info.type, "name": plugin.info.name, "versions": plugin.info.versions},
+        "inferredFrom": plugin.inferred_from,
+        "safety": _safety(state, plugin),
+    }

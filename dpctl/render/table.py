@@ -1,0 +1,115 @@
+"""Aligned tables. A pipe gets every cell whole; a terminal gets them fitted to its width, never clipped."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from dpctl.render.text import HEADING, NAME, NONE, UNKNOWN, Line, Span, abbreviated, paragraph, width_of, wrapped
+
+_GAP = 2
+_NARROWEST_WRAP = 18
+
+
+class Fit(Enum):
+    """How a column gives way when the table is too wide, in the order tried."""
+
+    KEEP = auto()
+    GROUP = auto()  # on a terminal, a heading above its rows
+    BELOW = auto()  # moves to a line of its own under the row
+    ABBREVIATE = auto()
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    fit: Fit = Fit.KEEP
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[Column]
+    rows: Sequence[Sequence[Span]]
+
+    def lines(self, width: int | None, *, headers: bool = True) -> list[Line]:
+        """`width` is None for a pipe."""
+        titles = [Span(column.title, HEADING) for column in self.columns]
+        rows = [titles, *self.rows] if headers else list(self.rows)
+        if not self.rows:
+            return []
+        if width is None:
+            widths = _widths(rows, range(len(titles)))
+            return [_aligned(row, widths) for row in rows]
+        return _Fitting(self.columns, rows, width, headers).lines()
+
+
+class _Fitting:
+    def __init__(self, columns: Sequence[Column], rows: list[Sequence[Span]], width: int, headers: bool) -> None:
+        self._columns, self._rows, self._width, self._headers = columns, rows, width, headers
+        self._grouped = headers and columns[0].fit is Fit.GROUP
+        self._indent = _GAP if self._grouped else 0
+        self._inline = list(range(self._grouped, len(columns)))
+        self._below: list[int] = []
+        for index in reversed(self._inline.copy()):
+            if columns[index].fit is Fit.BELOW and self._excess() > 0:
+                self._move_below(index)
+        for index in self._inline:
+            if columns[index].fit is Fit.ABBREVIATE and self._excess() > 0:
+                self._abbreviate(index)
+        while len(self._inline) > 1 and self._excess() > 0 and self._room_for_last() < _NARROWEST_WRAP:
+            self._move_below(self._inline[-1])
+
+    def lines(self) -> list[Line]:
+        widths, room = _widths(self._rows, self._inline), max(self._room_for_last(), 1)
+        lines: list[Line] = []
+        group = None
+        for number, row in enumerate(self._rows):
+            is_title = self._headers and number == 0
+            if self._grouped and not is_title and row[0].text != group:
+                group = row[0].text
+                lines += paragraph(group, self._width, NAME)
+            *cells, last = (row[index] for index in self._inline)
+            first, *more = wrapped(last.text, room)
+            lines.append([Span(" " * self._indent), *_aligned([*cells, Span(first, last.style)], widths)])
+            lines += [[Span(" " * (self._width - room)), Span(part, last.style)] for part in more]
+            if not is_title:
+                lines += self._lines_below(row)
+        return lines
+
+    def _lines_below(self, row: Sequence[Span]) -> list[Line]:
+        lines: list[Line] = []
+        for index in self._below:
+            if row[index].text in (NONE, UNKNOWN, "-", ""):
+                continue
+            label, cell = Span(f"{self._columns[index].title.lower()}: ", "dim"), row[index]
+            used = sum(width_of(part.text) for part in lines[-1]) if lines else self._width
+            if used + _GAP + len(label.text) + width_of(cell.text) <= self._width:
+                lines[-1] += [Span(" " * _GAP), label, cell]
+            else:
+                lines += paragraph(cell.text, self._width, cell.style, lead=label, indent=self._indent + _GAP)
+        return lines
+
+    def _excess(self) -> int:
+        return _widths(self._rows, self._inline[-1:])[0] - self._room_for_last()
+
+    def _room_for_last(self) -> int:
+        return self._width - self._indent - sum(width + _GAP for width in _widths(self._rows, self._inline[:-1]))
+
+    def _move_below(self, index: int) -> None:
+        self._inline.remove(index)
+        self._below = sorted([*self._below, index])
+
+    def _abbreviate(self, index: int) -> None:
+        short = {row[index].text: abbreviated(row[index].text) for row in self._rows}
+        if len(set(short.values())) == len(short):  # two IDs must never look alike
+            self._rows = [
+                [*row[:index], Span(short[row[index].text], row[index].style), *row[index + 1 :]] for row in self._rows
+            ]
+
+
+def _widths(rows: Sequence[Sequence[Span]], indexes: Sequence[int]) -> list[int]:
+    return [max(map(width_of, {row[index].text for row in rows})) for index in indexes]
+
+
+def _aligned(cells: Sequence[Span], widths: Sequence[int]) -> Line:
+    padded = zip(cells[:-1], widths, strict=False)
+    return [*(Span(text + " " * (width + _GAP - width_of(text)), style) for (text, style), width in padded), cells[-1]]

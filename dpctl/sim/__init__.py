@@ -1,0 +1,1 @@
+"""A stand-in kubelet and plugins, on real sockets."""
