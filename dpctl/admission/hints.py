@@ -26,12 +26,21 @@ class Hint:
 
 def best_hint(devices: Sequence[Device], size: int) -> Hint | None:
     """None if the resource has no preference."""
-    nodes = sorted({node for device in devices for node in device.numa or () if node >= 0})
+    nodes = _nodes_of(devices)
     if not any(device.numa for device in devices) or len(nodes) > _MAX_NODES:
         return None
     now = _narrowest(nodes, (device for device in devices if device.available), size)
-    idle = _narrowest(nodes, devices, size)
-    return Hint(now, now is not None and len(now) == len(idle or ()))
+    return Hint(now, now is not None and len(now) == minimum_width(devices, size))
+
+
+def minimum_width(devices: Sequence[Device], size: int) -> int:
+    """How many nodes `size` of these devices need on the idle machine."""
+    nodes = _nodes_of(devices)
+    return len(nodes if len(nodes) > _MAX_NODES else _narrowest(nodes, devices, size) or nodes)
+
+
+def _nodes_of(devices: Sequence[Device]) -> list[int]:
+    return sorted({node for device in devices for node in device.numa or () if node >= 0})
 
 
 def _narrowest(nodes: Sequence[int], devices: Iterable[Device], size: int) -> tuple[int, ...] | None:

@@ -13,7 +13,7 @@ from rich.live import Live
 from rich.text import Text
 
 from dpctl.model.devices import Health
-from dpctl.model.events import EventType
+from dpctl.model.events import Event, EventType
 from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import NodeState
 from dpctl.model.plugins import PluginState
@@ -55,18 +55,9 @@ class _Board:
             events = [event for event in events if event.type is not EventType.ADDED]
         self._state = update.state
         clock = Span(f"{update.time.astimezone():%H:%M:%S}", QUIET)
-        for _, run in groupby(
-            events, lambda event: (event.type, event.resource, event.holder, event.device and event.device.health)
-        ):
-            first, *others = run
-            cells = event_cells(first, update.state)
-            if others and first.device:
-                cells[2:] = [span(counted(len(others) + 1, "device")), *cells[3:4]]
-            self._events.append(
-                [part for cell in (clock, *cells) for part in (Span(abbreviated(cell.text), cell.style), Span("  "))][
-                    :-1
-                ]
-            )
+        for _, alike in groupby(events, _likeness):
+            cells = _summary(list(alike), update.state)
+            self._events.append([clock, *(Span(f"  {abbreviated(text)}", style) for text, style in cells)])
         self.redraw_soon()
 
     def redraw_soon(self) -> None:
@@ -100,10 +91,25 @@ class _Board:
         return [*lines[: room - 1], [Span("For every device, use a taller window or name one RESOURCE.", QUIET)]]
 
 
+def _likeness(event: Event) -> object:
+    return (event.type, event.resource, event.holder, event.device.health) if event.device else event
+
+
+def _summary(events: list[Event], state: NodeState) -> Line:
+    """One short line for events that differ only in their device."""
+    cells = event_cells(events[0], state)
+    if len(events) > 1:
+        return [*cells[:2], span(counted(len(events), "device")), *cells[3:4]]
+    if events[0].device is None and events[0].resource:
+        del cells[2]  # the socket: the resource names the plugin well enough
+    return cells
+
+
 def _status(state: NodeState) -> Line:
     kubelet = state.kubelet.state
     plugins = [plugin for plugin in state.plugins if plugin.serves_devices]
     ready = sum(plugin.state is PluginState.READY for plugin in plugins)
+    lost = sum(resource.connected is False and not resource.direct for resource in state.resources)
     return [
         span(f"Node {state.name}", HEADING),
         Span(
@@ -111,5 +117,5 @@ def _status(state: NodeState) -> Line:
             GOOD if kubelet is KubeletState.UP else QUIET if kubelet is KubeletState.ABSENT else BAD,
         ),
         Span(f"  {ready} of {counted(len(plugins), 'plugin')} ready", GOOD if ready == len(plugins) else BAD),
-        Span("  Ctrl-C ends", QUIET),
+        Span(f"  {counted(lost, 'resource')} without one" if lost else "", BAD),
     ]

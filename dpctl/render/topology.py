@@ -40,18 +40,20 @@ def topology_sections(state: NodeState, topology: Topology, output: Output) -> l
     placements = [placement for placement in topology.placements if output.wide or not placement.aligned]
     aligned = [] if placements else field("Misaligned", ["none"], output.width, style=GOOD)
     return [
-        field("Policy", [_policy(state)], output.width),
+        field("Policies", _policies(state), output.width),
         usage,
         output.table(_distance_table(topology)),
         aligned or output.table(_placement_table(placements, wide=output.wide)),
     ]
 
 
-def _policy(state: NodeState) -> str:
+def _policies(state: NodeState) -> list[str]:
     if (config := state.kubelet.config) is None:
-        return UNKNOWN
-    topology = f"{config.topology_policy}, {config.topology_scope} scope"
-    return f"{topology}; CPU policy {config.cpu_policy}; memory policy {config.memory_policy}"
+        return [UNKNOWN]
+    return [
+        f"topology {config.topology_policy}, {config.topology_scope} scope",
+        f"CPU {config.cpu_policy}, memory {config.memory_policy}",
+    ]
 
 
 def _usage_table(topology: Topology, output: Output) -> Table:
@@ -61,8 +63,8 @@ def _usage_table(topology: Topology, output: Output) -> Table:
         return "No known NUMA node" if node.id is None else f"NUMA node {node.id}"
 
     rows = [[span(heading(node)), *row] for node in topology.nodes for row in _usage_rows(node, output.wide)]
-    titles = ("RESOURCE", "FREE", "TOTAL", "SHARE-FREE", "DETAIL")
-    return Table([Column("NUMA", Fit.GROUP), *map(Column, titles)], rows)
+    titles = ("RESOURCE", "FREE", "TOTAL", "FREE/TOTAL")
+    return Table([Column("NUMA", Fit.GROUP), *map(Column, titles), Column("DETAIL", Fit.ABBREVIATE)], rows)
 
 
 def _usage_rows(node: NodeUse, wide: bool) -> Iterator[list[Span]]:
@@ -116,7 +118,7 @@ def _distance_table(topology: Topology) -> Table:
 
 
 def _placement_table(placements: list[Placement], *, wide: bool) -> Table:
-    columns = ["CONTAINER" if wide else "MISALIGNED", *["ALIGNED"] * wide, "CPUS", "MEMORY", "DEVICES"]
+    columns = ["CONTAINER" if wide else "MISALIGNED", *["ALIGNED"] * wide, "CPU-NUMA", "MEMORY-NUMA", "DEVICE-NUMA"]
     rows = [
         [
             span(holder_text(placement.holder), "" if placement.aligned else DOUBTFUL),
