@@ -1,0 +1,36 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+os.environ.update(GRPC_VERBOSITY="NONE", GRPC_ENABLE_FORK_SUPPORT="0")
+for name in [name for name in os.environ if name.startswith("DPCTL_")]:
+    del os.environ[name]
+pytest.register_assert_rewrite("tests.harness")
+
+
+@pytest.fixture
+def folder():
+    """Unlike tmp_path, short enough for the other side to bind sockets in."""
+    path = Path(tempfile.mkdtemp(prefix="dp", dir="/tmp"))
+    yield path
+    shutil.rmtree(path)
+
+
+@pytest.fixture
+def node(folder):
+    from tests.harness.scripted_node import ScriptedNode
+
+    with ScriptedNode(folder) as scripted:
+        yield scripted
+
+
+@pytest.fixture
+def bare(folder):
+    """A machine with plugins but no kubelet."""
+    from tests.harness.scripted_node import ScriptedNode
+
+    with ScriptedNode(folder, kubelet=False) as scripted:
+        yield scripted

@@ -1,0 +1,179 @@
+"""Runs the installed dpctl command as a user would."""
+
+import contextlib
+import fcntl
+import json
+import os
+import pty
+import queue
+import struct
+import subprocess
+import sys
+import termios
+import threading
+import time
+from pathlib import Path
+
+import pyte
+
+PROJECT = Path(__file__).parents[2]
+RECORDINGS = PROJECT / "tests/recordings"
+DPCTL = str(Path(sys.executable).with_name("dpctl"))
+
+
+def until(check, what: str, seconds: float = 40):
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        if result := check():
+            return result
+        time.sleep(0.05)
+    raise TimeoutError(f"waited {seconds} s for {what}")
+
+
+def by_id(document: dict) -> dict[str, dict]:
+    return {device["id"]: device for device in document["devices"]}
+
+
+def counts(document: dict) -> dict[str, tuple]:
+    keys = ("capacity", "allocatable", "allocated", "available")
+    return {resource["name"]: tuple(resource[key] for key in keys) for resource in document["resources"]}
+
+
+def holders(document: dict) -> dict[str, list[str]]:
+    """Held devices, each with its pod/container names."""
+    held = (device for device in document["devices"] if device["holders"])
+    return {device["id"]: [f"{h['pod']}/{h['container']}" for h in device["holders"]] for device in held}
+
+
+class Dpctl:
+    """`wrap` puts the command line inside a node; `options` go before every command."""
+
+    def __init__(self, wrap=lambda *argv: list(argv), options=()):
+        self._wrap, self._options = wrap, options
+
+    def argv(self, *args) -> list[str]:
+        return [str(word) for word in self._wrap(DPCTL, *self._options, *args)]
+
+    def __call__(self, *args, exits=0, env=None, input="") -> subprocess.CompletedProcess:
+        result = subprocess.run(
+            self.argv(*args), capture_output=True, text=True, input=input, timeout=90, env={**os.environ, **(env or {})}
+        )
+        assert "Traceback" not in result.stderr, result.stderr
+        assert result.returncode == exits, f"exit {result.returncode}\n{result.stdout[-2000:]}\n{result.stderr}"
+        return result
+
+    def json(self, *args, **options) -> dict:
+        return json.loads(self(*args, "-o", "json", **options).stdout)
+
+    def fails(self, *args, exits=3, **options) -> str:
+        """The message of a command that must print no result."""
+        result = self(*args, exits=exits, **options)
+        assert result.stdout == ""
+        assert 1 <= len(result.stderr.splitlines()) <= 2, result.stderr
+        return result.stderr
+
+    @contextlib.contextmanager
+    def watch(self, *args):
+        with subprocess.Popen(
+            self.argv("watch", "-o", "json", "--for", "110s", *args), stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        ) as process:
+            watch = Watch(process)
+            try:
+                yield watch
+            finally:
+                watch.stop()
+
+    @contextlib.contextmanager
+    def terminal(self, *args, columns=80, rows=200, env=None):
+        screen = Terminal(self.argv(*args), columns, rows, env or {})
+        try:
+            yield screen
+        finally:
+            screen.close()
+
+
+class Watch:
+    def __init__(self, process: subprocess.Popen):
+        self.process, self.events, self.stderr = process, [], None
+        self._arrivals = queue.Queue()
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+        self.expect("synced")
+        self.opening, self.events = self.events, []
+
+    def expect(self, kind: str, **fields) -> dict:
+        """Waits for such an event, keeping all that arrive in `events`."""
+        deadline = time.monotonic() + 30
+        while True:
+            try:
+                event = self._arrivals.get(timeout=max(deadline - time.monotonic(), 0))
+            except queue.Empty:
+                event = None
+            assert event, f"no {kind} event with {fields} after {self.events}; stderr: {self.stop()}"
+            self.events.append(event)
+            if event["type"] == kind and fields.items() <= event.items():
+                return event
+
+    def seen(self, *kinds: str) -> list[tuple]:
+        return [(e["type"], e.get("id"), e.get("health")) for e in self.events if not kinds or e["type"] in kinds]
+
+    def stop(self) -> str:
+        if self.stderr is None:
+            if self.process.poll() is None:
+                # nsenter forks, and passes no signal on.
+                children = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children").read_text().split()
+                os.kill(int(children[0]) if self.process.args[0] == "nsenter" else self.process.pid, 15)
+            self.stderr = self.process.stderr.read().decode()
+            self.process.wait()
+            self._reader.join()
+            assert "Traceback" not in self.stderr, self.stderr
+        return self.stderr
+
+    def _read(self):
+        for line in self.process.stdout:
+            self._arrivals.put(json.loads(line) | {"arrived": time.monotonic()})
+        self._arrivals.put(None)
+
+
+class Terminal:
+    """A command on a pseudo-terminal, and the screen that a person would see."""
+
+    def __init__(self, argv, columns, rows, env):
+        self.screen, self.raw = pyte.Screen(columns, rows), b""
+        self._stream = pyte.ByteStream(self.screen)
+        self._ours, theirs = pty.openpty()
+        fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
+        inherited = {name: value for name, value in os.environ.items() if name not in ("NO_COLOR", "COLUMNS", "LINES")}
+        environment = {**inherited, "TERM": "xterm", "LC_ALL": "C.UTF-8", **env}
+        self.process = subprocess.Popen(argv, stdin=theirs, stdout=theirs, stderr=theirs, env=environment)
+        os.close(theirs)
+
+    @property
+    def text(self) -> str:
+        return "\n".join(line.rstrip() for line in self.screen.display).rstrip()
+
+    def wait_for(self, text: str) -> None:
+        while text not in self.text:
+            assert self._read(), f"it ended without showing {text!r}:\n{self.text}"
+
+    def type(self, text: str) -> None:
+        os.write(self._ours, text.encode())
+
+    def finish(self) -> int:
+        while self._read():
+            pass
+        return self.process.wait()
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        os.close(self._ours)
+
+    def _read(self) -> bool:
+        try:
+            data = os.read(self._ours, 65536)
+        except OSError:
+            return False
+        self.raw += data
+        self._stream.feed(data)
+        return True
