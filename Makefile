@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 READY := $(VENV)/.dev-ready
 
-.PHONY: help demo test lint e2e protos check-protos picture clean
+.PHONY: help demo test lint e2e bench protos check-protos picture clean
 
 help: ## List these targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "%-14s%s\n", $$1, $$2}'
@@ -29,6 +29,9 @@ test: $(READY) ## Run the tests that need no root
 
 e2e: $(READY) ## Run the tests against real kubelets (root)
 	$(BIN)/pytest tests/e2e $(ARGS)
+
+bench: $(READY) ## Measure watch beside a real kubelet (root)
+	$(BIN)/python -m tests.bench.watch
 
 lint: $(READY) ## Run ruff, mypy and the check of the import layers
 	$(BIN)/ruff check .

@@ -17,7 +17,11 @@ _TYPE_BY_KEY = {
 }
 _FIRST_KEYS = "|".join([*_TYPE_BY_KEY, "data", "checksum", "policyName", "entries"])
 # Braces in prompts, commands and prose are not followed by one of these keys.
-_OPENING = re.compile(rf"""\{{\s*["'“]?(?:{_FIRST_KEYS})["'”]?\s*:""", re.IGNORECASE)
+_OPENING = re.compile(rf"""(?P<brace>\{{)\s*["'“]?(?:{_FIRST_KEYS})["'”]?\s*:""", re.IGNORECASE)
+# The kubelet ignores keys that it does not know, so a file may start with one.
+_WHOLE_FILE = re.compile(r'\s*(?P<brace>\{)\s*(?:"|$)')
+# What follows the inner part of a wrapped file, which alone would pass for the oldest format.
+_ENCLOSED = re.compile(r'\s*(?:,\s*"checksum"|\})', re.IGNORECASE)
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _INDENT = re.compile("^[ \xa0]+", re.MULTILINE)
 _COPY_AGAIN = "Copy the file again whole, for example with scp."
@@ -35,15 +39,25 @@ def find_documents(data: bytes, name: str) -> list[Document]:
     if len(data) > MAX_BYTES:
         raise LimitExceeded(f"{name} is over the limit of {MAX_BYTES >> 20} MiB for a state file", "Check the path.")
     text = _decode(data, name)
-    documents, at = [], 0
-    counted, line = 0, 1
-    while opening := _OPENING.search(text, at):
-        start = opening.start()
-        value, at = _parse(text, start, name)
+    documents, counted, line = [], 0, 1
+    opening = _WHOLE_FILE.match(text) or _OPENING.search(text)
+    while opening:
+        start = opening.start("brace")
+        value, end = _parse(text, start, name)
         line, counted = line + text.count("\n", counted, start), start
         if kind := _type_of(value):
+            if _ENCLOSED.match(text, end):
+                raise Unreadable(
+                    f"{name} is not valid JSON at line {line}: its beginning is cut or broken", _COPY_AGAIN
+                )
             documents.append(Document(kind, Field(value), line))
-    return documents or [_sole_document(text, name)]
+        opening = _OPENING.search(text, end)
+    if not documents:
+        raise Unreadable(
+            f"{name} holds no kubelet state file",
+            'The device checkpoint starts with {"Data": and is called kubelet_internal_checkpoint.',
+        )
+    return documents
 
 
 def _decode(data: bytes, name: str) -> str:
@@ -99,19 +113,6 @@ def _parse_wrapped(text: str, start: int) -> tuple[Any, int] | None:
     while length:
         length, end = text.count("\n", end, end + length), end + length
     return value, end
-
-
-def _sole_document(text: str, name: str) -> Document:
-    """For a file whose first key is none that we look for, which the kubelet would ignore."""
-    start = len(text) - len(text.lstrip())
-    if text.startswith(("{", "["), start):
-        value, _ = _parse(text, start, name)
-        if isinstance(value, dict) and (kind := _type_of(value)):
-            return Document(kind, Field(value), 1)
-    raise Unreadable(
-        f"{name} holds no kubelet state file",
-        'The device checkpoint starts with {"Data": and is called kubelet_internal_checkpoint.',
-    )
 
 
 def _type_of(value: dict[str, Any]) -> str | None:

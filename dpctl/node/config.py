@@ -53,7 +53,7 @@ def _load(host: Host, path: str, pid: int | None = None) -> dict[str, Any]:
         if pid is None or not os.path.isfile(inside):
             raise Unreadable(f"the kubelet's configuration is unknown: {error.cause}", _GIVE_IT) from error
         data = Host().read(inside)
-    document = load_mapping(data, path)
+    document = load_mapping(data, path, "KubeletConfiguration")
     # What /configz serves, and kubeadm's ConfigMap, wrap the configuration.
     if isinstance(wrapped := document.get("kubeletconfig"), dict):
         return wrapped

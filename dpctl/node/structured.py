@@ -6,15 +6,17 @@ from typing import Any
 from dpctl.errors import MAX_BYTES, MAX_NESTING, LimitExceeded, Unreadable
 
 
-def load_mapping(data: bytes, path: str) -> dict[str, Any]:
-    """The first document, which must be a mapping. YAML scalars stay strings, so `None` and `0` keep their spelling."""
+def load_mapping(data: bytes, path: str, kind: str | None = None) -> dict[str, Any]:
+    """The document of that `kind`, else the first. YAML scalars stay strings, so `0` keeps its spelling."""
     if len(data) > MAX_BYTES:
         raise LimitExceeded(f"{path} is over the limit of {MAX_BYTES >> 20} MiB", "Check the path.")
     try:
         try:
             value = json.loads(data)
         except ValueError:
-            value = _load_yaml(data, path)
+            documents = _load_yaml(data, path)
+            wanted = (each for each in documents if isinstance(each, dict) and each.get("kind") == kind)
+            value = next(wanted, documents[0] if documents else None)
     except RecursionError:
         raise LimitExceeded(f"{path} nests deeper than the limit of {MAX_NESTING}", "Check the path.") from None
     if not isinstance(value, dict):
@@ -22,12 +24,12 @@ def load_mapping(data: bytes, path: str) -> dict[str, Any]:
     return value
 
 
-def _load_yaml(data: bytes, path: str) -> Any:
+def _load_yaml(data: bytes, path: str) -> list[Any]:
     import yaml
 
     try:
         # The C loader is faster, but crashes the interpreter on deep nesting.
-        return next(filter(None, yaml.load_all(data, yaml.BaseLoader)), None)
+        return [document for document in yaml.load_all(data, yaml.BaseLoader) if document]
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         where = f" at line {mark.line + 1}" if mark else ""

@@ -75,7 +75,7 @@ class Dpctl:
     @contextlib.contextmanager
     def watch(self, *args):
         with subprocess.Popen(
-            self.argv("watch", "-o", "json", "--for", "110s", *args), stdout=subprocess.PIPE, stderr=subprocess.PIPE
+            self.argv("watch", "-o", "json", "--for", "10m", *args), stdout=subprocess.PIPE, stderr=subprocess.PIPE
         ) as process:
             watch = Watch(process)
             try:

@@ -1,0 +1,122 @@
+"""What all commands share: options, terminals, pipes, signals and the demo."""
+
+import json
+import re
+import signal
+import subprocess
+
+import pytest
+import yaml
+
+import dpctl
+from tests.harness.running import Dpctl
+from tests.harness.wire import field
+
+demo = Dpctl(options=["--demo"])
+COMMANDS = ["list", "plugins", "topology", "checkpoint inspect", "allocate nvidia.com/gpu --count 2 --dry-run"]
+HOSTILE = "gpu[/0][red]:smile:\x1b[2J\n\u202e"
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_demo_in_every_format(command, folder):
+    printed = {
+        form: demo(*command.split(), "-o", form, env={"TMPDIR": str(folder)}).stdout
+        for form in ("table", "wide", "json", "yaml", "name")
+    }
+    assert all(printed.values()) and not any("\x1b" in text or "…" in text for text in printed.values())
+    document = json.loads(printed["json"])
+    assert (document["apiVersion"], document["node"]) == ("dpctl/v1", "demo")
+    assert document.keys() == yaml.safe_load(printed["yaml"]).keys()
+    assert list(folder.iterdir()) == []
+
+
+@pytest.mark.parametrize("command", [*COMMANDS, "list -o wide", "plugins -o wide", "topology -o wide"])
+@pytest.mark.parametrize("columns", [80, 50])
+def test_a_terminal_gets_colour_and_no_line_is_too_long(command, columns):
+    with demo.terminal(*command.split(), columns=columns) as terminal:
+        assert terminal.finish() == 0
+    lines = re.sub(r"\x1b\[[0-9;]*m", "", terminal.raw.decode()).splitlines()
+    assert b"\x1b[" in terminal.raw and max(map(len, lines)) <= columns
+
+
+@pytest.mark.parametrize("env", [{"NO_COLOR": "1"}, {"TERM": "dumb"}, {"NO_COLOR": "1", "PYTHONIOENCODING": "ascii"}])
+def test_plain_terminals(env):
+    with demo.terminal("topology", env=env) as terminal:
+        assert terminal.finish() == 0
+    assert b"\x1b" not in terminal.raw and b"\\u" not in terminal.raw
+
+
+def test_things_happen_in_the_demos_watch():
+    with demo.watch() as watch:
+        for kind in ("allocated", "health", "plugin-down", "plugin-up", "released"):
+            watch.expect(kind)
+    assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", watch.events[0]["time"])
+
+
+def test_the_live_table_ends_quietly_on_ctrl_c(folder):
+    with demo.terminal("watch", rows=24, env={"TMPDIR": str(folder)}) as terminal:
+        terminal.wait_for("ml/tune-7/main")
+        terminal.process.send_signal(signal.SIGINT)
+        assert terminal.finish() == 130
+    assert terminal.text.startswith("Node demo  kubelet up") and "Traceback" not in terminal.text
+    assert not terminal.screen.cursor.hidden and list(folder.iterdir()) == []
+
+
+@pytest.mark.parametrize("form", ["table", "json", "name"])
+def test_a_closed_pipe_ends_quietly(form):
+    with subprocess.Popen(demo.argv("list", "-o", form), stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.wait(), process.stderr.read()) == (0, b"")
+
+
+def test_a_full_disk_is_an_error():
+    with open("/dev/full", "w") as full:
+        result = subprocess.run(demo.argv("list"), stdout=full, stderr=subprocess.PIPE, text=True)
+    assert result.returncode == 3 and "No space left" in result.stderr and "Traceback" not in result.stderr
+
+
+def test_outside_text_stays_text(node):
+    resource, shown = f"example.com/{HOSTILE}", r"gpu[/0][red]:smile:\x1b[2J\n\u202e"
+    response = field(1, field(1, "A") + field(2, HOSTILE)) + field(3, field(2, HOSTILE))
+    node.add_plugin(resource, {HOSTILE: [0], "held": [0]}, socket="\x1b[2J.sock", respond=lambda _: response)
+    node.add_pod(HOSTILE, {HOSTILE: {resource: ["held"]}}, uid="u", logs=False)
+    for command in ["list --direct", "plugins", "topology", "checkpoint inspect", "watch --for 1ms", "allocate"]:
+        words = ["allocate", resource, "--dry-run"] if command == "allocate" else command.split()
+        piped = node.dpctl(*words)
+        assert shown in piped.stdout and "\x1b" not in piped.stdout + piped.stderr
+        with node.dpctl.terminal(*words, columns=200) as terminal:
+            assert terminal.finish() == 0 and shown in terminal.text and b"\x1b[2J" not in terminal.raw
+    assert node.dpctl.json("list")["devices"][0]["id"] == HOSTILE
+
+
+def test_options_work_on_either_side_and_beat_the_environment(node):
+    node.add_plugin("example.com/gpu", {"gpu0": None})
+    plain, root = Dpctl(), str(node.root)
+    expected = plain("--host-root", root, "-o", "json", "checkpoint", "inspect").stdout
+    assert plain("checkpoint", "-o", "json", "inspect", "--host-root", root).stdout == expected
+    assert plain("checkpoint", "inspect", "-ojson", env={"DPCTL_HOST_ROOT": root}).stdout == expected
+    assert (
+        plain("--host-root", root, "checkpoint", "inspect", "-ojson", env={"DPCTL_HOST_ROOT": "/no"}).stdout == expected
+    )
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "",
+        "lst",
+        "list -o xml",
+        "list --timeout 0",
+        "watch --for soon",
+        "list --kubelet-version new",
+        "list --plugin-dir /x",
+        "list --free --unhealthy",
+    ],
+)
+def test_wrong_usage(words):
+    result = demo(*words.split(), exits=2)
+    assert result.stdout == "" and result.stderr
+
+
+def test_every_exported_name_exists():
+    assert [name for name in dpctl.__all__ if getattr(dpctl, name).__name__ != name] == []

@@ -1,0 +1,35 @@
+"""The README's two ways of installing, each into an environment of its own, outside the checkout."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.harness.running import PROJECT
+
+pytestmark = pytest.mark.timeout(600)
+
+
+def run(*argv, cwd):
+    result = subprocess.run(list(map(str, argv)), cwd=cwd, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_an_installed_dpctl_runs_the_demo(tmp_path, way):
+    source = tmp_path / "source"
+    shutil.copytree(PROJECT, source, ignore=shutil.ignore_patterns(".*", "__pycache__", "build", "dist", "tests"))
+    if way == "wheel":
+        run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, cwd=source)
+        (package,) = tmp_path.glob("kube_dpctl-*-py3-none-any.whl")
+    else:
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+        for command in (["init"], ["add", "."], ["commit", "-m", "test"]):
+            run("git", *identity, *command, cwd=source)
+        package = f"git+{source.as_uri()}"
+    run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
+    run("env/bin/pip", "install", "--quiet", package, cwd=tmp_path)
+    shutil.rmtree(source)
+    assert "ml/train-0/main" in run("env/bin/dpctl", "--demo", "list", cwd=tmp_path)

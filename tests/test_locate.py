@@ -1,0 +1,85 @@
+"""Finding the kubelet's files on the layouts that distributions use."""
+
+import os
+
+import pytest
+
+import dpctl
+from dpctl.model.kubelet import KubeletConfig, Version
+from dpctl.node.config import read_config
+from dpctl.node.host import Host
+from tests.harness.running import holders
+
+GPU = "example.com/gpu"
+
+
+@pytest.fixture
+def busy(node):
+    node.add_plugin(GPU, {"gpu0": [0]})
+    node.add_pod("train", {"main": {GPU: ["gpu0"]}})
+    return node
+
+
+def is_whole(document):
+    sources = {source["name"]: source["ok"] for source in document["sources"]}
+    return sources["pod-resources"] and holders(document) == {"gpu0": ["train/main"]}
+
+
+def test_microk8s_links_the_root_with_an_absolute_symlink(busy):
+    real = "/var/snap/microk8s/common/var/lib/kubelet"
+    os.renames(busy.kubelet_root, f"{busy.root}{real}")
+    busy.kubelet_root.parent.mkdir(exist_ok=True)
+    busy.kubelet_root.symlink_to(real)
+    assert is_whole(busy.dpctl.json("list"))
+
+
+def test_k0s_keeps_the_plugin_directory_outside_its_root(busy):
+    for name in ("pod-resources", "pods", "plugins_registry"):
+        os.renames(busy.kubelet_root / name, busy.root / "var/lib/k0s/kubelet" / name)
+    assert is_whole(busy.dpctl.json("list"))
+
+
+def test_a_named_directory_or_socket_leads_to_its_own_kubelet(busy):
+    busy.kubelet_root.rename(busy.root / "k")
+    assert is_whole(busy.dpctl.json("list", "--plugin-dir", "/k/device-plugins"))
+    assert is_whole(busy.dpctl.json("list", "--socket", "/k/device-plugins/example.com_gpu.sock"))
+
+
+def test_a_root_that_is_not_found_is_said(busy):
+    for name in ("pod-resources", "pods", "plugins_registry"):
+        os.renames(busy.kubelet_root / name, busy.root / "k" / name)
+    assert "--kubelet-root" in busy.dpctl("list").stderr
+    assert is_whole(busy.dpctl.json("list", "--kubelet-root", "/k"))
+
+
+def test_symlinks_cannot_lead_out_of_the_host_root(folder):
+    for name, target in (("up", "../../.."), ("top", "/"), ("loop", "loop")):
+        (folder / name).symlink_to(target)
+    host = Host(str(folder))
+    assert host.local("/up/etc") == host.local("/top/../etc") == f"{host.root}/etc"
+    with pytest.raises(dpctl.Unreadable, match="too many levels"):
+        host.read("/loop")
+
+
+def test_flags_beat_drop_ins_which_beat_the_file(bare):
+    bare.write("etc/k.yaml", "topologyManagerPolicy: restricted\ntopologyManagerScope: pod\ncpuManagerPolicy: static\n")
+    bare.write("etc/k.d/10-a.conf", "topologyManagerPolicy: best-effort\n")
+    bare.write("etc/k.d/20-b.conf", "topologyManagerPolicy: single-numa-node\ncpuManagerPolicy: static\n")
+    bare.write("etc/k.d/30-c.conf.bak", "topologyManagerScope: container\n")
+    flags = {"config": "/etc/k.yaml", "config-dir": "/etc/k.d", "cpu-manager-policy": "none"}
+    assert read_config(Host(str(bare.root)), None, None, None, flags) == KubeletConfig(
+        "single-numa-node", "pod", "none"
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "version"),
+    [
+        ("Kubernetes v1.34.3", (1, 34, 3)),
+        ("k3s version v1.28.3+k3s1 (go1.20)", (1, 28, 3)),
+        ("1.25", (1, 25, None)),
+        ("11.2", None),
+    ],
+)
+def test_versions(text, version):
+    assert Version.find(text) == version
