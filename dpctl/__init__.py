@@ -6,11 +6,15 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from dpctl.checkpoint.claims import DraState
+    from dpctl.checkpoint.cpus import CpuState
     from dpctl.checkpoint.devices import DeviceCheckpoint, DeviceEntry
-    from dpctl.checkpoint.files import StateFile, read_device_checkpoints
+    from dpctl.checkpoint.files import StateFile, read_state_files
+    from dpctl.checkpoint.memory import MemoryState
     from dpctl.errors import (
         CallFailed,
         ConnectionLost,
+        Damaged,
         DpctlError,
         InvalidRequest,
         LimitExceeded,
@@ -57,12 +61,12 @@ _MODULES = (
 )
 
 __all__ = [
-    "Allocation", "CallContext", "CallFailed", "ConnectionLost", "ContainerResponse", "Device", "DeviceCheckpoint",
-    "DeviceEntry", "DpctlError", "Event", "EventType", "Finding", "Health", "Holder", "InvalidRequest",
-    "KubeletClient", "LimitExceeded", "ListedDevice", "Machine", "NodeState", "NotFound", "NotListening",
-    "PermissionDenied", "Plugin", "PluginClient", "PluginState", "ProtocolViolation", "Refused", "Resource",
-    "Settings", "StateFile", "Trial", "Unreadable", "Unresponsive", "Update", "Version", "read_device_checkpoints",
-    "read_node", "try_allocate", "watch_node",
+    "Allocation", "CallContext", "CallFailed", "ConnectionLost", "ContainerResponse", "CpuState", "Damaged", "Device",
+    "DeviceCheckpoint", "DeviceEntry", "DpctlError", "DraState", "Event", "EventType", "Finding", "Health", "Holder",
+    "InvalidRequest", "KubeletClient", "LimitExceeded", "ListedDevice", "Machine", "MemoryState", "NodeState",
+    "NotFound", "NotListening", "PermissionDenied", "Plugin", "PluginClient", "PluginState", "ProtocolViolation",
+    "Refused", "Resource", "Settings", "StateFile", "Trial", "Unreadable", "Unresponsive", "Update", "Version",
+    "read_node", "read_state_files", "try_allocate", "watch_node",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

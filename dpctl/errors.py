@@ -40,6 +40,14 @@ class Unreadable(DpctlError):
     """A file cannot be read, or is not what it should be."""
 
 
+class Damaged(Unreadable):
+    """A state file was read, but is cut or broken. `file_type` is what it seems to have been."""
+
+    def __init__(self, cause: str, next_step: str = "", *, file_type: str | None = None) -> None:
+        super().__init__(cause, next_step)
+        self.file_type = file_type
+
+
 class LimitExceeded(DpctlError):
     """The input is larger or deeper than dpctl accepts."""
 

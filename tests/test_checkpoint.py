@@ -30,8 +30,9 @@ FORMS = {
 
 
 def read(data):
-    (file,) = dpctl.read_device_checkpoints(data if isinstance(data, bytes) else data.encode())
-    return file.contents
+    files = dpctl.read_state_files(data if isinstance(data, bytes) else data.encode())
+    (contents,) = [file.contents for file in files if file.contents.type == "device"]
+    return contents
 
 
 @pytest.mark.parametrize("path", RECORDED, ids=lambda path: "-".join(path.parts[-3:-1]))
@@ -39,7 +40,7 @@ def test_every_recorded_checkpoint_verifies_and_decodes(path):
     checkpoint = read(path.read_bytes())
     assert checkpoint.checksum.valid is True
     for entry in checkpoint.entries:
-        assert set(entry.response().envs[0][1].split(",")) == set(entry.devices)
+        assert set(entry.response.envs[0][1].split(",")) == set(entry.devices)
     assert encode_device_checkpoint(checkpoint.entries, checkpoint.registered) == path.read_bytes() or (
         checkpoint.generation == "list"
     )
@@ -95,7 +96,6 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(data):
         (CLEAN.replace('{"0":', '{"zero":', 1), "the key 'zero' where a NUMA node's number belongs"),
         (CLEAN.replace('"main"', "7", 1), "ContainerName should be a string, not a number"),
         (CLEAN[3:], "its beginning is cut"),
-        (CPU_STATE, "is a CPU state file"),
         ('{"kind": "Pod"}', "holds no kubelet state file"),
     ],
     ids=lambda value: repr(value)[:30],

@@ -7,35 +7,53 @@ from typing import TypeVar
 _K = TypeVar("_K", str, int)
 _V = TypeVar("_V")
 
-_DECIMAL = [str(byte) for byte in range(256)]
+_START, _PRIME, _MASK = 2166136261, 16777619, 0xFFFFFFFF
 
 
 @dataclass(frozen=True)
 class Checksum:
-    """Either number is None if the format has no checksum."""
+    """`stored` is None if the format has no checksum, and `computed` if its rule is unknown."""
 
     stored: int | None
     computed: int | None
+    # In some formats the kubelet takes a stored 0 as "do not check".
+    waived: bool = False
 
     @property
     def valid(self) -> bool | None:
-        return None if self.computed is None else self.stored == self.computed
+        return None if self.computed is None or self.waived else self.stored == self.computed
 
 
-def fnv1a(text: str) -> int:
-    value = 2166136261
+def fnv1a(text: str, value: int = _START) -> int:
+    """`value` continues an earlier hash."""
     for byte in text.encode():
-        value = (value ^ byte) * 16777619 & 0xFFFFFFFF
+        value = (value ^ byte) * _PRIME & _MASK
     return value
+
+
+def fnv1a_of_numbers(data: bytes, value: int) -> int:
+    """The same as hashing "10 6 255" for those bytes, in one step for each number rather than about four."""
+    steps = _STEPS
+    for byte in data[:-1]:
+        factor, offsets = steps[byte] or _step(byte)
+        value = (value * factor + offsets[value & 0xFF]) & _MASK
+    return fnv1a(str(data[-1]), value) if data else value
+
+
+_STEPS: list[tuple[int, list[int]] | None] = [None] * 256
+
+
+def _step(byte: int) -> tuple[int, list[int]]:
+    # XOR touches only the low byte, so a fixed text multiplies the hash and adds what that byte decides.
+    text = f"{byte} "
+    factor = _PRIME ** len(text) & _MASK
+    step = _STEPS[byte] = factor, [(fnv1a(text, low) - low * factor) & _MASK for low in range(256)]
+    return step
 
 
 # Go tells nil from empty, and so does the checksum: None stands for nil.
 def spew_slice(items: Iterable[str] | None) -> str:
     return "<nil>" if items is None else f"[{' '.join(items)}]"
-
-
-def spew_bytes(data: bytes | None) -> str:
-    return spew_slice(None if data is None else map(_DECIMAL.__getitem__, data))
 
 
 def spew_map(items: Mapping[_K, _V] | None, body: Callable[[_V], str]) -> str:

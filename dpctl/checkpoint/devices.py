@@ -1,18 +1,17 @@
 """kubelet_internal_checkpoint: which container was given which devices, and which devices were healthy."""
 
 import base64
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
+from typing import ClassVar
 
-from dpctl.checkpoint.checksum import Checksum, fnv1a, spew_bytes, spew_map, spew_slice
-from dpctl.checkpoint.fields import Field
+from dpctl.checkpoint.checksum import Checksum, fnv1a, fnv1a_of_numbers, spew_map, spew_slice
+from dpctl.checkpoint.fields import Field, compact_json
 from dpctl.model.allocation import ContainerResponse
 from dpctl.model.devices import Numa
 
-FILE_NAME = "kubelet_internal_checkpoint"
 _NO_TOPOLOGY = -1
 
 
@@ -33,6 +32,12 @@ class DeviceEntry:
     stored_ids: Mapping[int, tuple[str, ...] | None] | tuple[str, ...] | None
     encoded_response: bytes | None
 
+    @property
+    def device_ids(self) -> Collection[str]:
+        if isinstance(self.stored_ids, Mapping):
+            return {device_id: None for ids in self.stored_ids.values() for device_id in ids or ()}.keys()
+        return self.stored_ids or ()
+
     @cached_property
     def devices(self) -> Mapping[str, Numa]:
         """Each ID once, with its nodes. Kubelets 1.20 to 1.22 file a device without topology under node 0."""
@@ -44,15 +49,26 @@ class DeviceEntry:
                 nodes.setdefault(device_id, set()).add(node)
         return {device_id: tuple(sorted(found - {_NO_TOPOLOGY})) or None for device_id, found in nodes.items()}
 
-    def response(self) -> ContainerResponse:
-        """Raises ValueError if AllocResp is not protobuf."""
+    @cached_property
+    def response(self) -> ContainerResponse | None:
+        """None if AllocResp is not protobuf; `response_error` says why."""
         from dpctl.rpc.responses import decode_container_response
 
-        return decode_container_response(self.encoded_response or b"")
+        try:
+            return decode_container_response(self.encoded_response or b"")
+        except ValueError:
+            return None
+
+    @property
+    def response_error(self) -> str | None:
+        from dpctl.rpc.responses import container_response_error
+
+        return container_response_error(self.encoded_response or b"")
 
 
 @dataclass(frozen=True)
 class DeviceCheckpoint:
+    type: ClassVar[str] = "device"
     # None if there are no entries: the two later generations then look and hash alike.
     generation: Generation | None
     entries: tuple[DeviceEntry, ...]
@@ -67,7 +83,7 @@ def parse_device_checkpoint(document: Field) -> DeviceCheckpoint:
     entries_field, registered_field = data["PodDeviceEntries"], data["RegisteredDevices"]
     # The kubelet loads into empty values, so an absent key is empty where null is nil.
     items = entries_field.items() if entries_field.present else []
-    names = registered_field.by_name() if registered_field.present else {}
+    names = registered_field.preset_map()
     shapes = [type(item["DeviceIDs"].value) for item in items or ()]
     listed = next((shape is list for shape in shapes if shape in (list, dict)), False)
     entries = None if items is None else tuple(_entry(item, listed) for item in items)
@@ -75,7 +91,7 @@ def parse_device_checkpoint(document: Field) -> DeviceCheckpoint:
     generation: Generation | None
     if wrapped:
         generation = None if not entries else Generation.LIST if listed else Generation.PER_NUMA
-        checksum = Checksum(document["Checksum"].integer(), fnv1a(_hashed_text(entries, registered, listed)))
+        checksum = Checksum(document["Checksum"].integer(), _checksum(entries, registered, listed))
     else:
         generation, checksum = Generation.UNWRAPPED, Checksum(None, None)
     healthy = {name: ids or () for name, ids in (registered or {}).items()}
@@ -83,7 +99,8 @@ def parse_device_checkpoint(document: Field) -> DeviceCheckpoint:
 
 
 def encode_device_checkpoint(entries: Sequence[DeviceEntry], registered: Mapping[str, tuple[str, ...]]) -> bytes:
-    """The file as a kubelet from 1.20 on writes it."""
+    """In the generation of the entries. Each saved response goes in as the bytes that it was."""
+    listed = any(isinstance(entry.stored_ids, tuple) for entry in entries)
     stored = [
         {
             "PodUID": entry.pod_uid,
@@ -96,9 +113,9 @@ def encode_device_checkpoint(entries: Sequence[DeviceEntry], registered: Mapping
     ]
     document = {
         "Data": {"PodDeviceEntries": stored or None, "RegisteredDevices": registered},
-        "Checksum": fnv1a(_hashed_text(tuple(entries) or None, registered, listed=False)),
+        "Checksum": _checksum(entries or None, registered, listed),
     }
-    return json.dumps(document, separators=(",", ":")).encode()
+    return compact_json(document)
 
 
 def _entry(item: Field, listed: bool) -> DeviceEntry:
@@ -112,22 +129,23 @@ def _entry(item: Field, listed: bool) -> DeviceEntry:
     return DeviceEntry(pod_uid, container, resource, stored, item["AllocResp"].base64())
 
 
-def _hashed_text(
-    entries: tuple[DeviceEntry, ...] | None, registered: Mapping[str, tuple[str, ...] | None] | None, listed: bool
-) -> str:
+def _checksum(
+    entries: Sequence[DeviceEntry] | None, registered: Mapping[str, tuple[str, ...] | None] | None, listed: bool
+) -> int:
     ids_type = "[]string" if listed else "checkpoint.DevicesPerNUMA"
-
-    def entry_text(entry: DeviceEntry) -> str:
+    value = fnv1a("(checkpoint.checkpointData){PodDeviceEntries:([]checkpoint.PodDevicesEntry)")
+    value = fnv1a("<nil>" if entries is None else "[", value)
+    for index, entry in enumerate(entries or ()):
         ids = entry.stored_ids
-        return (
-            f"{{PodUID:(string){entry.pod_uid} ContainerName:(string){entry.container} "
+        head = (
+            f"{' ' if index else ''}{{PodUID:(string){entry.pod_uid} ContainerName:(string){entry.container} "
             f"ResourceName:(string){entry.resource} "
             f"DeviceIDs:({ids_type}){spew_map(ids, spew_slice) if isinstance(ids, Mapping) else spew_slice(ids)} "
-            f"AllocResp:([]uint8){spew_bytes(entry.encoded_response)}}}"
+            "AllocResp:([]uint8)"
         )
-
-    return (
-        "(checkpoint.checkpointData){PodDeviceEntries:([]checkpoint.PodDevicesEntry)"
-        f"{spew_slice(None if entries is None else map(entry_text, entries))} "
-        f"RegisteredDevices:(map[string][]string){spew_map(registered, spew_slice)}}}"
-    )
+        if entry.encoded_response is None:
+            value = fnv1a(head + "<nil>}", value)
+        else:
+            value = fnv1a("]}", fnv1a_of_numbers(entry.encoded_response, fnv1a(head + "[", value)))
+    tail = f" RegisteredDevices:(map[string][]string){spew_map(registered, spew_slice)}}}"
+    return fnv1a(tail if entries is None else f"]{tail}", value)

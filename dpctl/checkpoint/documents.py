@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dpctl.checkpoint.fields import Field
-from dpctl.errors import MAX_BYTES, MAX_NESTING, DpctlError, LimitExceeded, Unreadable
+from dpctl.errors import MAX_BYTES, MAX_NESTING, Damaged, DpctlError, LimitExceeded
 
 _TYPE_BY_KEY = {
     "poddeviceentries": "device",
@@ -15,13 +15,15 @@ _TYPE_BY_KEY = {
     "defaultcpuset": "cpu",
     "machinestate": "memory",
 }
-_FIRST_KEYS = "|".join([*_TYPE_BY_KEY, "data", "checksum", "policyName", "entries"])
+_FIRST_KEYS = "|".join([*_TYPE_BY_KEY, "data", "checksum", "policyName", "entries", "podEntries", "dataChecksum"])
 # Braces in prompts, commands and prose are not followed by one of these keys.
-_OPENING = re.compile(rf"""(?P<brace>\{{)\s*["'“]?(?:{_FIRST_KEYS})["'”]?\s*:""", re.IGNORECASE)
+_OPENING = re.compile(rf"""(?P<brace>\{{)\s*["'“]?(?:(?:{_FIRST_KEYS})["'”]?\s*:|version"\s*:\s*"v1")""", re.IGNORECASE)
 # The kubelet ignores keys that it does not know, so a file may start with one.
 _WHOLE_FILE = re.compile(r'\s*(?P<brace>\{)\s*(?:"|$)')
 # What follows the inner part of a wrapped file, which alone would pass for the oldest format.
 _ENCLOSED = re.compile(r'\s*(?:,\s*"checksum"|\})', re.IGNORECASE)
+_TYPE_SIGN = re.compile("|".join([*_TYPE_BY_KEY, "DRACheckpoint"]), re.IGNORECASE)
+_BLANK = " \t\n"
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _INDENT = re.compile("^[ \xa0]+", re.MULTILINE)
 _COPY_AGAIN = "Copy the file again whole, for example with scp."
@@ -32,14 +34,17 @@ class Document:
     type: str  # device, cpu, memory or dra
     root: Field
     line: int
+    plain: bool
 
 
 def find_documents(data: bytes, name: str) -> list[Document]:
     """At least one document, or a DpctlError. `name` is for messages."""
     if len(data) > MAX_BYTES:
         raise LimitExceeded(f"{name} is over the limit of {MAX_BYTES >> 20} MiB for a state file", "Check the path.")
-    text = _decode(data, name)
-    documents, counted, line = [], 0, 1
+    _require_content(data, name)
+    text = decode_text(data)
+    documents: list[Document] = []
+    counted, line = 0, 1
     opening = _WHOLE_FILE.match(text) or _OPENING.search(text)
     while opening:
         start = opening.start("brace")
@@ -47,26 +52,40 @@ def find_documents(data: bytes, name: str) -> list[Document]:
         line, counted = line + text.count("\n", counted, start), start
         if kind := _type_of(value):
             if _ENCLOSED.match(text, end):
-                raise Unreadable(
-                    f"{name} is not valid JSON at line {line}: its beginning is cut or broken", _COPY_AGAIN
-                )
-            documents.append(Document(kind, Field(value), line))
+                raise Damaged(f"{name} is not valid JSON at line {line}: its beginning is cut or broken", _COPY_AGAIN)
+            alone = not text[:start].strip(_BLANK) and not text[end:].strip(_BLANK) if not documents else False
+            documents.append(Document(kind, Field(value), line, alone and _is_plain(data, text)))
         opening = _OPENING.search(text, end)
     if not documents:
-        raise Unreadable(
+        raise Damaged(
             f"{name} holds no kubelet state file",
-            'The device checkpoint starts with {"Data": and is called kubelet_internal_checkpoint.',
+            "Give kubelet_internal_checkpoint or one of the kubelet's *_manager_state files.",
         )
     return documents
 
 
-def _decode(data: bytes, name: str) -> str:
+def _require_content(data: bytes, name: str) -> None:
     if not data.strip():
-        raise Unreadable(f"{name} is empty", "If the node's own file is empty, a crash or a full disk cut it.")
+        raise Damaged(f"{name} is empty", "If the node's own file is empty, a crash or a full disk cut it.")
     if not data.strip(b"\0"):
-        raise Unreadable(
+        raise Damaged(
             f"{name} holds nothing but {len(data)} zero bytes", "A power loss leaves files so; its contents are gone."
         )
+
+
+def _is_plain(data: bytes, text: str) -> bool:
+    """Whether Go's parser takes the bytes as they are."""
+    if text.isascii() and len(text) == len(data) and "\n" not in text and "NaN" not in text and "Infinity" not in text:
+        return True  # as the kubelet writes it, which spares a second parse
+    try:
+        json.loads(data.decode(errors="replace"), parse_constant=int)
+    except ValueError:
+        return False
+    return True
+
+
+def decode_text(data: bytes) -> str:
+    """Text as editors, PowerShell, terminals and web pages leave it."""
     head = data[:64]
     if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         encoding = "utf-32"
@@ -89,12 +108,12 @@ def _parse(text: str, start: int, name: str) -> tuple[Any, int]:
             value, end = json.JSONDecoder().raw_decode(text, start)
         except json.JSONDecodeError as error:
             if (rejoined := _parse_wrapped(text, start)) is None:
-                raise _explain(error, name) from None
+                raise _explain(error, name, _likely_type(text, start)) from None
             value, end = rejoined
     except RecursionError:
         raise _too_deep(name) from None
     except ValueError:
-        raise Unreadable(f"{name} holds a number of thousands of digits", _COPY_AGAIN) from None
+        raise Damaged(f"{name} holds a number of thousands of digits", _COPY_AGAIN) from None
     level = [value]
     for _ in range(MAX_NESTING):
         children = (child for item in level for child in (item.values() if type(item) is dict else item))
@@ -118,7 +137,7 @@ def _parse_wrapped(text: str, start: int) -> tuple[Any, int] | None:
 def _type_of(value: dict[str, Any]) -> str | None:
     keys = {key.lower(): item for key, item in value.items()}
     data = keys.get("data")
-    if isinstance(data, str) and "DRACheckpoint" in data:
+    if (isinstance(data, str) and "DRACheckpoint" in data) or (keys.get("version") == "v1" and "checksum" in keys):
         return "dra"
     for key in [*keys, *(map(str.lower, data) if isinstance(data, dict) else ())]:
         if key in _TYPE_BY_KEY:
@@ -126,7 +145,13 @@ def _type_of(value: dict[str, Any]) -> str | None:
     return None
 
 
-def _explain(error: json.JSONDecodeError, name: str) -> DpctlError:
+def _likely_type(text: str, start: int) -> str | None:
+    """Of a document that does not parse."""
+    sign = _TYPE_SIGN.search(text, start)
+    return _TYPE_BY_KEY.get(sign[0].lower(), "dra") if sign else None
+
+
+def _explain(error: json.JSONDecodeError, name: str, file_type: str | None) -> DpctlError:
     text, at = error.doc, error.pos
     rest, before = text[at:].lstrip(), text[:at].rstrip()
     next_step = "Correct it there, or copy the file again."
@@ -149,7 +174,9 @@ def _explain(error: json.JSONDecodeError, name: str) -> DpctlError:
     else:
         problem = f"{error.msg.removesuffix(' at').lower()} at {rest[:20].splitlines()[0]!r}"
     line, column = text.count("\n", 0, at) + 1, at - text.rfind("\n", 0, at)
-    return Unreadable(f"{name} is not valid JSON at line {line}, column {column}: {problem}", next_step)
+    return Damaged(
+        f"{name} is not valid JSON at line {line}, column {column}: {problem}", next_step, file_type=file_type
+    )
 
 
 def _too_deep(name: str) -> LimitExceeded:

@@ -1,10 +1,9 @@
 """Reads parsed JSON by Go's rules, so that a file means here what it means to the kubelet."""
 
 import base64
+import json
 import re
 from typing import Any
-
-from dpctl.model.ordering import parse_ranges
 
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _KINDS = {dict: "an object", list: "a list", str: "a string", bool: "true or false", type(None): "null"}
@@ -16,6 +15,8 @@ class ShapeError(ValueError):
 
 class Field:
     """A JSON value and the path to it. As in Go, null reads as zero, or as None for a list or a map."""
+
+    __slots__ = ("path", "present", "value")
 
     def __init__(self, value: Any, path: str = "", *, present: bool = True) -> None:
         self.value, self.path, self.present = value, path, present
@@ -52,12 +53,26 @@ class Field:
         except ValueError:
             raise self.error("is not base64") from None
 
-    def cpu_set(self) -> tuple[int, ...]:
+    def integers(self) -> tuple[int, ...] | None:
+        items = self.items()
+        return None if items is None else tuple(item.integer(signed=True) for item in items)
+
+    def embedded(self) -> "Field":
+        """The JSON that this string holds."""
         text = self.string()
         try:
-            return parse_ranges(text)
-        except ValueError as error:
-            raise self.error(f"is not a list of CPUs: {error}") from None
+            return Field(json.loads(text), self.path)
+        except (ValueError, RecursionError) as error:
+            raise self.error(f"does not hold valid JSON: {error}") from None
+
+    def required(self) -> "Field":
+        if self.value is None:
+            raise self.error("should be an object, not null")
+        return self
+
+    def preset_map(self) -> dict[str, "Field"] | None:
+        """For a map that the kubelet makes before it loads the file: absent is empty, where null is nil."""
+        return self.by_name() if self.present else {}
 
     def items(self) -> list["Field"] | None:
         values = self._expect(list)
@@ -84,6 +99,11 @@ class Field:
         if self.value is None or type(self.value) is kind:
             return self.value
         raise self.error(f"should be {_KINDS[kind]}, not {_KINDS.get(type(self.value), 'a number')}")
+
+
+def compact_json(document: object) -> bytes:
+    """One line, as the kubelet writes it."""
+    return json.dumps(document, separators=(",", ":")).encode()
 
 
 def _text(value: str) -> str:

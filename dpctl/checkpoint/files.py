@@ -2,21 +2,37 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
-from dpctl.checkpoint.devices import FILE_NAME, DeviceCheckpoint, parse_device_checkpoint
-from dpctl.checkpoint.documents import Document, find_documents
+from dpctl.checkpoint.claims import DraState, parse_dra_state
+from dpctl.checkpoint.cpus import CpuState, parse_cpu_state
+from dpctl.checkpoint.devices import DeviceCheckpoint, parse_device_checkpoint
+from dpctl.checkpoint.documents import find_documents
 from dpctl.checkpoint.fields import Field, ShapeError
-from dpctl.checkpoint.pinning import CpuState, MemoryState, parse_cpu_state, parse_memory_state
-from dpctl.errors import Unreadable
+from dpctl.checkpoint.memory import MemoryState, parse_memory_state
+from dpctl.errors import Damaged
 
-_T = TypeVar("_T")
+Contents: TypeAlias = DeviceCheckpoint | CpuState | MemoryState | DraState
+_C = TypeVar("_C", DeviceCheckpoint, CpuState, MemoryState, DraState)
 
-_TITLES = {
+# By type. The first lies in the plugin directory, the others in the kubelet's root.
+FILE_NAMES = {
+    "device": "kubelet_internal_checkpoint",
+    "cpu": "cpu_manager_state",
+    "memory": "memory_manager_state",
+    "dra": "dra_manager_state",
+}
+TITLES = {
     "device": "device checkpoint",
     "cpu": "CPU state file",
     "memory": "memory state file",
     "dra": "DRA state file",
+}
+_PARSERS: dict[str, Callable[[Field], Contents]] = {
+    "device": parse_device_checkpoint,
+    "cpu": parse_cpu_state,
+    "memory": parse_memory_state,
+    "dra": parse_dra_state,
 }
 
 
@@ -25,34 +41,36 @@ class StateFile:
     path: str
     # Where it starts, since a terminal capture can hold several.
     line: int
-    contents: DeviceCheckpoint
+    contents: Contents
+    # Whether the bytes are this JSON and nothing else, which is all that the kubelet can read.
+    plain: bool = True
 
 
-def read_device_checkpoints(data: bytes, path: str = "the data") -> tuple[StateFile, ...]:
-    """Every device checkpoint in `data`, which may be a paste with other text around them."""
-    documents = _of_type("device", data, path, f"Give the file called {FILE_NAME}.")
-    return tuple(StateFile(path, d.line, _parse(parse_device_checkpoint, d, path)) for d in documents)
+def read_state_files(data: bytes, path: str = "-") -> tuple[StateFile, ...]:
+    """Every state file in `data`, recognised by content. It may be a paste with other text around them."""
+    name, files = "standard input" if path == "-" else path, []
+    for document in find_documents(data, name):
+        try:
+            files.append(StateFile(path, document.line, _PARSERS[document.type](document.root), document.plain))
+        except ShapeError as error:
+            cause = f"{name} is not a valid {TITLES[document.type]}: {error}"
+            raise Damaged(cause, "Correct that value, or copy the file again.", file_type=document.type) from None
+    return tuple(files)
 
 
-def read_cpu_state(data: bytes, path: str) -> CpuState:
-    return _parse(parse_cpu_state, _of_type("cpu", data, path)[0], path)
+def read_contents(kind: type[_C], data: bytes, path: str) -> _C:
+    """For a file whose place says what it should be."""
+    contents = read_state_files(data, path)[0].contents
+    if not isinstance(contents, kind):
+        raise misplaced(path, contents.type, kind.type)
+    return contents
 
 
-def read_memory_state(data: bytes, path: str) -> MemoryState:
-    return _parse(parse_memory_state, _of_type("memory", data, path)[0], path)
+def misplaced(path: str, found: str, expected: str) -> Damaged:
+    return Damaged(f"{path} holds a {TITLES[found]}, not a {TITLES[expected]}", "Restore it.", file_type=expected)
 
 
-def _of_type(kind: str, data: bytes, path: str, next_step: str = "") -> list[Document]:
-    documents = find_documents(data, path)
-    if wanted := [document for document in documents if document.type == kind]:
-        return wanted
-    raise Unreadable(f"{path} is a {_TITLES[documents[0].type]}, not a {_TITLES[kind]}", next_step)
-
-
-def _parse(parser: Callable[[Field], _T], document: Document, path: str) -> _T:
-    try:
-        return parser(document.root)
-    except ShapeError as error:
-        raise Unreadable(
-            f"{path} is not a valid {_TITLES[document.type]}: {error}", "Correct that value, or copy the file again."
-        ) from None
+def pod_uids(contents: Contents) -> set[str]:
+    if isinstance(contents, DraState):
+        return {uid for entry in contents.entries for uid in entry.pod_uids}
+    return {entry.pod_uid for entry in contents.entries} - {""}

@@ -14,10 +14,13 @@ import typer
 from dpctl import __version__
 from dpctl.cli import (
     allocate_command,
-    checkpoint_command,
+    diff_command,
+    inspect_command,
     list_command,
     plugins_command,
+    repair_command,
     topology_command,
+    verify_command,
     watch_command,
 )
 from dpctl.cli.options import with_shared_options
@@ -48,6 +51,10 @@ def _root(
     """
 
 
+def _checkpoint() -> None:
+    """Read, verify, compare and repair state files."""
+
+
 def build_app() -> typer.Typer:
     def group() -> typer.Typer:
         return typer.Typer(
@@ -63,8 +70,9 @@ def build_app() -> typer.Typer:
     app.command("list")(with_shared_options(list_command.list_devices))
     for command in (plugins_command.plugins, watch_command.watch, allocate_command.allocate, topology_command.topology):
         app.command()(with_shared_options(command))
-    checkpoint.callback()(with_shared_options(checkpoint_command.checkpoint))
-    checkpoint.command()(with_shared_options(checkpoint_command.inspect))
+    checkpoint.callback()(with_shared_options(_checkpoint))
+    for action in (inspect_command.inspect, verify_command.verify, diff_command.diff, repair_command.repair):
+        checkpoint.command()(with_shared_options(action))
     app.add_typer(checkpoint, name="checkpoint")
     return app
 

@@ -28,6 +28,12 @@ ResourceArgument = Annotated[
 ]
 
 
+FileArgument = Annotated[
+    str | None,
+    typer.Argument(metavar="[FILE]", help="A state file, or - for standard input. Default: all of this node's."),
+]
+
+
 def seconds(text: str) -> float:
     """A duration as kubectl takes it, such as 500ms or 1m30s; a bare number is seconds."""
     spelled = text if text[-1:].isalpha() else f"{text}s"

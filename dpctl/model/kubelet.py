@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from dpctl.model.pods import MemoryBlock
+
 
 class Version(NamedTuple):
     major: int
@@ -41,6 +43,16 @@ class KubeletConfig:
     cpu_policy: str = "none"
     memory_policy: str = "None"
     pod_logs_dir: str = "/var/log/pods"
+    # Those that are on.
+    cpu_options: tuple[str, ...] = ()
+    reserved_cpus: tuple[int, ...] = ()
+    # How many the kubelet picks itself, if `reserved_cpus` names none.
+    reserved_cpu_count: int = 0
+    reserved_memory: tuple[MemoryBlock, ...] = ()
+    feature_gates: tuple[tuple[str, bool], ...] = ()
+
+    def has_cpu_option(self, name: str) -> bool:
+        return name in self.cpu_options
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,20 @@ class NumaNode:
 class Machine:
     nodes: tuple[NumaNode, ...]
 
+    @property
+    def cpus(self) -> frozenset[int]:
+        """Those that are online."""
+        return frozenset(cpu for node in self.nodes for cpu in node.cpus)
+
+
+@dataclass(frozen=True)
+class Cpu:
+    id: int
+    # The lowest CPU of its core.
+    core: int
+    socket: int
+    node: int
+
 
 @dataclass(frozen=True)
 class PciFunction:

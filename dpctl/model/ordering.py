@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 _DIGITS = re.compile(r"[0-9]+")
-_RANGE = re.compile(r"([0-9]{1,6})(?:-([0-9]{1,6}))?")
+_RANGE = re.compile(r"([0-9]{1,5})(?:-([0-9]{1,5}))?")
 
 
 def natural(text: str) -> str:

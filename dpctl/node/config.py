@@ -1,22 +1,40 @@
 """The kubelet's configuration: its file, then its drop-in directory, then its flags."""
 
+import math
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from dpctl.errors import DpctlError, Unreadable
 from dpctl.model.kubelet import KubeletConfig
+from dpctl.model.ordering import parse_ranges
+from dpctl.model.pods import MemoryBlock
+from dpctl.model.quantity import parse_quantity
 from dpctl.node.host import Host
 from dpctl.node.process import absolute_for
 from dpctl.node.structured import load_mapping
 
-# Our name: (the file's key, the flag).
-_SETTINGS = {
-    "topology_policy": ("topologyManagerPolicy", "topology-manager-policy"),
-    "topology_scope": ("topologyManagerScope", "topology-manager-scope"),
-    "cpu_policy": ("cpuManagerPolicy", "cpu-manager-policy"),
-    "memory_policy": ("memoryManagerPolicy", "memory-manager-policy"),
-    "pod_logs_dir": ("podLogsDir", ""),
+# The keys that dpctl uses, each with the flag that overrides it.
+_FLAGS = {
+    "topologyManagerPolicy": "topology-manager-policy",
+    "topologyManagerScope": "topology-manager-scope",
+    "cpuManagerPolicy": "cpu-manager-policy",
+    "cpuManagerPolicyOptions": "cpu-manager-policy-options",
+    "memoryManagerPolicy": "memory-manager-policy",
+    "reservedSystemCPUs": "reserved-cpus",
+    "kubeReserved": "kube-reserved",
+    "systemReserved": "system-reserved",
+    "reservedMemory": "reserved-memory",
+    "featureGates": "feature-gates",
+    "podLogsDir": "",
+}
+# The first of each is the default.
+_CHOICES = {
+    "topologyManagerPolicy": ("none", "best-effort", "restricted", "single-numa-node"),
+    "topologyManagerScope": ("container", "pod"),
+    "cpuManagerPolicy": ("none", "static"),
+    "memoryManagerPolicy": ("None", "Static"),
 }
 _GIVE_IT = "Give its file with --kubelet-config."
 
@@ -24,24 +42,80 @@ _GIVE_IT = "Give its file with --kubelet-config."
 def read_config(
     host: Host, given: str | None, root: str | None, pid: int | None, flags: Mapping[str, str]
 ) -> KubeletConfig:
-    """`flags` are those of process `pid`, and empty unless that is a kubelet."""
+    """`flags` are the kubelet's, as far as they are known, and `pid` its process if it runs."""
     documents = []
     if given:
         documents.append(_load(host, host.own_path(given)))
     elif flags.get("config"):
         documents.append(_load(host, absolute_for(pid, flags["config"]), pid))
-    elif not flags:
+    elif not (flags and pid):
         if root is None or host.stat(f"{root}/config.yaml") is None:
             raise Unreadable("the kubelet's configuration was not found", _GIVE_IT)
         documents.append(_load(host, f"{root}/config.yaml"))
     if flags.get("config-dir"):
         documents += [_load(host, path, pid) for path in _drop_ins(host, absolute_for(pid, flags["config-dir"]))]
-    values = {}
-    for name, (key, flag) in _SETTINGS.items():
-        for value in [*(document.get(key) for document in documents), flags.get(flag)]:
-            if isinstance(value, str) and value.strip() not in ("", "null", "~"):
-                values[name] = value.strip()
-    return KubeletConfig(**values)
+    values: dict[str, Any] = {}
+    for document in documents:
+        for key in _FLAGS.keys() & document.keys():
+            both_maps = isinstance(values.get(key), dict) and isinstance(document[key], dict)
+            values[key] = values[key] | document[key] if both_maps else document[key]
+    for key, flag in _FLAGS.items():
+        if flags.get(flag):
+            # Feature gates add up; any other flag replaces its key.
+            values[key] = _pairs(values.get(key)) | _pairs(flags[flag]) if key == "featureGates" else flags[flag]
+    try:
+        return _interpret({key: value for key, value in values.items() if value not in (None, "", "null", "~")})
+    except ValueError as error:
+        raise Unreadable(f"the kubelet's configuration is not valid: {error}", "Correct it.") from None
+
+
+def _interpret(values: Mapping[str, Any]) -> KubeletConfig:
+    def choice(key: str) -> str:
+        value = str(values.get(key, _CHOICES[key][0]))
+        if key == "memoryManagerPolicy" and value == "none":
+            return "None"
+        if value not in _CHOICES[key]:
+            raise ValueError(f"{key} is {value[:40]!r}, not one of {', '.join(_CHOICES[key])}")
+        return value
+
+    reserved = (_pairs(values.get(key)).get("cpu", "0") for key in ("kubeReserved", "systemReserved"))
+    return KubeletConfig(
+        topology_policy=choice("topologyManagerPolicy"),
+        topology_scope=choice("topologyManagerScope"),
+        cpu_policy=choice("cpuManagerPolicy"),
+        memory_policy=choice("memoryManagerPolicy"),
+        pod_logs_dir=str(values.get("podLogsDir", KubeletConfig.pod_logs_dir)),
+        cpu_options=tuple(name for name, on in _switches(values.get("cpuManagerPolicyOptions")) if on),
+        reserved_cpus=parse_ranges(str(values.get("reservedSystemCPUs", ""))),
+        reserved_cpu_count=math.ceil(sum(map(parse_quantity, reserved))),
+        reserved_memory=tuple(_reserved_memory(values.get("reservedMemory", []))),
+        feature_gates=_switches(values.get("featureGates")),
+    )
+
+
+def _pairs(value: Any) -> dict[str, str]:
+    """A mapping from the file, or a flag's a=1,b=2."""
+    if isinstance(value, dict):
+        return {key: str(item) for key, item in value.items() if isinstance(item, str | int | float)}
+    parts = (part.partition("=") for part in value.split(",")) if isinstance(value, str) else ()
+    return {key.strip(): item.strip() for key, _, item in parts if key.strip()}
+
+
+def _switches(value: Any) -> tuple[tuple[str, bool], ...]:
+    return tuple(
+        (name, text.lower() in ("true", "t", "1", "yes", "on")) for name, text in sorted(_pairs(value).items())
+    )
+
+
+def _reserved_memory(value: Any) -> Iterator[MemoryBlock]:
+    if isinstance(value, str):  # 0:memory=1Gi,hugepages-2Mi=4Mi;1:memory=1Gi
+        parts = (part.partition(":") for part in re.split(r"[;,](?=\s*[0-9]+:)", value))
+        value = [{"numaNode": node, "limits": limits} for node, _, limits in parts]
+    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
+        raise ValueError("reservedMemory is not a list of NUMA nodes")
+    for item in value:
+        for kind, size in _pairs(item.get("limits")).items():
+            yield MemoryBlock(kind, math.ceil(parse_quantity(size)), (int(str(item.get("numaNode", 0))),))
 
 
 def _load(host: Host, path: str, pid: int | None = None) -> dict[str, Any]:
@@ -59,7 +133,7 @@ def _load(host: Host, path: str, pid: int | None = None) -> dict[str, Any]:
         return wrapped
     if isinstance(inner := document.get("data"), dict) and isinstance(inner.get("kubelet"), str):
         return load_mapping(inner["kubelet"].encode(errors="replace"), path)
-    if document.get("kind") != "KubeletConfiguration" and not any(key in document for key, _ in _SETTINGS.values()):
+    if document.get("kind") != "KubeletConfiguration" and not any(key in document for key in _FLAGS):
         raise Unreadable(f"{path} is not a KubeletConfiguration", _GIVE_IT)
     return document
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from dpctl.errors import DpctlError, NotFound, Unreadable
-from dpctl.model.machine import HugePages, Machine, NumaNode, PciFunction
+from dpctl.model.machine import Cpu, HugePages, Machine, NumaNode, PciFunction
 from dpctl.model.ordering import parse_ranges
 from dpctl.node.host import Host
 
@@ -62,6 +62,20 @@ def _huge_pages(host: Host, folder: str) -> tuple[HugePages, ...]:
         shift, unit = next((s, u) for s, u in ((20, "Gi"), (10, "Mi"), (0, "Ki")) if kib % (1 << s) == 0)
         pools.append(HugePages(f"hugepages-{kib >> shift}{unit}", total * kib << 10, free * kib << 10))
     return tuple(pools)
+
+
+def read_cpus(host: Host, machine: Machine) -> tuple[Cpu, ...] | None:
+    """None if sysfs does not give every CPU's core and socket."""
+    cpus = []
+    cores: dict[tuple[int, int, int], int] = {}
+    for cpu, node in sorted((cpu, each.id) for each in machine.nodes for cpu in each.cpus):
+        folder = f"/sys/devices/system/cpu/cpu{cpu}/topology"
+        try:
+            socket, core = (int(host.text(f"{folder}/{name}") or "") for name in ("physical_package_id", "core_id"))
+        except ValueError:
+            return None
+        cpus.append(Cpu(cpu, cores.setdefault((node, socket, core), cpu), socket, node))
+    return tuple(cpus)
 
 
 def read_pci(host: Host, device_ids: Iterable[str]) -> dict[str, PciFunction]:

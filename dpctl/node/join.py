@@ -76,8 +76,10 @@ def _source_list(sources: Sources) -> Iterator[Source]:
 def _pinnings(sources: Sources, pods: PodIndex) -> Iterator[Pinning]:
     """From the state files, which include init containers; from the kubelet's list where a file is out of sight."""
     cpu_state, memory_state = sources.hardware.cpu_state.value, sources.hardware.memory_state.value
-    cpus = cpu_state.assignments if cpu_state else {}
-    memory = memory_state.assignments if memory_state else {}
+    cpus = (
+        {(e.pod_uid, e.container): tuple(sorted(e.cpus)) for e in cpu_state.entries if e.container} if cpu_state else {}
+    )
+    memory = {(e.pod_uid, e.container): e.blocks for e in memory_state.entries if e.container} if memory_state else {}
     found = {
         pods.holder(*key): (cpus.get(key, ()), memory.get(key, ()))
         for key in sorted({*cpus, *memory})
@@ -102,4 +104,7 @@ def _pinnable_cpus(sources: Sources) -> tuple[int, ...] | None:
 
 def _pinnable_memory(sources: Sources) -> tuple[MemoryBlock, ...] | None:
     state, allocatable = sources.hardware.memory_state.value, sources.view.allocatable.value
-    return (allocatable.memory if allocatable else state.allocatable if state else ()) or None
+    if allocatable:
+        return allocatable.memory or None
+    nodes = state.nodes.items() if state else ()
+    return tuple(MemoryBlock(k, t.allocatable, (n,)) for n, node in nodes for k, t in node.tables.items()) or None

@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from dpctl.checkpoint.devices import FILE_NAME, DeviceCheckpoint
-from dpctl.checkpoint.files import read_device_checkpoints
+from dpctl.checkpoint.devices import DeviceCheckpoint
+from dpctl.checkpoint.files import FILE_NAMES, read_contents
 from dpctl.errors import DpctlError, NotFound, NotListening, PermissionDenied, Unreadable, Unresponsive
 from dpctl.model.kubelet import KubeletState
 from dpctl.model.pods import Allocatable, Pod
@@ -30,7 +30,7 @@ class KubeletReader:
 
     def __init__(self, host: Host, layout: Layout, timeout: float) -> None:
         self._host, self._layout, self._timeout = host, layout, timeout
-        self._checkpoint_path = f"{layout.plugin_dir}/{FILE_NAME}"
+        self._checkpoint_path = f"{layout.plugin_dir}/{FILE_NAMES['device']}"
         self._checkpoint: Reading[DeviceCheckpoint] = Reading()
         self._checkpoint_identity: tuple[int, ...] | None = None
         self._only_v1alpha1 = False
@@ -51,7 +51,7 @@ class KubeletReader:
     async def _read_checkpoint(self) -> Reading[DeviceCheckpoint]:
         async def read() -> DeviceCheckpoint:
             data = await self._host.read_in_thread(self._checkpoint_path)
-            return read_device_checkpoints(data, self._checkpoint_path)[0].contents
+            return read_contents(DeviceCheckpoint, data, self._checkpoint_path)
 
         identity = file_identity(self._host.stat(self._checkpoint_path))
         if identity is None or identity != self._checkpoint_identity:

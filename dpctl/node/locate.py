@@ -2,13 +2,14 @@
 
 import contextlib
 import os
+import re
 
-from dpctl.checkpoint.devices import FILE_NAME
+from dpctl.checkpoint.files import FILE_NAMES
 from dpctl.errors import DpctlError, NotFound
 from dpctl.model.plugins import Process
 from dpctl.node.config import read_config
 from dpctl.node.host import Host
-from dpctl.node.process import absolute_for, in_namespace, read_flags
+from dpctl.node.process import absolute_for, in_namespace, parse_flags, read_flags
 from dpctl.node.settings import DEFAULT_PLUGIN_DIR, Settings
 from dpctl.node.sources import Layout, attempt
 from dpctl.rpc.dial import dial, peer_process
@@ -31,6 +32,8 @@ def locate(host: Host, settings: Settings) -> Layout:
         process = _listener_or_none(host, f"{root.value}/{POD_RESOURCES_SOCKET}")
         flags = _kubelet_flags(process)
     pid = process.pid if process else None
+    if pid is None and root.value:
+        flags = _saved_flags(host, root.value)
     config = attempt(lambda: read_config(host, settings.kubelet_config, root.value, pid, flags))
     name = settings.node_name or flags.get("hostname-override") or _host_name(host, pid)
     return Layout(name.strip().lower(), plugin_dir, root, pid, config)
@@ -46,7 +49,7 @@ def kubelet_has_been_in(host: Host, folder: str) -> bool:
     """Errs towards yes: a folder that may not be searched could hold anything."""
     return any(
         host.stat(path) or (host.stat(folder) and not os.access(host.local(folder), os.X_OK))
-        for path in (f"{folder}/kubelet.sock", f"{folder}/{FILE_NAME}")
+        for path in (f"{folder}/kubelet.sock", f"{folder}/{FILE_NAMES['device']}")
     )
 
 
@@ -93,6 +96,17 @@ def _kubelet_flags(process: Process | None) -> dict[str, str]:
     flags = read_flags(process.pid)
     is_kubelet = (process.name or "").startswith(("kubelet", "hyperkube")) or "root-dir" in flags
     return flags if is_kubelet else {}
+
+
+def _saved_flags(host: Host, root: str) -> dict[str, str]:
+    """What kubeadm's service file would start a kubelet with, for when its process cannot be seen."""
+    if (kubeadm := host.text(f"{root}/kubeadm-flags.env")) is None:
+        return {}
+    words = []
+    for text in (kubeadm, host.text("/etc/default/kubelet"), host.text("/etc/sysconfig/kubelet")):
+        for value in re.findall(r"^KUBELET_\w*ARGS=(.*)", text or "", re.MULTILINE):
+            words += value.replace('"', "").replace("'", "").split()
+    return parse_flags(words)
 
 
 def _root(host: Host, settings: Settings, plugin_dir: str, process: Process | None, flags: dict[str, str]) -> str:

@@ -1,34 +1,33 @@
 """What /proc tells of the kubelet's process."""
 
-import asyncio
 import contextlib
 import os
-import re
 import threading
 from collections.abc import Callable
 from typing import TypeVar
 
-from dpctl.errors import Unreadable
-from dpctl.model.kubelet import Version
-
 _T = TypeVar("_T")
 
-# Other programs that embed a kubelet may not take --version as a question.
-_VERSIONED_PROGRAM = re.compile(r"(?:kubelet|k3s)(?:[-_.]v?[0-9].*)?(?: \(deleted\))?")
+# Flags that add up when they are repeated.
+_LIST_FLAGS = {"reserved-memory", "feature-gates", "kube-reserved", "system-reserved", "cpu-manager-policy-options"}
 
 
 def read_flags(pid: int | None) -> dict[str, str]:
-    """Long flags by name, in either spelling: --name=value or --name value."""
     try:
         with open(f"/proc/{pid}/cmdline", "rb") as file:
-            words = [os.fsdecode(word) for word in file.read().split(b"\0")]
+            return parse_flags([os.fsdecode(word) for word in file.read().split(b"\0")])
     except OSError:
         return {}
-    flags = {}
-    for word, following in zip(words, [*words[1:], ""], strict=True):
+
+
+def parse_flags(words: list[str]) -> dict[str, str]:
+    """Long flags by name, in either spelling: --name=value or --name value."""
+    flags: dict[str, str] = {}
+    for word, following in zip(words, [*words[1:], ""], strict=False):
         if word.startswith("--"):
             name, equals, value = word[2:].partition("=")
-            flags[name.replace("_", "-")] = value if equals else "" if following.startswith("-") else following
+            name, value = name.replace("_", "-"), value if equals else "" if following.startswith("-") else following
+            flags[name] = f"{flags[name]},{value}" if name in flags and name in _LIST_FLAGS else value
     return flags
 
 
@@ -37,53 +36,6 @@ def absolute_for(pid: int | None, path: str) -> str:
     with contextlib.suppress(OSError):
         path = os.path.join(os.readlink(f"/proc/{pid}/cwd"), path)
     return os.path.normpath(os.path.join("/", path))
-
-
-async def read_version(pid: int | None, timeout: float) -> Version:
-    """No socket or file carries the version, so this asks the running binary."""
-
-    def unknown(why: str) -> Unreadable:
-        return Unreadable(f"the kubelet's version is unknown: {why}", "Give it with --kubelet-version.")
-
-    if pid is None:
-        raise unknown("its process is not visible")
-    try:
-        with open(f"/proc/{pid}/exe", "rb") as program:
-            # Through the descriptor, so that the file that is checked is the file that runs.
-            path = f"/proc/self/fd/{program.fileno()}"
-            if not _VERSIONED_PROGRAM.fullmatch(os.path.basename(os.readlink(path))):
-                raise unknown(f"process {pid} is not a kubelet binary")
-            if {os.stat(f"/proc/{pid}").st_uid, os.stat(path).st_uid} - {0, os.geteuid()}:
-                raise unknown(f"dpctl does not run the binary of process {pid}, which belongs to another user")
-            printed = await _output_of(path, program.fileno(), timeout)
-    except TimeoutError:
-        raise unknown(f"`kubelet --version` took over {timeout:g}s") from None
-    except OSError as error:
-        raise unknown(f"its binary cannot be run ({error.strerror})") from error
-    if (version := Version.find(printed)) is None:
-        raise unknown("`kubelet --version` printed none")
-    return version
-
-
-async def _output_of(program: str, descriptor: int, timeout: float) -> str:
-    quiet = asyncio.subprocess.DEVNULL
-    child = await asyncio.create_subprocess_exec(
-        "kubelet",
-        "--version",
-        executable=program,
-        pass_fds=[descriptor],
-        stdin=quiet,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=quiet,
-    )
-    try:
-        async with asyncio.timeout(timeout):
-            return (await child.communicate())[0].decode(errors="replace")
-    finally:
-        if child.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
-                child.kill()
-            await child.wait()
 
 
 def in_namespace(pid: int, kind: str, action: Callable[[], _T]) -> _T:

@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from dataclasses import replace
 from typing import TypeVar
 
-from dpctl.checkpoint.files import read_cpu_state, read_memory_state
-from dpctl.checkpoint.pinning import CPU_FILE_NAME, MEMORY_FILE_NAME
+from dpctl.checkpoint.cpus import CpuState
+from dpctl.checkpoint.files import FILE_NAMES, read_contents
+from dpctl.checkpoint.memory import MemoryState
 from dpctl.model.devices import ListedDevice
 from dpctl.model.node import NodeState
 from dpctl.model.plugins import Plugin
@@ -20,7 +21,7 @@ from dpctl.node.sockets import Probe, probe
 from dpctl.node.sources import Hardware, Reading, Sources, attempt, settle
 from dpctl.node.streams import call_context, check_force, plugins_to_stream
 
-_T = TypeVar("_T")
+_T = TypeVar("_T", CpuState, MemoryState)
 
 
 async def read_node(settings: Settings = DEFAULTS, *, resource: str | None = None, streams: bool = True) -> NodeState:
@@ -83,9 +84,8 @@ async def open_node(settings: Settings) -> AsyncIterator[Session]:
 
 
 def _hardware(site: Site) -> Hardware:
-    def state_file(name: str, parse: Callable[[bytes, str], _T]) -> Reading[_T]:
-        path = site.layout.in_root(name)
-        return attempt(lambda: parse(site.host.read(path), path)) if path else Reading()
+    def state_file(kind: type[_T]) -> Reading[_T]:
+        path = site.layout.in_root(FILE_NAMES[kind.type])
+        return attempt(lambda: read_contents(kind, site.host.read(path), path)) if path else Reading()
 
-    machine = attempt(lambda: read_machine(site.host))
-    return Hardware(machine, state_file(CPU_FILE_NAME, read_cpu_state), state_file(MEMORY_FILE_NAME, read_memory_state))
+    return Hardware(attempt(lambda: read_machine(site.host)), state_file(CpuState), state_file(MemoryState))

@@ -10,10 +10,10 @@ from dpctl.node.connections import KubeletConnection
 from dpctl.node.host import Host
 from dpctl.node.kubelet_view import KubeletReader
 from dpctl.node.locate import locate, named_socket
-from dpctl.node.process import read_version
 from dpctl.node.settings import Settings
 from dpctl.node.sockets import find_sockets, with_registration, without_strangers
 from dpctl.node.sources import KubeletView, Reading, attempt, settle
+from dpctl.node.version import running_version
 from dpctl.rpc.connection import DEFAULT_TIMEOUT
 
 
@@ -39,7 +39,7 @@ class Site:
     async def version(self) -> Reading[Version]:
         if self.settings.kubelet_version:
             return Reading(self.settings.kubelet_version)
-        return await settle(read_version(self.layout.pid, self.timeout))
+        return await settle(running_version(self.layout.pid, self.timeout))
 
     def describe(
         self, probed: Iterable[Plugin], view: KubeletView, connections: list[KubeletConnection] | None

@@ -4,8 +4,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from dpctl.checkpoint.cpus import CpuState
 from dpctl.checkpoint.devices import DeviceCheckpoint
-from dpctl.checkpoint.pinning import CpuState, MemoryState
+from dpctl.checkpoint.memory import MemoryState
 from dpctl.errors import DpctlError
 from dpctl.model.devices import ListedDevice
 from dpctl.model.kubelet import KubeletConfig, KubeletState, Version

@@ -1,67 +1,101 @@
-"""State files to inspect: the node's own, or one that the user brings."""
+"""Finds and reads state files: the node's own, or one that the user brings."""
 
 import os
 import sys
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
-from dpctl.checkpoint.devices import FILE_NAME
-from dpctl.checkpoint.files import StateFile, read_device_checkpoints
-from dpctl.errors import MAX_BYTES, NotFound, Unreadable, file_error
+from dpctl.checkpoint.files import FILE_NAMES, StateFile, misplaced, pod_uids, read_state_files
+from dpctl.errors import MAX_BYTES, Damaged, DpctlError, NotFound, Unreadable, file_error
 from dpctl.model.node import NodeState
 from dpctl.node.holders import PodIndex
 from dpctl.node.join import join
-from dpctl.node.settings import Settings
 from dpctl.node.site import Site
 from dpctl.node.sources import Reading, Sources
 
-Inspection = tuple[tuple[StateFile, ...], NodeState | None]
+_RESTORE = "`dpctl checkpoint verify` says what the kubelet will do, and what to do."
 
 
-async def inspect_node(settings: Settings) -> Inspection:
-    """Dials no plugin: this must work however sick they are."""
-    site = Site(settings)
-    view = await site.kubelet.read()
-    if isinstance(error := view.checkpoint.error, NotFound):
-        on_node = site.host.stat(site.layout.plugin_dir) is not None
-        raise NotFound(
-            error.cause,
-            "The kubelet writes it when the first plugin registers."
-            if on_node
-            else "Give a FILE, or --plugin-dir or --host-root.",
+@dataclass(frozen=True)
+class RawFile:
+    path: str
+    # Our name for it; None for standard input.
+    local: str | None
+    data: bytes
+    # Set if this is the very file that the node's kubelet reads as that type.
+    own_type: str | None = None
+
+    def parse(self) -> tuple[StateFile, ...]:
+        if self.own_type is None:
+            return read_state_files(self.data, self.path)
+        try:
+            first = read_state_files(self.data, self.path)[0]
+            if first.contents.type != self.own_type:
+                raise misplaced(self.path, first.contents.type, self.own_type)
+        except Damaged as damage:
+            raise Damaged(damage.cause, _RESTORE, file_type=self.own_type) from None
+        return (first,)
+
+
+def own_paths(site: Site) -> dict[str, str]:
+    """By type, where the node's kubelet keeps each file."""
+    paths = {kind: site.layout.in_root(name) for kind, name in FILE_NAMES.items()}
+    paths["device"] = f"{site.layout.plugin_dir}/{FILE_NAMES['device']}"
+    return {kind: path for kind, path in paths.items() if path}
+
+
+def read_files(site: Site, given: Iterable[str]) -> tuple[list[RawFile], list[DpctlError]]:
+    """The files given, or else all of the node's that exist; and why others could not be read."""
+    if paths := list(given):
+        return [read_given(site, path) for path in paths], []
+    files, failures = [], []
+    for kind, path in own_paths(site).items():
+        try:
+            files.append(RawFile(path, site.host.local(path), site.host.read(path), kind))
+        except NotFound:
+            continue
+        except DpctlError as error:
+            failures.append(error)
+    if not files:
+        elsewhere = "Give a FILE, or --plugin-dir, --kubelet-root or --host-root."
+        raise (
+            failures[0]
+            if failures
+            else NotFound(f"there is no state file in or beside {site.layout.plugin_dir}", elsewhere)
         )
-    if view.checkpoint.value is None:
-        raise error or NotFound("there is no checkpoint")
-    file = StateFile(f"{site.layout.plugin_dir}/{FILE_NAME}", 1, view.checkpoint.value)
-    return (file,), join(Sources(site.layout, Reading(), view, Reading()))
+    return files, failures
 
 
-def load_file(path: str) -> tuple[StateFile, ...]:
-    """`path` is ours, not the host's; "-" is standard input."""
-    files = read_device_checkpoints(_read(path), "standard input" if path == "-" else path)
-    return tuple(replace(file, path=path) for file in files)
-
-
-async def inspect_files(files: tuple[StateFile, ...], settings: Settings) -> Inspection:
-    """Pods are named only if a file turns out to be this node's checkpoint, or a copy of it."""
-    uids = {entry.pod_uid for file in files for entry in file.contents.entries}
-    site = Site(settings)
-    if not (uids and site.host.stat(site.layout.plugin_dir)):
-        return files, None
-    view = await site.kubelet.read()
-    pods = PodIndex(view, site.layout.node_name)
-    if uids.isdisjoint({*pods.checkpoint_uids, *(view.pod_logs.value or ())}):
-        return files, None
-    state = join(Sources(site.layout, Reading(), view, Reading()))
-    return files, replace(state, pods={uid: pods.identify(uid) for uid in uids})
-
-
-def _read(path: str) -> bytes:
-    if path != "-" and os.path.isdir(path):
-        raise Unreadable(f"{path} is a directory", f"Give the file called {FILE_NAME} in it.")
+def read_given(site: Site, path: str) -> RawFile:
+    """`path` is ours, or failing that the host's; "-" is standard input."""
     try:
         if path == "-":
-            return sys.stdin.buffer.read(MAX_BYTES + 1) if sys.stdin else b""
-        with open(path, "rb") as file:
-            return file.read(MAX_BYTES + 1)
+            return RawFile(path, None, sys.stdin.buffer.read(MAX_BYTES + 1) if sys.stdin else b"")
+        local = path if os.path.lexists(path) else site.host.local(site.host.own_path(path))
+        if os.path.isdir(local):
+            raise Unreadable(f"{path} is a directory", "Give a file in it, or the directory with --kubelet-root.")
+        with open(local, "rb") as file:
+            data, status = file.read(MAX_BYTES + 1), os.fstat(file.fileno())
     except OSError as error:
         raise file_error(path, error) from error
+    own = (
+        kind for kind, p in own_paths(site).items() if (other := site.host.stat(p)) and os.path.samestat(status, other)
+    )
+    return RawFile(path, local, data, next(own, None))
+
+
+async def node_behind(site: Site, raws: Iterable[RawFile], files: Iterable[StateFile]) -> NodeState | None:
+    """The node, with the pods of these files named, if they are its own files or copies of them.
+
+    No plugin is dialled: this must work however sick they are.
+    """
+    uids = {uid for file in files for uid in pod_uids(file.contents)}
+    own = any(raw.own_type for raw in raws)
+    if not (own or (uids and site.host.stat(site.layout.plugin_dir))):
+        return None
+    view = await site.kubelet.read()
+    pods = PodIndex(view, site.layout.node_name)
+    if not own and uids.isdisjoint({*pods.checkpoint_uids, *(view.pod_logs.value or ())}):
+        return None
+    state = join(Sources(site.layout, Reading(), view, Reading()))
+    return replace(state, pods={uid: pods.identify(uid) for uid in uids})

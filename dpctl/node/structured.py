@@ -1,20 +1,27 @@
 """Reads the host's YAML and JSON files: the kubelet's configuration and CDI specs."""
 
 import json
+import re
 from typing import Any
 
+from dpctl.checkpoint.documents import decode_text
 from dpctl.errors import MAX_BYTES, MAX_NESTING, LimitExceeded, Unreadable
+
+_FENCED = re.compile(r"\s*```\w*(\n.*\n)```\s*", re.DOTALL)
 
 
 def load_mapping(data: bytes, path: str, kind: str | None = None) -> dict[str, Any]:
     """The document of that `kind`, else the first. YAML scalars stay strings, so `0` keeps its spelling."""
     if len(data) > MAX_BYTES:
         raise LimitExceeded(f"{path} is over the limit of {MAX_BYTES >> 20} MiB", "Check the path.")
+    text = decode_text(data).replace("\xa0", " ")
+    if fenced := _FENCED.fullmatch(text):
+        text = fenced[1]
     try:
         try:
-            value = json.loads(data)
+            value = json.loads(text)
         except ValueError:
-            documents = _load_yaml(data, path)
+            documents = _load_yaml(text, path)
             wanted = (each for each in documents if isinstance(each, dict) and each.get("kind") == kind)
             value = next(wanted, documents[0] if documents else None)
     except RecursionError:
@@ -24,12 +31,12 @@ def load_mapping(data: bytes, path: str, kind: str | None = None) -> dict[str, A
     return value
 
 
-def _load_yaml(data: bytes, path: str) -> list[Any]:
+def _load_yaml(text: str, path: str) -> list[Any]:
     import yaml
 
     try:
         # The C loader is faster, but crashes the interpreter on deep nesting.
-        return [document for document in yaml.load_all(data, yaml.BaseLoader) if document]
+        return [document for document in yaml.load_all(text, yaml.BaseLoader) if document]
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         where = f" at line {mark.line + 1}" if mark else ""

@@ -10,7 +10,17 @@ from dpctl.render import documents
 from dpctl.render.documents import Json
 from dpctl.render.folding import Fold, fold_devices
 from dpctl.render.table import Column, Fit, Table
-from dpctl.render.text import NONE, Span, count_cell, health_cell, holder_text, holders_text, numa_text, span
+from dpctl.render.text import (
+    NONE,
+    Span,
+    claimed_text,
+    count_cell,
+    health_cell,
+    holder_text,
+    holders_text,
+    numa_text,
+    span,
+)
 
 _PCI_COLUMNS = [Column(title, Fit.BELOW) for title in ("VENDOR", "DEVICE", "CLASS", "DRIVER")]
 
@@ -69,8 +79,9 @@ def claim_table(claims: Sequence[HeldClaim]) -> Table:
     for held in claims:
         name, holder = span(f"{held.claim.namespace}/{held.claim.name}"), span(holder_text(held.holder))
         for device in held.claim.devices:
-            what = "/".join(filter(None, (device.pool, device.device, device.share_id))) or ",".join(device.cdi_devices)
-            rows.append([name, span(device.driver or held.claim.class_name or NONE), span(what or NONE), holder])
+            rows.append(
+                [name, span(device.driver or held.claim.class_name or NONE), span(claimed_text(device)), holder]
+            )
         if not held.claim.devices:
             rows.append([name, span(held.claim.class_name or NONE), span(NONE), holder])
     return Table(
@@ -98,7 +109,7 @@ def device_document(
             for resource in shown
             for d in resource.devices
         ]
-        body["claims"] = [_claim(held) for held in claims]
+        body["claims"] = [documents.claim(held.claim) | {"holder": documents.holder(held.holder)} for held in claims]
     return documents.document("DeviceList", state, **body)
 
 
@@ -119,17 +130,4 @@ def _pci(function: PciFunction) -> Json:
         "device": function.device,
         "class": function.device_class,
         "driver": function.driver,
-    }
-
-
-def _claim(held: HeldClaim) -> Json:
-    return {
-        "namespace": held.claim.namespace,
-        "name": held.claim.name,
-        "className": held.claim.class_name,
-        "holder": documents.holder(held.holder),
-        "devices": [
-            {"driver": d.driver, "pool": d.pool, "device": d.device, "shareID": d.share_id, "cdiDevices": d.cdi_devices}
-            for d in held.claim.devices
-        ],
     }

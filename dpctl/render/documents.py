@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 from dpctl.model.allocation import ContainerResponse, Finding
 from dpctl.model.devices import Holder
 from dpctl.model.node import NodeState
+from dpctl.model.pods import Claim
 
 Json: TypeAlias = dict[str, Any]
 
@@ -24,6 +25,14 @@ def holder(value: Holder) -> Json:
 
 def holders(values: tuple[Holder, ...] | None) -> list[Json] | None:
     return None if values is None else [holder(value) for value in values]
+
+
+def claim(value: Claim) -> Json:
+    devices = [
+        {"driver": d.driver, "pool": d.pool, "device": d.device, "shareID": d.share_id, "cdiDevices": d.cdi_devices}
+        for d in value.devices
+    ]
+    return {"namespace": value.namespace, "name": value.name, "className": value.class_name, "devices": devices}
 
 
 def response(value: ContainerResponse | None) -> Json | None:

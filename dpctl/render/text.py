@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from dpctl.model.devices import Health, Holder, Numa
 from dpctl.model.ordering import format_ranges
+from dpctl.model.pods import ClaimedDevice
 
 NONE, UNKNOWN = "<none>", "<unknown>"
 GOOD, BAD, DOUBTFUL, QUIET, HEADING, NAME = "green", "bold red", "yellow", "dim", "bold", "bold cyan"
@@ -111,6 +112,10 @@ def holder_text(holder: Holder) -> str:
 
 def holders_text(holders: tuple[Holder, ...] | None) -> str:
     return UNKNOWN if holders is None else ",".join(map(holder_text, holders)) or NONE
+
+
+def claimed_text(device: ClaimedDevice) -> str:
+    return "/".join(filter(None, (device.pool, device.device, device.share_id))) or ",".join(device.cdi_devices) or NONE
 
 
 def size_text(size: int) -> str:

@@ -12,12 +12,14 @@ from dpctl.model.allocation import ContainerResponse, DeviceNode, Mount
 from dpctl.model.devices import Numa
 from dpctl.model.ordering import format_ranges, natural
 from dpctl.model.pods import Container, KubeletDevice, MemoryBlock, Pod
+from dpctl.node.config import read_config
+from dpctl.node.hardware import read_machine
+from dpctl.node.host import Host
 from dpctl.sim.kubelet import SimKubelet
 from dpctl.sim.plugin import SimPlugin
 
 _GIB = 1 << 30
 _CPUS = ([*range(24), *range(48, 72)], [*range(24, 48), *range(72, 96)])
-_RESERVED_CPUS = (0, 48)
 _GPU, _SHARED, _NIC, _KVM = (
     "nvidia.com/gpu",
     "nvidia.com/gpu.shared",
@@ -38,13 +40,9 @@ class GpuNode:
             _NIC: {nic: (index // 2,) for index, nic in enumerate(self._nics)},
             _KVM: {f"kvm{index}": None for index in range(40)},
         }
-        memory = [
-            MemoryBlock(kind, gib * _GIB, (node,))
-            for node in (0, 1)
-            for kind, gib in (("memory", 476), ("hugepages-1Gi", 32))
-        ]
-        cpus = [cpu for node in _CPUS for cpu in node if cpu not in _RESERVED_CPUS]
-        self._kubelet = SimKubelet(root, cpus=cpus, memory=memory)
+        self._write_host()
+        host = Host(str(root))
+        self._kubelet = SimKubelet(root, read_machine(host), read_config(host, None, "/var/lib/kubelet", None, {}))
         classic, registry = self._kubelet.plugin_dir, self._kubelet.root / "plugins_registry"
         self._plugins = {
             resource: SimPlugin(socket, resource, self._devices[resource], respond, has_preference=resource == _GPU)
@@ -57,7 +55,6 @@ class GpuNode:
         }
 
     async def start(self) -> None:
-        self._write_host()
         await self._kubelet.start()
         for resource in self._plugins:
             await self._start_plugin(resource)
@@ -131,7 +128,9 @@ class GpuNode:
             "kind": "KubeletConfiguration",
             "topologyManagerPolicy": "best-effort",
             "cpuManagerPolicy": "static",
+            "reservedSystemCPUs": "0,48",
             "memoryManagerPolicy": "Static",
+            "reservedMemory": [{"numaNode": node, "limits": {"memory": "4Gi"}} for node in (0, 1)],
         }
         files = {
             "var/lib/kubelet/config.yaml": json.dumps(config),

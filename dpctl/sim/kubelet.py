@@ -13,8 +13,15 @@ from pathlib import Path
 
 from grpclib.exceptions import GRPCError, StreamTerminatedError
 
-from dpctl.checkpoint.devices import FILE_NAME, DeviceEntry, encode_device_checkpoint
+from dpctl.checkpoint.cpus import CpuEntry, encode_cpu_state
+from dpctl.checkpoint.devices import DeviceEntry, encode_device_checkpoint
+from dpctl.checkpoint.files import FILE_NAMES
+from dpctl.checkpoint.memory import MemoryEntry, encode_memory_state
+from dpctl.checkpoint.memory_ledger import charged, idle_machine
 from dpctl.model.devices import Health, Numa
+from dpctl.model.kubelet import KubeletConfig
+from dpctl.model.machine import Machine
+from dpctl.model.ordering import format_ranges
 from dpctl.model.pods import Container, KubeletDevice, MemoryBlock, Pod
 from dpctl.proto import v1 as pods_api
 from dpctl.proto import v1beta1 as api
@@ -31,10 +38,17 @@ class _Endpoint:
 
 
 class SimKubelet(api.RegistrationBase):
-    def __init__(self, host_root: Path, *, cpus: Sequence[int] = (), memory: Sequence[MemoryBlock] = ()) -> None:
+    def __init__(self, host_root: Path, machine: Machine, config: KubeletConfig) -> None:
+        """With the static CPU and memory policies."""
         self.root = host_root / "var/lib/kubelet"
         self.plugin_dir = self.root / "device-plugins"
-        self.cpus, self.memory = cpus, memory
+        self._all_cpus, self._idle_memory = machine.cpus, idle_machine(machine, config.reserved_memory)
+        self.cpus = sorted(machine.cpus - set(config.reserved_cpus))
+        self.memory = [
+            MemoryBlock(kind, table.allocatable, (number,))
+            for number, node in self._idle_memory.items()
+            for kind, table in node.tables.items()
+        ]
         self.pods: dict[str, Pod] = {}
         self.endpoints: dict[str, _Endpoint] = {}
         self._logs = host_root / "var/log/pods"
@@ -83,6 +97,7 @@ class SimKubelet(api.RegistrationBase):
         self._entries += entries
         if entries:
             self._write_checkpoint()
+        self._write_pinnings()
         (self.root / "pods" / uid).mkdir()
         (self._logs / f"{pod.namespace}_{pod.name}_{uid}").mkdir(exist_ok=True)
 
@@ -109,9 +124,16 @@ class SimKubelet(api.RegistrationBase):
     def _write_checkpoint(self) -> None:
         self._entries = [entry for entry in self._entries if entry.pod_uid in self.pods]
         registered = {resource: tuple(endpoint.healthy) for resource, endpoint in self.endpoints.items()}
-        temporary = self.plugin_dir / f".{FILE_NAME}"
-        temporary.write_bytes(encode_device_checkpoint(self._entries, registered))
-        temporary.rename(self.plugin_dir / FILE_NAME)
+        _replace(self.plugin_dir / FILE_NAMES["device"], encode_device_checkpoint(self._entries, registered))
+
+    def _write_pinnings(self) -> None:
+        containers = [(uid, container) for uid, pod in self.pods.items() for container in pod.containers]
+        cpus = [CpuEntry(uid, c.name, format_ranges(c.cpus)) for uid, c in containers if c.cpus]
+        shared = format_ranges(self._all_cpus.difference(*(entry.cpus for entry in cpus)))
+        _replace(self.root / FILE_NAMES["cpu"], encode_cpu_state(2, "static", shared, cpus))
+        blocks = [MemoryEntry(uid, c.name, c.memory) for uid, c in containers if c.memory]
+        nodes = charged(self._idle_memory, blocks)[0]
+        _replace(self.root / FILE_NAMES["memory"], encode_memory_state(1, "Static", nodes, blocks))
 
 
 class _PodResources(pods_api.PodResourcesListerBase):
@@ -131,6 +153,12 @@ class _PodResources(pods_api.PodResourcesListerBase):
             for device in endpoint.healthy.items()
         )
         return pods_api.AllocatableResourcesResponse(_devices(devices), [*kubelet.cpus], _memory(kubelet.memory))
+
+
+def _replace(path: Path, data: bytes) -> None:
+    temporary = path.with_name(f".{path.name}")
+    temporary.write_bytes(data)
+    temporary.rename(path)
 
 
 def _by_node(devices: Sequence[KubeletDevice]) -> dict[int, tuple[str, ...] | None]:

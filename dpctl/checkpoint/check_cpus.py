@@ -1,0 +1,125 @@
+"""What the kubelet does with a CPU state file. A bad one stops it."""
+
+from collections.abc import Iterator
+
+from dpctl.checkpoint.cpus import CpuEntry, CpuState, cpu_set
+from dpctl.checkpoint.problems import (
+    NO_CONFIG,
+    NO_MACHINE,
+    NO_VERSION,
+    Effect,
+    Outcome,
+    Problem,
+    Skipped,
+    Target,
+    drop_advice,
+    policy_problem,
+)
+from dpctl.model.ordering import format_ranges
+
+_CORRECT = "Correct the file, then sign it with `dpctl checkpoint repair`."
+_REMOVE = "Drain the node and remove the file."
+
+
+def check_cpus(state: CpuState, target: Target) -> Iterator[Outcome]:
+    yield from _check_format(state, target)
+    lists = {"the shared pool": state.shared_list, **{_owner(entry): entry.cpu_list for entry in state.entries}}
+    unparsed = {owner: text for owner, text in lists.items() if cpu_set(text) is None}
+    for owner, text in unparsed.items():
+        yield _inconsistent("cpu-list-invalid", f"{text[:40]!r}, for {owner}, is not a list of CPUs such as 0-3,8")
+    if target.config is None:
+        yield NO_CONFIG
+    if state.policy not in ("none", "static"):
+        yield _inconsistent("policy-invalid", f"its policy is {state.policy[:40]!r}, which is neither none nor static")
+    elif target.config and target.config.cpu_policy != state.policy:
+        yield policy_problem("CPU", state.policy, target.config.cpu_policy, (e.pod_uid for e in state.entries))
+    if state.policy == "static" and not unparsed:
+        yield from _check_pools(state)
+        if state.shared and (target.config is None or target.config.cpu_policy == "static"):
+            yield from _check_machine(state, target)
+            yield from _check_reserved(state, target)
+
+
+def _check_format(state: CpuState, target: Target) -> Iterator[Outcome]:
+    def unsupported(message: str) -> Problem:
+        return Problem("format-unsupported", Effect.EXIT, f"it is in format v{state.version}, {message}", _REMOVE)
+
+    if not state.inner_agrees:
+        message = "its data string and its top-level keys say different things"
+        yield Problem("copies-differ", Effect.NONE, message, "Make the same edit in both.", True)
+    if state.version is None or (state.outer_checksum.waived and not state.entries):
+        return
+    if target.version is None:
+        yield NO_VERSION
+    elif (state.version > 1 and target.before(18)) or (state.version == 3 and target.before(36)):
+        yield unsupported(f"which kubelet {target.version} cannot read")
+    elif state.version == 1 and target.since(37):
+        yield unsupported(f"which kubelet {target.version} no longer reads")
+    elif state.version == 1 and state.entries and target.since(19):
+        yield unsupported("whose entries stop the kubelet unless those containers of kubelet 1.17 still exist")
+    elif state.version == 1 and state.entries and target.since(18):
+        yield Skipped("format", "kubelet 1.18 converts v1 entries only if the runtime still has those containers")
+    elif state.version == 3:
+        yield Skipped("format", "how kubelets from 1.36 treat pod-level CPUs is not modelled")
+
+
+def _check_pools(state: CpuState) -> Iterator[Outcome]:
+    shared = state.shared
+    if state.entries and not shared:
+        yield _inconsistent("cpu-pool-empty", "the shared pool is empty although containers have CPUs")
+    owners: dict[int, str] = {}
+    for entry in state.entries:
+        cpus = entry.cpus
+        if both := cpus & shared:
+            yield _inconsistent(
+                "cpu-overlap", f"CPUs {format_ranges(both)} are both shared and given to {_owner(entry)}"
+            )
+        # Within a pod, containers reuse the CPUs of init containers.
+        if others := {owners.setdefault(cpu, entry.pod_uid) for cpu in cpus} - {entry.pod_uid}:
+            message = f"pods {min(others)} and {entry.pod_uid} have some of the same CPUs"
+            yield Problem("cpu-held-twice", Effect.NONE, message, "Drop one of the two with --drop-pod.", True)
+
+
+def _check_machine(state: CpuState, target: Target) -> Iterator[Outcome]:
+    if target.machine is None:
+        yield NO_MACHINE
+        return
+    online, known = target.machine.cpus, state.shared | state.assigned
+    if gone := known - online:
+        holders = [entry.pod_uid for entry in state.entries if entry.cpus & gone]
+        fix = f"Bring them back online, or {drop_advice(holders)}." if holders else "Take them out of defaultCpuSet."
+        yield Problem("cpus-changed", Effect.EXIT, f"it has CPUs {format_ranges(gone)}, which are not online", fix)
+    strict = target.config.has_cpu_option("strict-cpu-reservation") if target.config else None
+    if strict is None or (strict and target.reserved_cpus is None):
+        return
+    if missing := online - known - ((target.reserved_cpus or frozenset()) if strict else frozenset()):
+        message = f"CPUs {format_ranges(missing)} are online, but neither shared nor given to a container"
+        yield Problem("cpus-changed", Effect.EXIT, message, "Add them to defaultCpuSet, then sign the file.")
+
+
+def _check_reserved(state: CpuState, target: Target) -> Iterator[Outcome]:
+    if target.config is None:
+        return
+    if (reserved := target.reserved_cpus) is None:
+        yield Skipped("reserved-cpus", "which CPUs the kubelet reserves cannot be worked out from here")
+        return
+    if taken := reserved & state.assigned:
+        holders = [entry.pod_uid for entry in state.entries if entry.cpus & taken]
+        message = f"the reserved CPUs {format_ranges(taken)} are given to containers"
+        yield Problem("reserved-cpus", Effect.EXIT, message, f"Reserve other CPUs, or {drop_advice(holders)}.")
+    if target.config.has_cpu_option("strict-cpu-reservation"):
+        if present := reserved & state.shared:
+            message = f"the strictly reserved CPUs {format_ranges(present)} are in the shared pool"
+            yield Problem("reserved-cpus", Effect.EXIT, message, "Take them out of defaultCpuSet, then sign the file.")
+    elif target.machine is None and (absent := reserved - state.shared - taken):
+        message = f"the reserved CPUs {format_ranges(absent)} are not in the shared pool"
+        yield Problem("reserved-cpus", Effect.EXIT, message, "Add them to defaultCpuSet, then sign the file.")
+
+
+def _inconsistent(code: str, message: str) -> Problem:
+    return Problem(code, Effect.EXIT, message, _CORRECT, inconsistent=True)
+
+
+def _owner(entry: CpuEntry) -> str:
+    parts = (entry.container and f"container {entry.container}", entry.pod_uid and f"pod {entry.pod_uid}")
+    return " in ".join(filter(None, parts))

@@ -1,0 +1,55 @@
+"""What the kubelet does with a device checkpoint. A bad one never stops it: it starts, and forgets."""
+
+from collections.abc import Iterator
+
+from dpctl.checkpoint.devices import DeviceCheckpoint, Generation
+from dpctl.checkpoint.problems import NO_VERSION, Effect, Outcome, Problem, Target, drop_advice
+
+_CONVERT = "Convert it with `dpctl checkpoint repair`."
+
+
+def check_devices(checkpoint: DeviceCheckpoint, target: Target) -> Iterator[Outcome]:
+    yield from _check_generation(checkpoint.generation, target)
+    owners: dict[tuple[str, str], str] = {}
+    seen: set[tuple[str, str, str]] = set()
+    clashes: set[tuple[str, str]] = set()
+    for entry in checkpoint.entries:
+        uid, key = entry.pod_uid, (entry.pod_uid, entry.container, entry.resource)
+        subject = f"{entry.resource} of container {entry.container} in pod {uid}"
+        if error := entry.response_error:
+            fix = f"Restore the entry, or {drop_advice([uid])}."
+            yield Problem(
+                "response-invalid", Effect.FORGET_ENTRY, f"the saved response for {subject} is {error}", fix, True
+            )
+        if not all(key) or key in seen:
+            message = f"{subject} has two entries" if all(key) else "an entry lacks its pod, container or resource"
+            yield Problem("entry-invalid", Effect.NONE, message, "Correct or remove that entry.", True)
+        seen.add(key)
+        for device_id in entry.device_ids:
+            other = owners.setdefault((entry.resource, device_id), uid)
+            if other != uid and (other, uid) not in clashes:
+                clashes.add((other, uid))
+                message = f"device {device_id} of {entry.resource} is given to both pod {other} and pod {uid}"
+                yield Problem("device-held-twice", Effect.NONE, message, "Drop one of the two with --drop-pod.", True)
+
+
+def _check_generation(generation: Generation | None, target: Target) -> Iterator[Outcome]:
+    if generation is Generation.UNWRAPPED:
+        yield Problem(
+            "format-unsupported", Effect.FORGET, "it is in the format of kubelet 1.10, with no checksum", _CONVERT
+        )
+    elif generation is None:
+        return
+    elif target.version is None:
+        yield NO_VERSION
+    elif generation is Generation.PER_NUMA and target.before(20):
+        message = f"it lists devices per NUMA node, which kubelet {target.version} cannot read"
+        yield Problem("format-unsupported", Effect.FORGET, message, _CONVERT)
+    elif generation is Generation.LIST and target.since(22) and target.before(31):
+        message = (
+            f"it is in the format of kubelets up to 1.19; {target.version} takes every held device to be on node 0"
+        )
+        yield Problem("format-outdated", Effect.NONE, message, _CONVERT)
+    elif generation is Generation.LIST and target.since(20):
+        message = f"it is in the format of kubelets up to 1.19, which {target.version} cannot read"
+        yield Problem("format-unsupported", Effect.FORGET, message, _CONVERT)

@@ -1,0 +1,122 @@
+"""What the kubelet does with a memory state file. A bad one stops it."""
+
+from collections.abc import Iterator
+
+from dpctl.checkpoint.memory import MemoryState
+from dpctl.checkpoint.memory_ledger import Nodes, charged, emptied, has_place, idle_machine
+from dpctl.checkpoint.problems import (
+    NO_CONFIG,
+    NO_MACHINE,
+    NO_VERSION,
+    Effect,
+    Outcome,
+    Problem,
+    Skipped,
+    Target,
+    drop_advice,
+    policy_problem,
+)
+from dpctl.model.ordering import format_ranges
+from dpctl.model.pods import MemoryBlock
+
+_CORRECT = "Undo the edit, and remove a pod with `dpctl checkpoint repair --drop-pod`, which keeps the sums right."
+
+
+def check_memory(state: MemoryState, target: Target) -> Iterator[Outcome]:
+    if state.version > 1:
+        if target.before(36) and state.version == 2:
+            message = f"it has pod-level memory, which kubelet {target.version} cannot read"
+            yield Problem("format-unsupported", Effect.EXIT, message, "Drain the node and remove the file.")
+        else:
+            yield Skipped("format", "the memory formats of kubelets from 1.36 are not modelled")
+    if target.config is None:
+        yield NO_CONFIG
+    if state.policy not in ("None", "Static"):
+        yield _inconsistent("policy-invalid", f"its policy is {state.policy[:40]!r}, which is neither None nor Static")
+    elif target.config and target.config.memory_policy != state.policy:
+        yield policy_problem("memory", state.policy, target.config.memory_policy, (e.pod_uid for e in state.entries))
+    if state.policy == "Static" and all(entry.container is not None for entry in state.entries):
+        yield from _check_sums(state, target)
+        if state.nodes and (target.config is None or target.config.memory_policy == "Static"):
+            yield from _check_machine(state, target)
+
+
+def expected_idle(state: MemoryState, target: Target) -> Nodes | None:
+    """What the kubelet will find at its next start; None if the machine cannot be seen."""
+    if target.machine is None or any(node.memory_bytes is None for node in target.machine.nodes):
+        return None
+    stored = (
+        MemoryBlock(k, t.system_reserved, (n,)) for n, node in state.nodes.items() for k, t in node.tables.items()
+    )
+    return idle_machine(target.machine, target.config.reserved_memory if target.config else stored)
+
+
+def _check_sums(state: MemoryState, target: Target) -> Iterator[Outcome]:
+    homeless = [e for e in state.entries if not all(has_place(state.nodes, block) for block in e.blocks)]
+    for entry in homeless:
+        message = f"container {entry.container} in pod {entry.pod_uid} has memory of a node or type that the file lacks"
+        yield _inconsistent("memory-inconsistent", message)
+    if homeless:
+        return
+    expected, uneven = charged(emptied(state.nodes), state.entries)[0], False
+    for number, node in state.nodes.items():
+        due = expected[number]
+        huge = sum(table.total for kind, table in node.tables.items() if kind != "memory")
+        if node.assignments != due.assignments:
+            wrong = f"counts {node.assignments} blocks where the entries have {due.assignments}"
+        elif sorted(node.cells) != sorted(due.cells):
+            wrong = f"has the cells [{format_ranges(node.cells)}] where the entries make [{format_ranges(due.cells)}]"
+        elif kind := next(
+            (k for k in node.tables if _used(state.nodes, due.cells, k) != _used(expected, due.cells, k)), None
+        ):
+            wrong = f"has free and reserved {kind} that do not match the entries"
+        elif any(t.allocatable != t.total - t.system_reserved - huge * (k == "memory") for k, t in node.tables.items()):
+            wrong = "has an allocatable size that is not its total less what is set aside"
+        else:
+            uneven = uneven or node.tables != due.tables
+            continue
+        yield _inconsistent("memory-inconsistent", f"node {number} {wrong}")
+    # The kubelet itself leaves this when a pod ends whose memory spanned nodes. From 1.32 it compares sums.
+    if uneven and target.version is None:
+        yield NO_VERSION
+    elif uneven and target.before(32):
+        message = f"memory that spans nodes is spread otherwise than kubelet {target.version} would spread it afresh"
+        yield Problem("memory-uneven", Effect.EXIT, message, "Even it out with `dpctl checkpoint repair`.")
+
+
+def _used(nodes: Nodes, group: tuple[int, ...], kind: str) -> tuple[int, int]:
+    tables = [nodes[number].tables[kind] for number in group if kind in nodes[number].tables]
+    return sum(table.reserved for table in tables), sum(table.free for table in tables)
+
+
+def _check_machine(state: MemoryState, target: Target) -> Iterator[Outcome]:
+    if (idle := expected_idle(state, target)) is None:
+        yield NO_MACHINE
+        return
+    unfit = charged(idle, state.entries)[1]
+    fix = (
+        f"Undo that change, or {drop_advice(e.pod_uid for e in unfit)}." if unfit else "Undo that edit or that change."
+    )
+    for message in _differences(state.nodes, idle):
+        yield Problem("memory-changed", Effect.EXIT, message, fix)
+
+
+def _differences(stored: Nodes, idle: Nodes) -> Iterator[str]:
+    if stored.keys() != idle.keys():
+        yield f"it has NUMA nodes {format_ranges(stored)}, and the machine {format_ranges(idle)}"
+    for number in sorted(stored.keys() & idle.keys()):
+        was, now = stored[number].tables, idle[number].tables
+        for kind in sorted({*was, *now}):
+            if kind not in was or kind not in now:
+                yield f"{kind} of node {number} is only {'in the file' if kind in was else 'on the machine'}"
+            elif was[kind].total != now[kind].total:
+                yield f"node {number} has {now[kind].total} bytes of {kind}, and the file says {was[kind].total}"
+            elif was[kind].system_reserved != now[kind].system_reserved:
+                yield (
+                    f"the kubelet reserves {now[kind].system_reserved} bytes of {kind} on node {number}, "
+                    f"and the file says {was[kind].system_reserved}"
+                )
+
+
+def _inconsistent(code: str, message: str) -> Problem:
+    return Problem(code, Effect.EXIT, message, _CORRECT, inconsistent=True)

@@ -1,0 +1,73 @@
+"""Everything that the kubelet will hold against one state file."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from dpctl.checkpoint.check_cpus import check_cpus
+from dpctl.checkpoint.check_devices import check_devices
+from dpctl.checkpoint.check_memory import check_memory
+from dpctl.checkpoint.claims import DraState
+from dpctl.checkpoint.cpus import CpuState
+from dpctl.checkpoint.devices import DeviceCheckpoint
+from dpctl.checkpoint.files import Contents
+from dpctl.checkpoint.memory import MemoryState
+from dpctl.checkpoint.problems import NO_VERSION, Effect, Outcome, Problem, Skipped, Target
+
+# The feature gate without which the kubelet never opens a file: when it came, and when it went on by default.
+_GATES = {"memory": ("MemoryManager", 21, 22), "dra": ("DynamicResourceAllocation", 26, 34)}
+_LOSSES = {
+    "device": "running pods' devices can then be given out again, so drain the node first",
+    "cpu": "running pods may then get other CPUs, so drain the node first",
+    "memory": "running pods may then get memory on other nodes, so drain the node first",
+    "dra": "prepared claims are then never unprepared, so drain the node first",
+}
+
+
+def check(contents: Contents, target: Target) -> list[Outcome]:
+    outcomes = [*_check_checksum(contents, target)]
+    match contents:
+        case DeviceCheckpoint():
+            outcomes += check_devices(contents, target)
+        case CpuState():
+            outcomes += check_cpus(contents, target)
+        case MemoryState():
+            outcomes += check_memory(contents, target)
+        case DraState():
+            outcomes += _check_claims(contents, target)
+    return [_if_read(each, contents.type, target) if isinstance(each, Problem) else each for each in outcomes]
+
+
+def rejection(code: str, file_type: str | None, message: str, first_try: str, target: Target) -> Problem:
+    """For a file that the kubelet cannot load at all."""
+    fix = f"{first_try} Failing that, remove it; {_LOSSES[file_type]}." if file_type else first_try
+    problem = Problem(code, Effect.FORGET if file_type == "device" else Effect.EXIT, message, fix)
+    return _if_read(problem, file_type, target)
+
+
+def _if_read(problem: Problem, file_type: str | None, target: Target) -> Problem:
+    if file_type not in _GATES or problem.effect is Effect.NONE:
+        return problem
+    gate, came, default_since = _GATES[file_type]
+    setting = dict(target.config.feature_gates).get(gate) if target.config else None
+    if target.before(came) or setting is False or (setting is None and target.config and target.before(default_since)):
+        return replace(problem, effect=Effect.NONE, message=f"{problem.message}; this kubelet does not read the file")
+    return problem
+
+
+def _check_checksum(contents: Contents, target: Target) -> Iterator[Outcome]:
+    checksum = contents.outer_checksum if isinstance(contents, CpuState) and target.before(37) else contents.checksum
+    waived = isinstance(contents, MemoryState) and contents.version == 1 and checksum.stored == 0 and target.since(36)
+    if checksum.valid is False and not waived:
+        message = f"its checksum is {checksum.stored}, and its contents give {checksum.computed}"
+        yield rejection("checksum-wrong", contents.type, message, "Undo the edit.", Target())
+    elif checksum.computed is None and checksum.stored is not None:
+        yield Skipped("checksum", f"the checksum rule of this {contents.type} format is not known")
+
+
+def _check_claims(state: DraState, target: Target) -> Iterator[Outcome]:
+    if target.version is None:
+        yield NO_VERSION
+    elif (state.data is None) == target.since(31):
+        written_by = "1.27 to 1.30" if state.data is None else "from 1.31"
+        message = f"it is in the format of kubelets {written_by}, which {target.version} cannot read"
+        yield rejection("format-unsupported", "dra", message, "Go back to a kubelet that reads it.", Target())

@@ -1,0 +1,139 @@
+"""cpu_manager_state: the shared pool, and the CPUs that containers have to themselves."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from dpctl.checkpoint.checksum import Checksum, fnv1a, spew_map
+from dpctl.checkpoint.fields import Field, compact_json
+from dpctl.model.ordering import parse_ranges
+
+_KNOWN_KEYS = {"policyname", "defaultcpuset", "entries", "podentries"}
+
+
+@dataclass(frozen=True)
+class CpuEntry:
+    # Empty in v1, where `container` is a container ID.
+    pod_uid: str
+    # None for CPUs of the pod as a whole.
+    container: str | None
+    cpu_list: str
+
+    @property
+    def cpus(self) -> frozenset[int]:
+        return cpu_set(self.cpu_list) or frozenset()
+
+
+@dataclass(frozen=True)
+class CpuState:
+    type: ClassVar[str] = "cpu"
+    # 1 to 4. Without entries only the checksum tells them apart, so None if that matches none.
+    version: int | None
+    policy: str
+    shared_list: str
+    entries: tuple[CpuEntry, ...]
+    # Over the top-level keys, which are all that kubelets before 1.37 read.
+    outer_checksum: Checksum
+    # v4 repeats the state as a string, with a checksum of its own.
+    inner_checksum: Checksum | None = None
+    inner_agrees: bool = True
+
+    @property
+    def shared(self) -> frozenset[int]:
+        return cpu_set(self.shared_list) or frozenset()
+
+    @property
+    def assigned(self) -> frozenset[int]:
+        return frozenset().union(*(entry.cpus for entry in self.entries))
+
+    @property
+    def checksum(self) -> Checksum:
+        inner_is_wrong = self.inner_checksum and self.inner_checksum.valid is False
+        return self.inner_checksum if self.inner_checksum and inner_is_wrong else self.outer_checksum
+
+
+def cpu_set(text: str) -> frozenset[int] | None:
+    """None if the kubelet cannot parse it; it allows no spaces."""
+    try:
+        return frozenset(parse_ranges(text)) if text == "".join(text.split()) else None
+    except ValueError:
+        return None
+
+
+def parse_cpu_state(document: Field) -> CpuState:
+    policy, shared, entries = _contents(document)
+    stored = document["checksum"].integer()
+    by_id = any(isinstance(value.value, str) for value in (document["entries"].by_name() or {}).values())
+    embedded = document["data"].present
+    if by_id:
+        versions = [1]
+    elif document["podEntries"].value:
+        versions = [3]
+    else:
+        versions = [2] if embedded else [2, 3] if document["entries"].value else [2, 1, 3]
+    computed = {version: fnv1a(_hashed_text(document, version)) for version in versions}
+    version = next((v for v in versions if computed[v] == stored), versions[0] if entries or embedded else None)
+    checksum = Checksum(stored, computed[version or 2], waived=stored == 0 and version != 3)
+    if not embedded:
+        return CpuState(version, policy, shared, entries, checksum)
+    data = document["data"].string()
+    inner_checksum = Checksum(document["dataChecksum"].integer(), _inner_checksum(data))
+    inner = document["data"].embedded()
+    inner_policy, inner_shared, inner_entries = _contents(inner)
+    agrees = (inner_policy, inner_shared, [e for e in inner_entries if e.container is not None]) == (
+        policy, shared, list(entries)
+    ) and {key.lower() for key in inner.by_name() or ()} <= _KNOWN_KEYS  # fmt: skip
+    pod_level = tuple(entry for entry in inner_entries if entry.container is None)
+    return CpuState(4, policy, shared, entries + pod_level, checksum, inner_checksum, agrees)
+
+
+def encode_cpu_state(version: int, policy: str, shared_list: str, entries: Sequence[CpuEntry]) -> bytes:
+    by_pod: dict[str, Any] = {}
+    pod_level = {entry.pod_uid: {"cpuSet": entry.cpu_list} for entry in entries if entry.container is None}
+    for entry in entries:
+        if entry.container is not None:
+            (by_pod if version == 1 else by_pod.setdefault(entry.pod_uid, {}))[entry.container] = entry.cpu_list
+    outer = {"policyName": policy, "defaultCpuSet": shared_list, **({"entries": by_pod} if by_pod else {})}
+    whole = {**outer, **({"podEntries": pod_level} if pod_level else {})}
+    if version < 4:
+        return compact_json({**whole, "checksum": fnv1a(_hashed_text(Field(whole), version))})
+    data = compact_json(whole).decode()
+    checksum = fnv1a(_hashed_text(Field(outer), 2))
+    return compact_json({**outer, "checksum": checksum, "data": data, "dataChecksum": _inner_checksum(data)})
+
+
+def _contents(document: Field) -> tuple[str, str, tuple[CpuEntry, ...]]:
+    entries = []
+    for key, value in sorted((document["entries"].by_name() or {}).items()):
+        if isinstance(value.value, str):
+            entries.append(CpuEntry("", key, value.string()))
+        else:
+            entries += [CpuEntry(key, name, cpus.string()) for name, cpus in sorted((value.by_name() or {}).items())]
+    pod_level = sorted((document["podEntries"].by_name() or {}).items())
+    entries += [CpuEntry(uid, None, value["cpuSet"].string()) for uid, value in pod_level]
+    return document["policyName"].string(), document["defaultCpuSet"].string(), tuple(entries)
+
+
+def _hashed_text(document: Field, version: int) -> str:
+    def containers(pod: Field) -> str:
+        return spew_map(pod.by_name(), Field.string)
+
+    def pod_level(pod: Field) -> str:
+        members = spew_map(dict.fromkeys(cpu_set(pod["cpuSet"].string()) or ()), lambda _: "{}")
+        return f"{{CPUSet:(cpuset.CPUSet){{elems:(map[int]struct {{}}){members}}}}}"
+
+    entries = document["entries"].preset_map()
+    if version == 1:
+        rest = f"Entries:(map[string]string){spew_map(entries, Field.string)}"
+    else:
+        rest = f"Entries:(map[string]map[string]string){spew_map(entries, containers)}"
+    if version == 3:
+        rest += f" PodEntries:(state.PodCPUAssignments){spew_map(document['podEntries'].preset_map(), pod_level)}"
+    return (
+        f"(*state.CPUManagerCheckpoint){{PolicyName:(string){document['policyName'].string()} "
+        f"DefaultCPUSet:(string){document['defaultCpuSet'].string()} {rest} Checksum:(checksum.Checksum)0}}"
+    )
+
+
+def _inner_checksum(data: str) -> int:
+    return fnv1a(f"(string){data}")

@@ -1,0 +1,151 @@
+"""memory_manager_state: each NUMA node's memory, and the blocks that containers have of it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass
+from typing import Any, ClassVar
+
+from dpctl.checkpoint.checksum import Checksum, fnv1a, spew_map, spew_slice
+from dpctl.checkpoint.fields import Field, compact_json
+from dpctl.model.pods import MemoryBlock
+
+# The JSON key of each of a table's fields, and the Go name that is hashed.
+_TABLE_KEYS = {
+    "total": "TotalMemSize",
+    "systemReserved": "SystemReserved",
+    "allocatable": "Allocatable",
+    "reserved": "Reserved",
+    "free": "Free",
+}
+
+
+@dataclass(frozen=True)
+class MemoryTable:
+    total: int
+    system_reserved: int
+    allocatable: int
+    # Given to containers.
+    reserved: int
+    free: int
+
+
+@dataclass(frozen=True)
+class NodeMemory:
+    assignments: int
+    # By "memory" or "hugepages-<size>".
+    tables: Mapping[str, MemoryTable]
+    # The nodes that its blocks span; just itself when there are none.
+    cells: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class MemoryEntry:
+    pod_uid: str
+    # None for memory of the pod as a whole.
+    container: str | None
+    blocks: tuple[MemoryBlock, ...]
+
+
+@dataclass(frozen=True)
+class MemoryState:
+    type: ClassVar[str] = "memory"
+    # 1; 2 has pod-level blocks (1.36); 3 repeats the state as a string (1.37), by a rule that is not known here.
+    version: int
+    policy: str
+    nodes: Mapping[int, NodeMemory]
+    entries: tuple[MemoryEntry, ...]
+    checksum: Checksum
+
+
+def parse_memory_state(document: Field) -> MemoryState:
+    nodes = {node: _node(record) for node, record in sorted((document["machineState"].by_number() or {}).items())}
+    entries = [
+        MemoryEntry(uid, name, _blocks(blocks))
+        for uid, containers in sorted((document["entries"].by_name() or {}).items())
+        for name, blocks in sorted((containers.by_name() or {}).items())
+    ]
+    pod_level = sorted((document["podEntries"].by_name() or {}).items())
+    entries += [MemoryEntry(uid, None, _blocks(value["memoryBlocks"])) for uid, value in pod_level]
+    stored, version = document["checksum"].integer(), 2 if pod_level else 1
+    computed: int | None = fnv1a(_hashed_text(document, version))
+    if computed != stored and version == 1 and fnv1a(_hashed_text(document, 2)) == stored:
+        version, computed = 2, stored
+    if document["data"].present:
+        version, computed = 3, None
+    return MemoryState(version, document["policyName"].string(), nodes, tuple(entries), Checksum(stored, computed))
+
+
+def encode_memory_state(
+    version: int, policy: str, nodes: Mapping[int, NodeMemory], entries: Sequence[MemoryEntry]
+) -> bytes:
+    machine = {
+        str(number): {
+            "numberOfAssignments": node.assignments,
+            "memoryMap": {
+                kind: dict(zip(_TABLE_KEYS, astuple(t), strict=True)) for kind, t in sorted(node.tables.items())
+            },
+            "cells": list(node.cells),
+        }
+        for number, node in nodes.items()
+    }
+    document: dict[str, Any] = {"policyName": policy, "machineState": machine}
+    for entry in entries:
+        blocks = [{"numaAffinity": list(block.numa), "type": block.type, "size": block.size} for block in entry.blocks]
+        if entry.container is None:
+            document.setdefault("podEntries", {})[entry.pod_uid] = {"memoryBlocks": blocks}
+        else:
+            document.setdefault("entries", {}).setdefault(entry.pod_uid, {})[entry.container] = blocks
+    return compact_json({**document, "checksum": fnv1a(_hashed_text(Field(document), version))})
+
+
+def _node(record: Field) -> NodeMemory:
+    tables = {
+        kind: MemoryTable(*(table.required()[key].integer() for key in _TABLE_KEYS))
+        for kind, table in (record.required()["memoryMap"].by_name() or {}).items()
+    }
+    return NodeMemory(record["numberOfAssignments"].integer(signed=True), tables, record["cells"].integers() or ())
+
+
+def _blocks(blocks: Field) -> tuple[MemoryBlock, ...]:
+    return tuple(
+        MemoryBlock(block["type"].string(), block["size"].integer(), block["numaAffinity"].integers() or ())
+        for block in blocks.items() or ()
+    )
+
+
+def _hashed_text(document: Field, version: int) -> str:
+    def numbers(field: Field) -> str:
+        values = field.integers()
+        return spew_slice(None if values is None else map(str, values))
+
+    def table(field: Field) -> str:
+        return f"<*>{{{' '.join(f'{name}:(uint64){field[key].integer()}' for key, name in _TABLE_KEYS.items())}}}"
+
+    def node(field: Field) -> str:
+        return (
+            f"<*>{{NumberOfAssignments:(int){field['numberOfAssignments'].integer(signed=True)} "
+            f"MemoryMap:(map[v1.ResourceName]*state.MemoryTable){spew_map(field['memoryMap'].by_name(), table)} "
+            f"Cells:([]int){numbers(field['cells'])}}}"
+        )
+
+    def block(field: Field) -> str:
+        return (
+            f"{{NUMAAffinity:([]int){numbers(field['numaAffinity'])} "
+            f"Type:(v1.ResourceName){field['type'].string()} Size:(uint64){field['size'].integer()}}}"
+        )
+
+    def blocks(field: Field) -> str:
+        items = field.items()
+        return spew_slice(None if items is None else map(block, items))
+
+    machine = document["machineState"]
+    entries = spew_map(document["entries"].preset_map(), lambda pod: spew_map(pod.by_name(), blocks))
+    pods = spew_map(
+        document["podEntries"].preset_map(), lambda p: f"{{MemoryBlocks:([]state.Block){blocks(p['memoryBlocks'])}}}"
+    )
+    return (
+        f"(*state.MemoryManagerCheckpoint){{PolicyName:(string){document['policyName'].string()} "
+        f"MachineState:(state.NUMANodeMap){spew_map(machine.by_number() if machine.present else {}, node)} "
+        f"Entries:(state.ContainerMemoryAssignments){entries} "
+        + (f"PodEntries:(state.PodMemoryAssignments){pods} " if version == 2 else "")
+        + "Checksum:(checksum.Checksum)0}"
+    )

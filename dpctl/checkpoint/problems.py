@@ -1,0 +1,71 @@
+"""The terms of a prediction: the kubelet that will read a file, and what it will hold against it."""
+
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TypeAlias
+
+from dpctl.model.kubelet import KubeletConfig, Version
+from dpctl.model.machine import Machine
+
+
+@dataclass(frozen=True)
+class Target:
+    """The kubelet at its next start. What is None is not known, and the checks that need it are skipped."""
+
+    version: Version | None = None
+    config: KubeletConfig | None = None
+    machine: Machine | None = None
+    reserved_cpus: frozenset[int] | None = None
+    running: bool = False
+
+    def before(self, minor: int) -> bool:
+        return self.version is not None and self.version.before(1, minor)
+
+    def since(self, minor: int) -> bool:
+        return self.version is not None and not self.before(minor)
+
+
+class Effect(StrEnum):
+    EXIT = "exit"
+    FORGET = "forget"  # it starts with no record of any device allocation
+    FORGET_ENTRY = "forget-entry"
+    NONE = "none"
+
+
+@dataclass(frozen=True)
+class Problem:
+    code: str
+    effect: Effect
+    message: str
+    fix: str
+    # The file contradicts itself, so nothing can tell which part is right.
+    inconsistent: bool = False
+
+
+@dataclass(frozen=True)
+class Skipped:
+    code: str
+    why: str
+
+
+Outcome: TypeAlias = Problem | Skipped
+
+NO_VERSION = Skipped("format", "the kubelet's version is unknown; give --kubelet-version")
+NO_CONFIG = Skipped("policy", "the kubelet's configuration is unknown; give --kubelet-config")
+NO_MACHINE = Skipped("machine", "the node's CPUs and memory cannot be seen from here")
+
+
+def drop_advice(uids: Iterable[str]) -> str:
+    options = " ".join(f"--drop-pod {shlex.quote(uid)}" for uid in sorted(set(uids) - {""}))
+    return f"give up those pods' share by repairing with {options}" if options else "drain the node and remove the file"
+
+
+def policy_problem(manager: str, stored: str, configured: str, uids: Iterable[str]) -> Problem:
+    message = f"its policy is {stored or 'empty'}, but the kubelet's {manager} policy is {configured}"
+    holders = list(uids)
+    otherwise = drop_advice(holders) if holders else "remove the file"
+    return Problem(
+        "policy-mismatch", Effect.EXIT, message, f"Set the policy back to {stored or 'what it was'}, or {otherwise}."
+    )

@@ -1,0 +1,118 @@
+"""Makes a state file that the kubelet accepts, and in which every pod that is not dropped keeps its share."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from dpctl.checkpoint.check_memory import expected_idle
+from dpctl.checkpoint.checks import check
+from dpctl.checkpoint.claims import DraState, encode_dra_state
+from dpctl.checkpoint.cpus import CpuState, encode_cpu_state
+from dpctl.checkpoint.devices import DeviceCheckpoint, DeviceEntry, Generation, encode_device_checkpoint
+from dpctl.checkpoint.files import Contents, StateFile, pod_uids, read_state_files
+from dpctl.checkpoint.memory import MemoryState, encode_memory_state
+from dpctl.checkpoint.memory_ledger import charged, emptied, released
+from dpctl.checkpoint.problems import Effect, Problem, Target, drop_advice
+from dpctl.errors import Refused
+from dpctl.model.ordering import format_ranges
+
+
+def repair(file: StateFile, target: Target, drop: Collection[str] = ()) -> bytes | None:
+    """None if the file needs nothing. Raises Refused rather than sign what may be wrong."""
+    contents = file.contents
+    # The kubelet unprepares a departed pod's claims itself, but only while the file names them.
+    drop = set() if isinstance(contents, DraState) else pod_uids(contents) & set(drop)
+    outdated = (
+        isinstance(contents, DeviceCheckpoint) and contents.generation is Generation.LIST and not target.before(20)
+    )
+    unsigned = contents.checksum.valid is False or contents.checksum.waived
+    if file.plain and not (drop or outdated or unsigned or _problems(contents, target)):
+        return None
+    remaining = _without(contents, drop)
+    for problem in _problems(remaining, target):
+        if problem.inconsistent:
+            raise _refusal(file, problem.message, problem.fix)
+    # A file that the kubelet signed is right, and the node has changed. After an edit, nothing says which is.
+    data = _encode(file, remaining, target, adapt=contents.checksum.valid is True)
+    for problem in _problems(read_state_files(data)[0].contents, target):
+        if problem.effect is not Effect.NONE:
+            raise _refusal(file, problem.message, problem.fix)
+    return data
+
+
+def _problems(contents: Contents, target: Target) -> list[Problem]:
+    return [outcome for outcome in check(contents, target) if isinstance(outcome, Problem)]
+
+
+def _refusal(file: StateFile, reason: str, next_step: str) -> Refused:
+    return Refused(f"refused to sign {'standard input' if file.path == '-' else file.path}: {reason}", next_step)
+
+
+def _without(contents: Contents, drop: Collection[str]) -> Contents:
+    if not drop or isinstance(contents, DraState):
+        return contents
+    if isinstance(contents, DeviceCheckpoint):
+        return replace(contents, entries=tuple(entry for entry in contents.entries if entry.pod_uid not in drop))
+    if isinstance(contents, CpuState):
+        kept = replace(contents, entries=tuple(entry for entry in contents.entries if entry.pod_uid not in drop))
+        freed = contents.assigned - kept.assigned
+        return replace(kept, shared_list=format_ranges(contents.shared | freed)) if contents.shared else kept
+    nodes = released(contents.nodes, (entry for entry in contents.entries if entry.pod_uid in drop))
+    return replace(contents, nodes=nodes, entries=tuple(e for e in contents.entries if e.pod_uid not in drop))
+
+
+def _encode(file: StateFile, contents: Contents, target: Target, *, adapt: bool) -> bytes:
+    if isinstance(contents, DeviceCheckpoint):
+        entries = [_in_generation(entry, target) for entry in contents.entries]
+        return encode_device_checkpoint(entries, contents.registered)
+    if isinstance(contents, CpuState):
+        return _encode_cpus(contents, target, adapt)
+    if isinstance(contents, DraState) and contents.data is not None:
+        return encode_dra_state(contents.data)
+    original = file.contents
+    if isinstance(contents, MemoryState) and isinstance(original, MemoryState) and contents.version < 3:
+        if all(entry.container is not None for entry in original.entries):
+            return _encode_memory(file, contents, target, adapt)
+        if contents.entries == original.entries:
+            return encode_memory_state(contents.version, contents.policy, contents.nodes, contents.entries)
+    raise _refusal(file, "the rules of its format are not known", "Drain the node and remove the file.")
+
+
+def _in_generation(entry: DeviceEntry, target: Target) -> DeviceEntry:
+    if target.before(20):
+        return replace(entry, stored_ids=tuple(entry.device_ids))
+    if not isinstance(entry.stored_ids, tuple):
+        return entry
+    # The old format has no NUMA nodes. This is where each kubelet files a device without one.
+    return replace(entry, stored_ids={0 if target.before(23) else -1: entry.stored_ids})
+
+
+def _encode_cpus(state: CpuState, target: Target, adapt: bool) -> bytes:
+    version = state.version or 2
+    if not state.entries or (version > 1 and all(entry.container is not None for entry in state.entries)):
+        if target.before(18) and not state.entries:
+            version = 1
+        elif (version == 1 and target.since(18)) or (version == 3 and target.before(36)):
+            version = 2
+    policy, shared, config = state.policy, state.shared_list, target.config
+    if adapt and config and config.cpu_policy != policy and not state.entries:
+        policy, shared = config.cpu_policy, ""  # which the kubelet fills in
+    elif adapt and config and shared and policy == "static" and target.machine:
+        strict = config.has_cpu_option("strict-cpu-reservation")
+        if not strict or target.reserved_cpus is not None:
+            kept_out = state.assigned | ((target.reserved_cpus or frozenset()) if strict else frozenset())
+            shared = format_ranges(target.machine.cpus - kept_out)
+    return encode_cpu_state(version, policy, shared, state.entries)
+
+
+def _encode_memory(file: StateFile, state: MemoryState, target: Target, adapt: bool) -> bytes:
+    version = 1 if target.before(36) else state.version
+    if adapt and target.config and target.config.memory_policy != state.policy and not state.entries:
+        return encode_memory_state(version, target.config.memory_policy, {}, ())  # which the kubelet fills in
+    idle = expected_idle(state, target) if adapt and state.nodes else None
+    nodes, unfit = charged(idle or emptied(state.nodes), state.entries)
+    if unfit and state.policy == "Static":
+        uids = sorted({entry.pod_uid for entry in unfit})
+        raise _refusal(
+            file, f"the memory of pod {', '.join(uids)} does not fit its nodes", f"To go on, {drop_advice(uids)}."
+        )
+    return encode_memory_state(version, state.policy, nodes, state.entries)

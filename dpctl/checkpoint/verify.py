@@ -1,0 +1,68 @@
+"""Will the kubelet accept a state file at its next start, and if not, what is the least destructive fix?"""
+
+import shlex
+from dataclasses import dataclass, replace
+
+from dpctl.checkpoint.checks import check, rejection
+from dpctl.checkpoint.files import StateFile
+from dpctl.checkpoint.problems import Effect, Problem, Skipped, Target
+from dpctl.checkpoint.repair import repair
+from dpctl.errors import Damaged, Refused
+
+_REWRITE = "Restart any device plugin: the running kubelet then writes the file anew, from memory."
+
+
+@dataclass(frozen=True)
+class Verdict:
+    path: str
+    type: str | None
+    # None if it could not be read.
+    file: StateFile | None
+    problems: tuple[Problem, ...]
+    skipped: tuple[Skipped, ...] = ()
+
+    @property
+    def effect(self) -> Effect:
+        """The worst of them."""
+        return min((problem.effect for problem in self.problems), key=list(Effect).index, default=Effect.NONE)
+
+    @property
+    def accepted(self) -> bool:
+        return self.effect is Effect.NONE
+
+
+def verify(file: StateFile, target: Target, *, in_place: bool) -> Verdict:
+    """`in_place`: these very bytes are what the kubelet will read. A copy may carry prompts and the like."""
+    kind, outcomes = file.contents.type, check(file.contents, target)
+    if in_place and not file.plain:
+        message = "it is not plain JSON: it has a byte order mark, another encoding, or other text in or around it"
+        outcomes.insert(0, rejection("not-plain-json", kind, message, "Save it as plain UTF-8 JSON.", target))
+    problems = [outcome for outcome in outcomes if isinstance(outcome, Problem)]
+    if problems and (fix := _better_fix(file, target, in_place, problems)):
+        problems = [replace(problem, fix=fix) for problem in problems]
+    skipped = dict.fromkeys(outcome for outcome in outcomes if isinstance(outcome, Skipped))
+    return Verdict(file.path, kind, file, tuple(problems), tuple(skipped))
+
+
+def verify_damaged(path: str, damage: Damaged, file_type: str | None, target: Target, *, in_place: bool) -> Verdict:
+    first_try = "Correct it or restore it from a copy." if in_place else damage.next_step
+    problem = rejection("unreadable", file_type, damage.cause, first_try, target)
+    if not in_place:
+        problem = replace(problem, fix=first_try)
+    elif target.running and file_type == "device":
+        problem = replace(problem, fix=_REWRITE)
+    return Verdict(path, file_type, None, (problem,))
+
+
+def _better_fix(file: StateFile, target: Target, in_place: bool, problems: list[Problem]) -> str | None:
+    """Suggests a repair only after trying it."""
+    if in_place and target.running and file.contents.type == "device" and file.contents.checksum.valid is False:
+        return _REWRITE
+    try:
+        repair(file, target)
+    except Refused:
+        return None
+    command = f"`dpctl checkpoint repair {shlex.quote(file.path)} {'--write' if in_place else '--to PATH'}`"
+    steps = f"{'stop the kubelet and ' * in_place}run {command}, which keeps every assignment."
+    edited = any(problem.code == "checksum-wrong" for problem in problems)
+    return f"If the contents are right, {steps}" if edited else steps[0].upper() + steps[1:]

@@ -1,0 +1,84 @@
+from typing import Annotated
+
+import typer
+
+from dpctl.cli.options import FileArgument, Invocation
+from dpctl.cli.outcome import end_if_unanswered, run_once
+from dpctl.errors import InvalidRequest
+from dpctl.render.output import Format, note, warn
+
+
+def repair(
+    invocation: Invocation,
+    file: FileArgument = None,
+    drop_pod: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--drop-pod", metavar="UID", help="Remove this pod's entries and return its CPUs and memory; repeatable."
+        ),
+    ] = None,
+    to: Annotated[
+        str | None, typer.Option("--to", metavar="PATH", help="Write a copy here; a directory, without FILE.")
+    ] = None,
+    write: Annotated[
+        bool, typer.Option("--write", help="Replace in place, after a backup. The kubelet must be stopped.")
+    ] = False,
+) -> None:
+    """Make state files acceptable, keeping assignments.
+
+    Signs a file after an edit, drops pods, converts old formats, and follows a change of the machine or the
+    configuration. Without --to or --write it shows the difference and writes nothing.
+
+    \b
+    Examples:
+      dpctl checkpoint repair
+      dpctl checkpoint repair --drop-pod UID --write
+      dpctl checkpoint repair edited.json --to signed.json
+    """
+    from dpctl.checkpoint.files import pod_uids
+    from dpctl.node.next_start import next_start
+    from dpctl.node.repairs import plan, pods_to_drop, sole_file, write_copies, write_in_place
+    from dpctl.node.site import Site
+    from dpctl.node.state_files import node_behind, read_files
+    from dpctl.render.repairs import repair_document, repair_lines
+    from dpctl.render.state_files import owner_text
+
+    if write and (to is not None or file == "-"):
+        raise InvalidRequest("--write replaces a file in place", "Use --to PATH alone to write a copy.")
+    if to in ("", "-"):
+        raise InvalidRequest("--to needs the path of a new file or of a directory")
+    with invocation.node() as settings:
+        site = Site(settings)
+        raws, failures = read_files(site, [] if file is None else [file])
+        end_if_unanswered(failures)
+        files = [sole_file(raw) for raw in raws]
+        target, state = run_once(next_start(site)), run_once(node_behind(site, raws, files))
+        pods = state.pods if state else {}
+        drop = pods_to_drop(drop_pod or (), files, pods)
+        repairs = [plan(raw, each, target, drop) for raw, each in zip(raws, files, strict=True)]
+        written = write_in_place(site, repairs, target) if write else {}
+        if to:
+            written = write_copies(repairs, to, as_folder=file is None)
+    output = invocation.output
+    if output.structured:
+        output.show_document(repair_document(repairs, written, state))
+    elif output.format is Format.NAME:
+        output.show_names(each.raw.path for each in repairs if each.after)
+    else:
+        output.show(*(repair_lines(each, written.get(each.raw.path), pods, output.width) for each in repairs))
+    for uid in sorted(drop):
+        if uid in pods and pods[uid].active is not False:
+            warn(f"pod {owner_text(uid, None, pods)} may still run; what it has can then be given out again.")
+    if any(each.contents.type == "dra" and drop & pod_uids(each.contents) for each in files):
+        note("claims stay in the DRA state file, so that the kubelet can still unprepare them.")
+    if any(each.after for each in repairs):
+        if target.version is None:
+            note("the kubelet's version is unknown, so a current one is assumed; --kubelet-version names another.")
+        if target.machine is None and any(
+            each.after and each.after.contents.type in ("cpu", "memory") for each in repairs
+        ):
+            note("the node's CPUs and memory cannot be seen from here; run `dpctl checkpoint verify` there too.")
+        if not (write or to):
+            note(
+                f"nothing was written; add --to PATH{'' if file == '-' else ' or, with the kubelet stopped, --write'}."
+            )

@@ -1,0 +1,19 @@
+"""Kubernetes quantities, such as 500m, 1e3 and 1.5Gi."""
+
+import re
+from fractions import Fraction
+
+_QUANTITY = re.compile(
+    r"\+?([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:([KMGTPE])i|[eE]([-+]?[0-9]{1,2})|([numkMGTPE]))?"
+)
+_DECIMAL = {"n": -9, "u": -6, "m": -3, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+
+
+def parse_quantity(text: str) -> Fraction:
+    """Raises ValueError."""
+    if not (match := _QUANTITY.fullmatch(text.strip())):
+        raise ValueError(f"{text[:40]!r} is not a quantity such as 2, 500m or 1.5Gi")
+    number, binary, exponent, decimal = match.groups()
+    if binary:
+        return Fraction(number) * (1 << 10 * ("KMGTPE".index(binary) + 1))
+    return Fraction(number) * Fraction(10) ** (int(exponent) if exponent else _DECIMAL.get(decimal, 0))
