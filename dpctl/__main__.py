@@ -1,3 +1,3 @@
-from dpctl.cli.main import main
+from dpctl.cli.entry import main
 
 main()

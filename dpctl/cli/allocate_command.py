@@ -1,4 +1,3 @@
-import signal
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -8,7 +7,7 @@ import typer
 from dpctl.cli.options import Invocation, ResourceArgument
 from dpctl.cli.outcome import Exit, run_once
 from dpctl.errors import DpctlError, InvalidRequest
-from dpctl.model.devices import Device
+from dpctl.model.devices import Device, resource_label
 from dpctl.render.output import Format, complain, note, warn
 
 
@@ -69,7 +68,10 @@ def allocate(
     if output.structured:
         output.show_document(allocation_document(state, allocation))
     elif output.format is Format.NAME:
-        output.show_names(f"{allocation.resource or '<unknown>'}/{device_id}" for device_id in allocation.device_ids)
+        output.show_names(
+            f"{resource_label(allocation.resource, allocation.socket)}/{device_id}"
+            for device_id in allocation.device_ids
+        )
         for finding in allocation.findings:
             note(f"{finding.message}.")
     else:
@@ -78,6 +80,8 @@ def allocate(
             response_lines(response, output.width) if response else [],
             finding_lines(allocation.findings, output.width, checked=response is not None),
         )
+    for caveat in state.caveats_on(each for each in state.resources if each.name == allocation.resource):
+        note(caveat)
     if allocation.error:
         fate = "start no container" if allocation.pre_start_called else "reject the pod with UnexpectedAdmissionError"
         complain(DpctlError(allocation.error, f"The kubelet would {fate}; see the plugin's log."))
@@ -88,9 +92,4 @@ def _confirm(devices: Sequence[Device]) -> bool:
     held = " A running pod holds some of them." if any(device.holders for device in devices) else ""
     warn(f"PreStartContainer may reset or reprogram {', '.join(device.id for device in devices)}.{held}")
     print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
-    # asyncio's own handler would leave Ctrl-C waiting for the line to end.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        return sys.stdin.readline().strip().lower() in ("y", "yes")
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")

@@ -46,7 +46,7 @@ def list_devices(
     )
     with invocation.node() as settings:
         state = run_once(read_node(settings, resource=resource))
-    require_devices(state, settings)
+    require_devices(state, settings, resource)
     whole, claims, output = selection.resources(state), selection.claims(state), invocation.output
     if (namespace or pod) and whole and not any(each.holders_known for each in whole):
         raise Unreadable("there is no kubelet to tell who holds these devices", "Leave out -n and --pod.")
@@ -69,11 +69,11 @@ def list_devices(
     if resource and not (whole or claims or failures):
         missing = unknown_resource(state, resource)
         note(f"{missing.cause}. {missing.next_step}")
-    elif not (claims or failures or any(each.devices for each in shown)):
+    elif not (claims or failures or any(each.devices for each in shown)) and (selection.narrows_devices or not whole):
         note(
             "no device matches."
             if selection.narrows_devices
             else "no devices found; `dpctl plugins` shows the sockets."
         )
-    say_limits(state, whole)
+    say_limits(state, whole, by_numa=bool(numa))
     end_if_unanswered(failures)

@@ -1,13 +1,9 @@
-"""The entry point: assembles the commands, and turns every ending into an exit status."""
+"""Assembles the commands, and turns every ending into an exit status."""
 
-import asyncio
 import contextlib
-import io
 import logging
-import os
-import signal
 import sys
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
@@ -82,26 +78,18 @@ class _Warnings(logging.Handler):
         warn(record.getMessage())
 
 
-def main() -> NoReturn:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+def run() -> int:
     logging.getLogger("dpctl").addHandler(_Warnings())
-    status = _run()
-    with contextlib.suppress(OSError):
-        sys.stdout.flush()
-    # A normal exit would wait for a thread that is blocked on a full pipe, and complain of a closed one.
-    os._exit(status)
-
-
-def _run() -> int:
     try:
-        build_app()(prog_name="dpctl")
+        try:
+            build_app()(prog_name="dpctl")
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        return Exit.DONE
     except SystemExit as ending:
         # typer ends a broken pipe with 1, which here would mean bad news.
         return Exit.DONE if isinstance(ending.__context__, BrokenPipeError) else int(ending.code or 0)
-    except (KeyboardInterrupt, asyncio.CancelledError):
-        return 128 + signal.SIGINT
     except DpctlError as error:
         failure = error
     except OSError as error:

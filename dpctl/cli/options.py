@@ -135,6 +135,8 @@ def _invocation(given: dict[str, Any]) -> Invocation:
         values = {
             name: text for name in _FROM_ENVIRONMENT if (text := os.environ.get(f"DPCTL_{name.upper()}"))
         } | values
+    if values.get("force") and "socket" not in given:
+        values.pop("socket", None)  # a variable does not count as naming what to force
     if "kubelet_version" in values:
         if (version := Version.find(values["kubelet_version"])) is None:
             raise InvalidRequest(

@@ -21,6 +21,7 @@ class Exit(IntEnum):
     BAD_NEWS = 1
     USAGE = 2
     UNANSWERED = 3
+    INTERRUPTED = 130
 
 
 def run_once(work: Coroutine[Any, Any, _T]) -> _T:
@@ -36,12 +37,14 @@ def run_once(work: Coroutine[Any, Any, _T]) -> _T:
     return results[0]
 
 
-def say_limits(state: NodeState, resources: Sequence[Resource]) -> None:
+def say_limits(state: NodeState, resources: Sequence[Resource], *, by_numa: bool) -> None:
     """What the device counts cannot show, each said once."""
     from dpctl.node.answers import may_stream
 
-    for caveat in state.caveats:
+    for caveat in state.caveats_on(resources):
         note(caveat)
+    if by_numa and state.holders_confirmed and state.error("allocatable") and not all(r.direct for r in resources):
+        note("before 1.23, the kubelet does not tell the NUMA node of a free device, nor before 1.20 of any.")
     if any(resource.connected and not resource.direct for resource in resources):
         names = {None, *(resource.name for resource in resources)}
         plugins = [plugin for plugin in state.plugins if plugin.serves_devices and plugin.resource in names]

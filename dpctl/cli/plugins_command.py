@@ -1,6 +1,6 @@
 from dpctl.cli.options import Invocation
-from dpctl.cli.outcome import run_once
-from dpctl.errors import NotFound
+from dpctl.cli.outcome import end_if_unanswered, run_once
+from dpctl.errors import NotFound, PermissionDenied
 from dpctl.model.kubelet import KubeletState
 from dpctl.model.plugins import PluginState
 from dpctl.render.output import Format, note
@@ -22,6 +22,9 @@ def plugins(invocation: Invocation) -> None:
     shown, output = ([plugin for plugin in state.plugins if state.socket in (None, plugin.socket)], invocation.output)
     if state.socket and isinstance(shown[0].error, NotFound) and shown[0].info is None:
         raise shown[0].error
+    denied = [plugin.error for plugin in shown if isinstance(plugin.error, PermissionDenied)]
+    if denied and len(denied) == len(shown):
+        raise denied[0]
     if output.structured:
         output.show_document(plugin_document(state, shown))
     elif output.format is Format.NAME:
@@ -29,7 +32,7 @@ def plugins(invocation: Invocation) -> None:
     else:
         output.show(output.table(plugin_table(state, shown, wide=output.wide)))
         for plugin in shown:
-            if plugin.error and plugin.state is not PluginState.STALE:
+            if plugin.error and plugin.state is not PluginState.STALE and plugin.error not in denied:
                 note(f"{plugin.error.cause}. {plugin.error.next_step}")
     if not shown:
         note(f"no plugin sockets in {state.plugin_dir}.")
@@ -42,3 +45,4 @@ def plugins(invocation: Invocation) -> None:
         lost := [r.label for r in state.resources if r.connected is False and r.name not in served]
     ):
         note(f"no socket is known to serve {', '.join(lost)}, which the kubelet has had.")
+    end_if_unanswered(denied)

@@ -1,3 +1,4 @@
+import signal
 from typing import Annotated
 
 import typer
@@ -56,6 +57,7 @@ def repair(
         pods = state.pods if state else {}
         drop = pods_to_drop(drop_pod or (), files, pods)
         repairs = [plan(raw, each, target, drop) for raw, each in zip(raws, files, strict=True)]
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the writes take moments, and belong together
         written = write_in_place(site, repairs, target) if write else {}
         if to:
             written = write_copies(repairs, to, as_folder=file is None)

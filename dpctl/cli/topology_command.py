@@ -17,7 +17,7 @@ def topology(invocation: Invocation, resource: ResourceArgument = None) -> None:
 
     with invocation.node() as settings:
         state = run_once(read_node(settings, resource=resource))
-    require_devices(state, settings)
+    require_devices(state, settings, resource)
     resources, output = Selection(resource=resource).resources(state), invocation.output
     found = topology_of(state, resources)
     if output.structured:
@@ -29,7 +29,5 @@ def topology(invocation: Invocation, resource: ResourceArgument = None) -> None:
     errors = [state.error("machine"), state.error("kubelet-config")]
     for error in filter(None, [*errors, unknown_resource(state, resource) if resource and not resources else None]):
         note(f"{error.cause}. {error.next_step}")
-    if state.holders_confirmed and state.error("allocatable") and not all(each.direct for each in resources):
-        note("before 1.23, the kubelet tells the NUMA node of held devices only.")
-    say_limits(state, resources)
+    say_limits(state, resources, by_numa=True)
     end_if_unanswered(stream_failures(state))

@@ -36,7 +36,7 @@ def watch(
 async def _follow(settings: Settings, resource: str | None, duration: float | None, output: Output) -> Exit:
     from dpctl.node.watch import watch_node
 
-    loop, last = asyncio.get_running_loop(), None
+    loop, last, interrupted = asyncio.get_running_loop(), None, asyncio.Event()
     deadline = None if duration is None else loop.time() + duration
     with contextlib.suppress(TimeoutError):
         async with (
@@ -48,10 +48,16 @@ async def _follow(settings: Settings, resource: str | None, duration: float | No
                 if not limit.expired():
                     limit.reschedule(loop.time())
 
-            loop.add_signal_handler(signal.SIGTERM, end)  # so that a terminal gets its cursor back
+            def interrupt() -> None:
+                interrupted.set()
+                end()
+
+            # So that a terminal gets its cursor back.
+            loop.add_signal_handler(signal.SIGTERM, end)
+            loop.add_signal_handler(signal.SIGINT, interrupt)
             # However short --for is, the opening state is shown; every call in it has its own deadline.
             last = await anext(updates)
-            for caveat in last.state.caveats:
+            for caveat in last.state.caveats_on(last.state.resources):
                 note(caveat)
             if resource and not last.state.resources:
                 note(f"this node has no resource {resource} yet; waiting for it.")
@@ -69,4 +75,6 @@ async def _follow(settings: Settings, resource: str | None, duration: float | No
                     limit.reschedule(deadline)
                 async for last in updates:
                     await show(last)
+    if interrupted.is_set():
+        return Exit.INTERRUPTED
     return Exit.UNANSWERED if last and last.incomplete else Exit.DONE

@@ -74,8 +74,7 @@ class Resource:
 
     @property
     def label(self) -> str:
-        """The name, or the socket's for a plugin whose resource could not be inferred."""
-        return self.name or f"<{posixpath.basename(self.socket or 'unknown')}>"
+        return resource_label(self.name, self.socket)
 
     @property
     def allocatable(self) -> int | None:
@@ -88,6 +87,11 @@ class Resource:
     @property
     def available(self) -> int | None:
         return sum(d.available for d in self.devices) if self.health_known and self.holders_known else None
+
+
+def resource_label(name: str | None, socket: str | None) -> str:
+    """The name, or the socket's for a plugin whose resource could not be inferred."""
+    return name or f"<{posixpath.basename(socket or 'unknown')}>"
 
 
 def resource_matches(name: str | None, wanted: str) -> bool:

@@ -1,6 +1,6 @@
 """One reading of a node."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from dpctl.errors import DpctlError
@@ -48,6 +48,15 @@ class Pinning:
 
 
 @dataclass(frozen=True)
+class Caveat:
+    """A sentence on what limits the trust in a reading."""
+
+    text: str
+    # The labels of the resources that it concerns; empty for all.
+    resources: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class NodeState:
     name: str
     plugin_dir: str
@@ -67,8 +76,7 @@ class NodeState:
     # What the static CPU and memory policies can hand out; None under other policies, or if unknown.
     pinnable_cpus: tuple[int, ...] | None
     pinnable_memory: tuple[MemoryBlock, ...] | None
-    # What limits the trust in `resources`, each as a sentence.
-    caveats: tuple[str, ...]
+    caveats: tuple[Caveat, ...]
 
     @property
     def devices(self) -> tuple[Device, ...]:
@@ -76,6 +84,10 @@ class NodeState:
 
     def resource(self, name: str | None) -> Resource | None:
         return next((r for r in self.resources if name is not None and r.name == name), None)
+
+    def caveats_on(self, resources: Iterable[Resource]) -> list[str]:
+        labels = {resource.label for resource in resources}
+        return [caveat.text for caveat in self.caveats if not caveat.resources or labels.intersection(caveat.resources)]
 
     def error(self, source: str) -> DpctlError | None:
         return next((s.error for s in self.sources if s.name == source), None)

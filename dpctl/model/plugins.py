@@ -52,6 +52,9 @@ class Plugin:
     info: PluginInfo | None = None
     options: PluginOptions | None = None
     process: Process | None = None
+    # When the socket file was made, and whether the kubelet has written its checkpoint since.
+    created: float | None = None
+    heard: bool = True
     # Whether the kubelet holds a connection to it.
     registered: bool | None = None
     resource: str | None = None

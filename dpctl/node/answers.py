@@ -4,7 +4,8 @@ import difflib
 import os
 import shlex
 
-from dpctl.errors import DpctlError, NotFound, PermissionDenied
+from dpctl.errors import DpctlError, InvalidRequest, NotFound, PermissionDenied
+from dpctl.model.devices import resource_matches
 from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import NodeState
 from dpctl.model.plugins import Plugin
@@ -28,10 +29,10 @@ def require_sockets(state: NodeState, settings: Settings) -> None:
         raise error
 
 
-def require_devices(state: NodeState, settings: Settings) -> None:
+def require_devices(state: NodeState, settings: Settings, resource: str | None = None) -> None:
     """Raises if no source could say which devices there are, so that none is never mistaken for unknown."""
     if state.socket:
-        _require_device_plugin(state)
+        _require_device_plugin(state, resource)
     failures = stream_failures(state)
     if any(
         r.direct or (r.devices and not state.socket) or r.socket == state.socket is not None for r in state.resources
@@ -76,7 +77,16 @@ def unknown_resource(state: NodeState, wanted: str) -> NotFound:
     return NotFound(f"this node has no resource {wanted}", next_step)
 
 
-def _require_device_plugin(state: NodeState) -> None:
+def _require_device_plugin(state: NodeState, resource: str | None) -> None:
     for plugin in state.plugins:
         if plugin.socket == state.socket and plugin.info and not plugin.serves_devices:
             raise NotFound(f"{plugin.socket} is a {plugin.info.type}, not a device plugin", "See `dpctl plugins`.")
+        if (
+            plugin.socket == state.socket
+            and resource
+            and plugin.resource
+            and not resource_matches(plugin.resource, resource)
+        ):
+            raise InvalidRequest(
+                f"{plugin.socket} serves {plugin.resource}, not {resource}", "Leave out one of the two."
+            )

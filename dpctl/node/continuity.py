@@ -13,12 +13,16 @@ def carry_over(before: NodeState, now: NodeState, *, keep_holders: bool, startin
     """`keep_holders`: the kubelet cannot vouch for them just now. `starting`: sockets too new to judge."""
     # A new plugin's name often comes a moment after its socket.
     plugins = tuple(plugin for plugin in now.plugins if plugin.resource or plugin.socket not in starting)
+    unheard = {plugin.socket for plugin in now.plugins if not plugin.heard}
     old = {resource_key(resource): resource for resource in before.resources}
     resources = []
     for resource in now.resources:
         earlier = old.pop(resource_key(resource), None)
-        if earlier and resource.socket in starting and not (resource.direct or resource.allocatable):
-            resources.append(earlier)  # connected, but the kubelet has yet to hear its list
+        # Connected again, but the kubelet has yet to hear its list: the checkpoint speaks of the old instance.
+        early = resource.socket in unheard or (resource.socket in starting and not resource.allocatable)
+        if earlier and early and not (resource.direct or earlier.connected):
+            unknown = tuple(device._replace(health=Health.UNKNOWN) for device in resource.devices)
+            resources.append(_merge(earlier, replace(resource, devices=unknown, connected=False), keep_holders))
         else:
             resources.append(_merge(earlier, resource, keep_holders) if earlier else resource)
     sockets = {plugin.socket for plugin in now.plugins}
@@ -45,8 +49,8 @@ def _merge(before: Resource, now: Resource, keep_holders: bool) -> Resource:
         if was := old.pop(device.id, None):
             numa = device.numa if now.direct else device.numa or was.numa
             devices.append(device._replace(numa=numa, holders=was.holders if keep_holders else device.holders))
-        else:
-            devices.append(device)
+        elif not (keep_holders and device.holders and device.health is not Health.HEALTHY and not now.direct):
+            devices.append(device)  # otherwise only a departed pod's entry names it
     if old and not (now.direct or reconfigured):
         health = Health.UNHEALTHY if now.connected and now.health_known else Health.UNKNOWN
         devices += [

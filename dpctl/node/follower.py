@@ -16,13 +16,16 @@ from dpctl.node.sockets import failed, probe
 from dpctl.node.sources import Reading
 from dpctl.rpc.plugin import CallContext, PluginClient
 
-# With the default timeout of 5 s, a frozen plugin is noticed within 8. HTTP/2 pings this frequent
+# Together, a frozen plugin is noticed within 8. HTTP/2 pings this frequent
 # would make a Go server hang up.
 _HEARTBEAT = 3.0
-_STARTING = 1.0
+_HEARTBEAT_TIMEOUT = 5.0
+_STARTING = 2.0
 # A socket file exists a moment before its owner listens.
 _BIND_TO_LISTEN = 0.3
 _LAST_WORDS = 0.2
+# An open connection keeps an inode from being reused, so a new time on it is only a `touch`.
+_INODE = slice(2)
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,7 @@ class Follower:
         await self._update(plugin=plugin)
         async with asyncio.TaskGroup() as group:
             stream = group.create_task(self._stream(client))
-            ends = [group.create_task(client.wait_closed()), group.create_task(self._replaced(identity))]
+            ends = [group.create_task(client.wait_closed()), group.create_task(self._replaced(identity, _INODE))]
             heartbeat = group.create_task(self._heartbeat(plugin, client))
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             self.connected = False
@@ -115,9 +118,9 @@ class Follower:
             await self._update(starting=False)
         while True:
             # While it is frozen, always keep a call waiting, to see it thaw at once.
-            await asyncio.sleep(_HEARTBEAT if self._report.plugin == plugin else 0)
+            await asyncio.sleep(_HEARTBEAT if self._report.plugin == plugin else _LAST_WORDS)
             try:
-                await client.options()
+                await client.options(timeout=min(self._timeout, _HEARTBEAT_TIMEOUT))
             except Unresponsive as error:
                 await self._update(plugin=failed(plugin, error))
                 continue
@@ -151,8 +154,8 @@ class Follower:
         logging.getLogger("dpctl").warning("%s; a stream is not reopened until the plugin restarts.", error.cause)
         return Reading(error=error)
 
-    async def _replaced(self, identity: tuple[int, ...] | None) -> None:
-        while self._identity() == identity:
+    async def _replaced(self, identity: tuple[int, ...] | None, part: slice = slice(None)) -> None:
+        while (self._identity() or ())[part] == (identity or ())[part]:
             await self._nudged.wait()
             self._nudged.clear()
 

@@ -88,7 +88,8 @@ class PodIndex:
         if uid in self._logs or has_folder is False:
             return False
         # Nothing names it. It may be a listed pod that has yet to start, and whose devices the list hides.
-        nameless = (pod for name, pod in self._listed.items() if name not in self._uids)
+        # With a folder of its own, it may also have taken the name of a predecessor whose logs linger.
+        nameless = (pod for name, pod in self._listed.items() if has_folder or name not in self._uids)
         return None if any(self._hides_all(uid, pod) for pod in nameless) else False
 
     def _was_released(self, uid: str, pod: Pod) -> bool:
@@ -100,7 +101,7 @@ class PodIndex:
     def _hides_all(self, uid: str, pod: Pod) -> bool:
         if uid in self._entries:
             return not any(c.devices for c in pod.containers) and not self._was_released(uid, pod)
-        return True
+        return (pod.namespace, pod.name) not in self._uids
 
     def _match_by_devices(self) -> dict[str, _PodName]:
         """The kubelet drops a departed pod's entries before it gives the same device to another."""

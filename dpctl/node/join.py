@@ -17,11 +17,12 @@ from dpctl.node.sources import Reading, Sources
 def join(sources: Sources) -> NodeState:
     layout, view = sources.layout, sources.view
     pods = PodIndex(view, layout.node_name)
-    known = accounts(view, pods.holdings())
+    known = accounts(view, pods.holdings(), sources.version.value)
     listings = {socket: listing.value for socket, listing in sources.listings.items() if listing.value is not None}
     clues = Clues(
         known={name: account.ids for name, account in known.items()},
         live={name for name, account in known.items() if account.counted},
+        lapsed={name for name, account in known.items() if account.lapsed},
         listings=listings,
         hints=sources.name_hints,
     )
@@ -49,7 +50,7 @@ def join(sources: Sources) -> NodeState:
         pinnings=tuple(_pinnings(sources, pods)),
         pinnable_cpus=_pinnable_cpus(sources),
         pinnable_memory=_pinnable_memory(sources),
-        caveats=tuple(caveats(sources, resources, known, pods)),
+        caveats=tuple(caveats(sources, resources, plugins, known, pods)),
     )
 
 

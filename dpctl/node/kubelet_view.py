@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from dpctl.checkpoint.devices import DeviceCheckpoint
 from dpctl.checkpoint.files import FILE_NAMES, read_contents
-from dpctl.errors import DpctlError, NotFound, NotListening, PermissionDenied, Unreadable, Unresponsive
+from dpctl.errors import Damaged, DpctlError, NotFound, NotListening, PermissionDenied, Unreadable, Unresponsive
 from dpctl.model.kubelet import KubeletState
 from dpctl.model.pods import Allocatable, Pod
 from dpctl.node.host import Host
@@ -17,6 +17,7 @@ from dpctl.node.sources import KubeletView, Layout, LoggedPod, Reading, attempt,
 
 _LOG_FOLDER = re.compile(r"([^_]+)_([^_]+)_([^_]+)")
 _ATTEMPTS = 3
+SEE_VERIFY = "`dpctl checkpoint verify` says what the kubelet will do, and what to do."
 _NOT_SERVED = "this kubelet does not serve GetAllocatableResources, which is on from 1.23"
 
 
@@ -33,6 +34,7 @@ class KubeletReader:
         self._checkpoint_path = f"{layout.plugin_dir}/{FILE_NAMES['device']}"
         self._checkpoint: Reading[DeviceCheckpoint] = Reading()
         self._checkpoint_identity: tuple[int, ...] | None = None
+        self._checkpoint_written: float | None = None
         self._only_v1alpha1 = False
         self._serves_allocatable = True
 
@@ -43,7 +45,7 @@ class KubeletReader:
             pods, allocatable = await self._ask()
             if pods.error or self._checkpoint_identity == file_identity(self._host.stat(self._checkpoint_path)):
                 break
-        view = KubeletView(*self._state(pods), checkpoint, pods, allocatable)
+        view = KubeletView(*self._state(pods), checkpoint, pods, allocatable, self._checkpoint_written)
         if view.state is KubeletState.ABSENT:
             return view
         return replace(view, pod_logs=attempt(self._pod_logs), pod_folders=attempt(self._pod_folders))
@@ -53,9 +55,14 @@ class KubeletReader:
             data = await self._host.read_in_thread(self._checkpoint_path)
             return read_contents(DeviceCheckpoint, data, self._checkpoint_path)
 
-        identity = file_identity(self._host.stat(self._checkpoint_path))
-        if identity is None or identity != self._checkpoint_identity:
-            self._checkpoint, self._checkpoint_identity = await settle(read()), identity
+        status = self._host.stat(self._checkpoint_path)
+        if self._checkpoint.value is None or file_identity(status) != self._checkpoint_identity:
+            reading, self._checkpoint_identity = await settle(read()), file_identity(status)
+            if isinstance(reading.error, Damaged):
+                reading.error.next_step = SEE_VERIFY
+            # A running kubelet keeps what it last wrote, whatever becomes of the file.
+            if reading.value or self._checkpoint.value is None:
+                self._checkpoint, self._checkpoint_written = reading, status.st_mtime if status else None
         return self._checkpoint
 
     async def _ask(self) -> tuple[Reading[tuple[Pod, ...]], Reading[Allocatable]]:

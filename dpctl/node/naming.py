@@ -9,6 +9,7 @@ from dpctl.model.devices import ListedDevice
 from dpctl.model.plugins import Plugin, PluginState
 from dpctl.safety.recognise import resources_named_by
 
+BY_HINT = "hint"
 _FILLER = {"sock", "socket", "device", "devices", "plugin", "deviceplugin", "dp", "k8s"}
 
 
@@ -18,6 +19,8 @@ class Clues:
     known: Mapping[str, Collection[str]]
     # The resources that certainly have a connected plugin.
     live: Collection[str]
+    # Those that the checkpoint calls healthy and the kubelet does not count: most likely their plugin has died.
+    lapsed: Collection[str]
     listings: Mapping[str, Sequence[ListedDevice]]
     hints: Mapping[str, str]
 
@@ -30,7 +33,8 @@ def name_plugins(plugins: Sequence[Plugin], clues: Clues) -> tuple[Plugin, ...]:
         ("socket name", _by_socket_name),
         ("device IDs", _by_device_ids),
         ("elimination", _by_elimination),
-        ("hint", _by_hint),
+        ("device IDs", _as_second_socket),
+        (BY_HINT, _by_hint),
         ("family", _by_family),
     ]
     for how, method in methods:
@@ -83,9 +87,28 @@ def _by_elimination(plugin: Plugin, plugins: Sequence[Plugin], clues: Clues) -> 
     if not may_be_connected(plugin) or sum(p.resource is None and may_be_connected(p) for p in plugins) > 1:
         return []
     left = _unclaimed(plugins, clues)
-    # A resource that is only in the checkpoint may belong to a dead plugin, and this socket to a newcomer.
-    names = [name for name in left if name in clues.live] or (left if plugin.registered else [])
+    names = [name for name in left if name in clues.live]
+    if not names and has_registered_something(plugin):
+        names = [name for name in left if may_have_a_nameless_socket(name, plugins, clues.lapsed)]
     return names if all(_fits(plugin, name, clues) for name in names) else []
+
+
+def has_registered_something(plugin: Plugin) -> bool:
+    """A plugin that has sent no list is connected too, but has no resource in the checkpoint."""
+    return bool(plugin.registered) and plugin.heard and not resources_named_by(plugin.socket)
+
+
+def may_have_a_nameless_socket(resource: str, plugins: Sequence[Plugin], lapsed: Collection[str]) -> bool:
+    """A resource that is only in the checkpoint may be a dead plugin's, and a nameless socket a newcomer's."""
+    return resource not in lapsed and all(plugin.resource != resource for plugin in plugins)
+
+
+def _as_second_socket(plugin: Plugin, plugins: Sequence[Plugin], clues: Clues) -> list[str]:
+    """During a rolling update, old and new serve one resource."""
+    listed = {device.id for device in clues.listings.get(plugin.socket, ())}
+    if not plugin.registered or _unclaimed(plugins, clues):
+        return []
+    return [name for name, ids in clues.known.items() if ids and listed.issuperset(ids)]
 
 
 def _by_hint(plugin: Plugin, plugins: Sequence[Plugin], clues: Clues) -> list[str]:

@@ -35,6 +35,8 @@ class Poll:
     sockets: Reading[list[str]]
     connections: list[KubeletConnection] | None
     kubelet_starting: bool
+    # Differs after a restart, however quick.
+    kubelet_instance: tuple[int, ...] | None
 
 
 class Poller:
@@ -52,12 +54,15 @@ class Poller:
             began, cpu = time.monotonic(), time.process_time()
             self._notifier.changed.clear()
             if (sockets := _kubelet_sockets(site)) != kubelet:
-                site, kubelet, started = Site(self._settings), sockets, began
+                earlier, site, kubelet, started = site, Site(self._settings), sockets, began
+                site.socket = earlier.socket  # a bare name might now resolve elsewhere
+                if site.layout.pid not in (None, earlier.layout.pid):
+                    version = await site.version()
             self._notifier.follow(_folders(site))
             connections = kubelet_connections(site.layout.pid, self._our_sockets())
             view = await site.kubelet.read()
             starting = began - started < _KUBELET_STARTING
-            await post(Poll(site, version, view, site.sockets(), connections, starting))
+            await post(Poll(site, version, view, site.sockets(), connections, starting, kubelet[-1]))
             costs.append(time.process_time() - cpu + self.digest_cost)
             idle = min(max(_POLL, min(costs) / _CPU_SHARE), _SLOWEST_POLL) if len(costs) > 1 else _POLL
             changed = await self._notifier.wait(_SECOND_LOOK if changed or starting else idle)

@@ -19,7 +19,8 @@ from dpctl.node.settings import DEFAULTS, Settings
 from dpctl.node.site import Site
 from dpctl.node.sockets import Probe, probe
 from dpctl.node.sources import Hardware, Reading, Sources, attempt, settle
-from dpctl.node.streams import call_context, check_force, plugins_to_stream
+from dpctl.node.streams import call_context, check_force, forced_resource, plugins_to_stream
+from dpctl.safety.rules import Call
 
 _T = TypeVar("_T", CpuState, MemoryState)
 
@@ -50,11 +51,13 @@ class Session:
         self.sources, self.state = sources, join(sources)
 
     async def stream(self, plugins: list[Plugin], resource: str | None) -> None:
+        forced = forced_resource(self.state, self.site.settings, resource)
+
         async def first_list(plugin: Plugin) -> Reading[tuple[ListedDevice, ...]]:
             probed = self.probes[plugin.socket]
             if probed.client is None:
                 return Reading(error=plugin.error)
-            context = call_context(self.state, plugin, self.site.settings, resource)
+            context = call_context(Call.STREAM, self.state, plugin, self.site.settings, forced)
             return await settle(probed.client.list_devices(context))
 
         if plugins:

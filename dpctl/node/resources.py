@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dpctl.model.devices import Device, Health, Holder, ListedDevice, Numa, Resource
-from dpctl.model.kubelet import KubeletState
+from dpctl.model.kubelet import KubeletState, Version
 from dpctl.model.ordering import natural
 from dpctl.model.plugins import Plugin
 from dpctl.node.holders import Holding
-from dpctl.node.naming import may_be_connected
+from dpctl.node.naming import has_registered_something, may_be_connected, may_have_a_nameless_socket
 from dpctl.node.sources import KubeletView
 
 
@@ -22,16 +22,25 @@ class Account:
     # From the checkpoint: healthy at its last write, which a plugin's death does not trigger.
     recorded: frozenset[str] = frozenset()
     held: dict[str, list[Holding]] = field(default_factory=dict)
+    # What GetAllocatableResources gives on 1.21 and 1.22: all devices, whatever their health or their plugin's.
+    placed: dict[str, Numa] = field(default_factory=dict)
+    # Whether `counted` could be had at all.
+    served: bool = False
+
+    @property
+    def lapsed(self) -> bool:
+        return self.served and bool(self.recorded) and not self.counted
 
     @property
     def ids(self) -> set[str]:
-        return {*self.counted, *self.recorded, *self.held}
+        return {*self.counted, *self.recorded, *self.held, *self.placed}
 
 
-def accounts(view: KubeletView, holdings: Sequence[Holding]) -> dict[str, Account]:
-    found: dict[str, Account] = defaultdict(Account)
+def accounts(view: KubeletView, holdings: Sequence[Holding], version: Version | None) -> dict[str, Account]:
+    served = view.allocatable.value is not None and not (version and version.before(1, 23))
+    found: dict[str, Account] = defaultdict(lambda: Account(served=served))
     for device in view.allocatable.value.devices if view.allocatable.value else ():
-        found[device.resource].counted[device.id] = device.numa
+        (found[device.resource].counted if served else found[device.resource].placed)[device.id] = device.numa
     for name, ids in view.checkpoint.value.registered.items() if view.checkpoint.value else ():
         found[name].recorded = frozenset(ids)
     for holding in holdings:
@@ -52,20 +61,28 @@ def join_resources(
     for name in {*known, *(p.resource for p in plugins if p.resource and p.socket in listings)}:
         # Of two sockets for one resource, the kubelet's is the one that counts.
         serving = [p for p in plugins if p.resource == name]
-        plugin = max(serving, key=lambda p: (p.socket in listings, may_be_connected(p), p.answers), default=None)
+        plugin = max(
+            serving, key=lambda p: (p.socket in listings, may_be_connected(p), p.answers, p.created or 0), default=None
+        )
         account = known.get(name, Account())
         connected = _connected(name, view, known, plugins) if plugins_visible or account.counted else None
         if plugin and plugin.socket in listings:
-            resources.append(_direct(name, plugin, listings[plugin.socket], account, connected, holders_known))
+            listing = listings[plugin.socket]
+            knowable = holders_known and (name in known or _is_foreign(listing, known))
+            resources.append(_direct(name, plugin, listing, account, connected, knowable))
         else:
             resources.append(_indirect(name, plugin, view, account, connected, holders_known))
     for plugin in plugins:
         if plugin.resource is None and plugin.socket in listings:
             listing = listings[plugin.socket]
-            # If the kubelet knows these IDs under a name that we could not tie to the socket, pods may hold them.
-            foreign = not any(device.id in account.held for account in known.values() for device in listing)
-            resources.append(_direct(None, plugin, listing, Account(), plugin.registered, holders_known and foreign))
+            knowable = holders_known and _is_foreign(listing, known)
+            resources.append(_direct(None, plugin, listing, Account(), plugin.registered, knowable))
     return tuple(sorted(resources, key=lambda resource: (resource.name is None, natural(resource.label))))
+
+
+def _is_foreign(listing: Sequence[ListedDevice], known: Mapping[str, Account]) -> bool:
+    """If pods hold these IDs under a name that we could not tie to the socket, they may be its devices."""
+    return not any(device.id in account.held for account in known.values() for device in listing)
 
 
 def _connected(name: str, view: KubeletView, known: Mapping[str, Account], plugins: Sequence[Plugin]) -> bool | None:
@@ -80,8 +97,10 @@ def _connected(name: str, view: KubeletView, known: Mapping[str, Account], plugi
         return True if any(plugin.registered for plugin in own) else None
     nameless = [plugin for plugin in candidates if plugin.resource is None]
     unclaimed = set(known) - {plugin.resource for plugin in candidates}
+    lapsed = [other for other in unclaimed if known[other].lapsed]
     # As many connected sockets as resources without one: it does not matter which serves which.
-    if name in unclaimed and sum(bool(plugin.registered) for plugin in nameless) >= len(unclaimed):
+    enough = sum(map(has_registered_something, nameless)) >= len(unclaimed)
+    if name in unclaimed and enough and may_have_a_nameless_socket(name, plugins, lapsed):
         return True
     return None if len(nameless) > sum(bool(known[other].counted) for other in unclaimed) else False
 
@@ -89,13 +108,13 @@ def _connected(name: str, view: KubeletView, known: Mapping[str, Account], plugi
 def _indirect(
     name: str, plugin: Plugin | None, view: KubeletView, account: Account, connected: bool | None, holders_known: bool
 ) -> Resource:
-    served = view.allocatable.value is not None
+    served = account.served
     # Without either account of the healthy devices, being in neither says nothing.
     informed = connected and (served or view.checkpoint.value is not None)
     devices = []
     for device_id in sorted(account.ids, key=natural):
         held = account.held.get(device_id, [])
-        numa = next((holding.numa for holding in held if holding.numa is not None), None)
+        numa = next((holding.numa for holding in held if holding.numa is not None), account.placed.get(device_id))
         if device_id in account.counted:
             health, numa = Health.HEALTHY, account.counted[device_id]
         elif not informed:

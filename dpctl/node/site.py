@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 
 from dpctl.errors import InvalidRequest
 from dpctl.model.kubelet import KubeletState, Version
@@ -47,7 +48,14 @@ class Site:
         if view.state in (KubeletState.DOWN, KubeletState.ABSENT):
             connections = []
         plugins = without_strangers(list(probed), keep=self.socket)
-        return tuple(with_registration(self.host, plugin, connections) for plugin in plugins)
+        written = view.checkpoint_written
+        return tuple(
+            replace(
+                with_registration(self.host, plugin, connections),
+                heard=written is None or written >= (plugin.created or 0),
+            )
+            for plugin in plugins
+        )
 
     def _as_discovered(self, socket: str) -> str:
         """A socket that was named through a symlink must not count as a second plugin."""

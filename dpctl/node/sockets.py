@@ -31,7 +31,12 @@ def find_sockets(host: Host, layout: Layout) -> list[str]:
         with contextlib.suppress(DpctlError):
             # The kubelet passes over dot files there.
             found += [path for path in _sockets_in(host, registry, 0) if "/." not in path.removeprefix(registry)]
-    return sorted({path for path in found if os.path.basename(path) != "kubelet.sock"}, key=natural)
+    # One name for each socket: its own rather than a symlink's.
+    by_file = {}
+    for path in sorted(found, key=lambda path: (host.link_name(path) is None, natural(path))):
+        if status := host.stat(path):
+            by_file[status.st_dev, status.st_ino] = path
+    return sorted((path for path in by_file.values() if os.path.basename(path) != "kubelet.sock"), key=natural)
 
 
 def _sockets_in(host: Host, folder: str, depth: int) -> Iterator[str]:
@@ -48,7 +53,8 @@ def _sockets_in(host: Host, folder: str, depth: int) -> Iterator[str]:
 @contextlib.asynccontextmanager
 async def probe(host: Host, socket: str, timeout: float) -> AsyncIterator[Probe]:
     """Later calls use the probe's connection, so they reach the very plugin instance that was examined."""
-    plugin = Plugin(socket, socket, PluginState.READY)
+    status = host.stat(socket)
+    plugin = Plugin(socket, socket, PluginState.READY, created=status.st_mtime if status else None)
     async with contextlib.AsyncExitStack() as connections:
 
         async def connect(path: str) -> PluginClient:
@@ -85,8 +91,11 @@ def failed(plugin: Plugin, error: DpctlError) -> Plugin:
 
 def without_strangers(plugins: list[Plugin], *, keep: str | None) -> list[Plugin]:
     """Drops CSI drivers, and sockets that are only the endpoint of one in the registry."""
-    endpoints = {plugin.endpoint for plugin in plugins if plugin.endpoint != plugin.socket}
-    return [p for p in plugins if p.socket == keep or not (_is_csi(p) or p.socket in endpoints)]
+    fronts = {plugin.endpoint: plugin for plugin in plugins if plugin.endpoint != plugin.socket}
+    if keep in fronts:  # the user named the endpoint, which then stands for both
+        front = fronts.pop(keep)
+        plugins = [replace(p, info=front.info) if p.socket == keep else p for p in plugins if p is not front]
+    return [p for p in plugins if p.socket == keep or not (_is_csi(p) or p.socket in fronts)]
 
 
 def with_registration(host: Host, plugin: Plugin, connections: list[KubeletConnection] | None) -> Plugin:

@@ -78,6 +78,7 @@ class KubeletView:
     checkpoint: Reading[DeviceCheckpoint] = Reading()
     pods: Reading[tuple[Pod, ...]] = Reading()
     allocatable: Reading[Allocatable] = Reading()
+    checkpoint_written: float | None = None
     pod_logs: Reading[Mapping[str, LoggedPod]] = Reading()
     # By UID: whether the folder is older than the running kubelet.
     pod_folders: Reading[Mapping[str, bool]] = Reading()

@@ -10,10 +10,9 @@ from dpctl.errors import MAX_BYTES, Damaged, DpctlError, NotFound, Unreadable, f
 from dpctl.model.node import NodeState
 from dpctl.node.holders import PodIndex
 from dpctl.node.join import join
+from dpctl.node.kubelet_view import SEE_VERIFY
 from dpctl.node.site import Site
 from dpctl.node.sources import Reading, Sources
-
-_RESTORE = "`dpctl checkpoint verify` says what the kubelet will do, and what to do."
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class RawFile:
             if first.contents.type != self.own_type:
                 raise misplaced(self.path, first.contents.type, self.own_type)
         except Damaged as damage:
-            raise Damaged(damage.cause, _RESTORE, file_type=self.own_type) from None
+            raise Damaged(damage.cause, SEE_VERIFY, file_type=self.own_type) from None
         return (first,)
 
 

@@ -5,8 +5,10 @@ from dpctl.model.devices import Resource, resource_matches
 from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import NodeState
 from dpctl.model.plugins import Plugin, PluginState
+from dpctl.node.naming import BY_HINT
 from dpctl.node.settings import Settings
 from dpctl.rpc.plugin import CallContext
+from dpctl.safety.families import Risk
 from dpctl.safety.recognise import Evidence
 from dpctl.safety.rules import Call, Verdict, judge
 
@@ -16,7 +18,22 @@ def check_force(settings: Settings, resource: str | None) -> None:
         raise InvalidRequest("--force needs one named resource or socket", "Add the RESOURCE, or --socket.")
 
 
-def plugins_to_stream(state: NodeState, settings: Settings, resource: str | None) -> list[Plugin]:
+def forced_resource(state: NodeState, settings: Settings, resource: str | None) -> str | None:
+    """The one resource that --force covers, by its full name."""
+    if not (settings.force and resource):
+        return None
+    names = sorted({p.resource for p in state.plugins if p.resource and resource_matches(p.resource, resource)})
+    if len(names) > 1 and not state.socket:
+        raise InvalidRequest(
+            f"--force needs one resource, and {resource} means {' and '.join(names)}", "Name one in full."
+        )
+    return names[0] if names else resource
+
+
+def plugins_to_stream(
+    state: NodeState, settings: Settings, resource: str | None, *, search: bool = True
+) -> list[Plugin]:
+    """With `search`, nameless sockets are asked for a resource that none is known to serve."""
     plugins = [plugin for plugin in state.plugins if plugin.serves_devices]
     if state.socket:
         return [plugin for plugin in plugins if plugin.socket == state.socket]
@@ -28,41 +45,46 @@ def plugins_to_stream(state: NodeState, settings: Settings, resource: str | None
     if resource is None:
         return plugins
     own = [plugin for plugin in plugins if resource_matches(plugin.resource, resource)]
-    if settings.force and len(names := sorted({plugin.resource or "" for plugin in own})) > 1:
-        raise InvalidRequest(
-            f"--force needs one resource, and {resource} means {' and '.join(names)}", "Name one in full."
-        )
-    # Failing that, only its list can show that a nameless socket is the one.
-    return own if any(p.answers for p in own) else own + [p for p in plugins if p.resource is None and p.answers]
+    wanted = [each for each in state.resources if resource_matches(each.name, resource)]
+    if state.kubelet.state is KubeletState.UP:
+        search = search and any(each.connected is not False for each in wanted)
+    elif state.kubelet.state is not KubeletState.ABSENT:
+        search = search and bool(wanted)
+    if not search or any(plugin.answers for plugin in own):
+        return own
+    return own + [plugin for plugin in plugins if plugin.resource is None and plugin.answers]
 
 
-def call_context(state: NodeState, plugin: Plugin, settings: Settings, resource: str | None) -> CallContext:
+def call_context(call: Call, state: NodeState, plugin: Plugin, settings: Settings, forced: str | None) -> CallContext:
     # --force covers what the user named, never a socket that merely might be it.
-    named = bool(settings.socket) or bool(resource and resource_matches(plugin.resource, resource))
-    evidence = _evidence(state, plugin)
-    beside_kubelet = state.kubelet.state is not KubeletState.ABSENT
-    return CallContext(evidence.resource, evidence.device_ids, beside_kubelet, settings.force and named)
+    force = settings.force and (plugin.socket == state.socket or plugin.resource == forced is not None)
+    evidence, beside_kubelet = _evidence(call, state, plugin), state.kubelet.state is not KubeletState.ABSENT
+    return CallContext(evidence.resource, evidence.device_ids, beside_kubelet, force, evidence.assumed)
 
 
 def verdict(call: Call, state: NodeState, plugin: Plugin) -> Verdict:
-    return judge(call, _evidence(state, plugin))
+    return judge(call, _evidence(call, state, plugin))
 
 
-def _evidence(state: NodeState, plugin: Plugin) -> Evidence:
+def possible_resources(state: NodeState, plugin: Plugin) -> list[Resource]:
+    """For a socket that the node does not tie to a resource: those that it might serve."""
+    others = (other for other in state.plugins if other.socket != plugin.socket)
+    claimed = {other.resource for other in others if other.answers and other.registered == plugin.registered}
+    named = [r for r in state.resources if r.name and {r.connected, plugin.registered} != {True, False}]
+    # If every one has a socket already, this is a second socket for any of them.
+    return [resource for resource in named if resource.name not in claimed] or (named if plugin.registered else [])
+
+
+def _evidence(call: Call, state: NodeState, plugin: Plugin) -> Evidence:
+    """In doubt, a socket counts as the most dangerous of the resources that it might serve."""
     process = plugin.process.name if plugin.process else None
 
-    def as_serving(resource: Resource | None) -> Evidence:
+    def as_serving(resource: Resource | None, *, assumed: bool = False) -> Evidence:
         ids = [device.id for device in resource.devices] if resource else []
-        return Evidence(plugin.endpoint, resource.name if resource else plugin.resource, ids, process)
+        return Evidence(plugin.endpoint, resource.name if resource else plugin.resource, ids, process, assumed)
 
     own = state.resource(plugin.resource) or next((r for r in state.resources if r.socket == plugin.socket), None)
-    if own or plugin.resource:
-        return as_serving(own)
-    # A nameless socket counts as the most dangerous of the resources that it might serve.
-    claimed = {other.resource for other in state.plugins if other.answers and other.registered == plugin.registered}
-    possible = [
-        resource
-        for resource in state.resources
-        if resource.name not in {*claimed, None} and {resource.connected, plugin.registered} != {True, False}
-    ]
-    return max(map(as_serving, [None, *possible]), key=lambda evidence: judge(Call.STREAM, evidence).risk)
+    certain = (own and own.direct) or (plugin.resource and plugin.inferred_from != BY_HINT)
+    others = [] if certain else [as_serving(each, assumed=True) for each in possible_resources(state, plugin)]
+    harmful = (evidence for evidence in [as_serving(own), *others] if judge(call, evidence).risk is Risk.HARMFUL)
+    return next(harmful, as_serving(own))

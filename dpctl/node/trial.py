@@ -5,17 +5,19 @@ from dataclasses import dataclass, replace
 
 from dpctl.admission.hints import best_hint
 from dpctl.admission.pick import Choice, choose
-from dpctl.errors import CallFailed, InvalidRequest, Refused
+from dpctl.errors import CallFailed, InvalidRequest, NotFound, Refused
 from dpctl.model.allocation import Allocation, Finding, Severity
-from dpctl.model.devices import Device, Resource
+from dpctl.model.devices import Device, Health, Resource
 from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import NodeState
 from dpctl.model.ordering import natural
 from dpctl.model.plugins import Plugin
+from dpctl.node.naming import BY_HINT
 from dpctl.node.read import Session, open_node
+from dpctl.node.resources import Account, accounts
 from dpctl.node.response_checks import check_response
 from dpctl.node.settings import DEFAULTS, Settings
-from dpctl.node.streams import call_context
+from dpctl.node.streams import call_context, possible_resources
 from dpctl.node.trial_target import find_target, free_devices, named_devices, plugin_for
 from dpctl.rpc.plugin import ALLOCATION_TIMEOUT
 from dpctl.safety.recognise import Evidence
@@ -54,6 +56,7 @@ class _Run:
         self._settings = session.site.settings
         self._timeout = self._settings.timeout or ALLOCATION_TIMEOUT
         self._findings: list[Finding] = []
+        self._healthy_at_first = self._healthy_to_kubelet()
 
     async def run(self) -> Allocation:
         choice = self._choice()
@@ -75,7 +78,9 @@ class _Run:
             return Choice(len(devices), tuple(device.id for device in devices), ())
         free = free_devices(self._session, resource, trial.count, trial.numa)
         policy = state.kubelet.config.topology_policy if state.kubelet.config else "none"
-        hint = None if trial.numa or policy == "none" else best_hint(resource.devices, trial.count)
+        hint = None if policy == "none" else best_hint(resource.devices, trial.count)
+        if (error := state.error("kubelet-config")) and any(device.numa for device in free):
+            self._note("not-checked", f"the pick ignores the topology policy, as {error.cause}")
         if hint and not hint.admitted_by(policy):
             message = f"under the {policy} policy, the kubelet would reject this request with TopologyAffinityError"
             fix = "`dpctl topology` shows what is free on each NUMA node."
@@ -85,10 +90,10 @@ class _Run:
     async def _call(self, plugin: Plugin, choice: Choice, result: Allocation) -> Allocation:
         session, client = self._session, self._session.probes[plugin.socket].client
         assert client is not None  # plugin_for returns only plugins that answered
-        context = call_context(session.state, plugin, self._settings, self._trial.resource)
+        context = call_context(Call.ALLOCATE, session.state, plugin, self._settings, self._resource.name)
         # The client would refuse too, but only after the plugin had been asked its preference.
-        process = plugin.process.name if plugin.process else None
-        evidence = Evidence(plugin.endpoint, context.resource, [*result.device_ids, *context.device_ids], process)
+        process, ids = plugin.process.name if plugin.process else None, [*result.device_ids, *context.device_ids]
+        evidence = Evidence(plugin.endpoint, context.resource, ids, process, context.assumed)
         permit(Call.ALLOCATE, evidence, force=context.force, beside_kubelet=bool(context.beside_kubelet))
         result = replace(result, socket=plugin.socket)
         try:
@@ -141,16 +146,32 @@ class _Run:
             r for r in session.state.resources if (r.name, r.socket) == (self._resource.name, self._resource.socket)
         )
         devices = named_devices(next(same, replace(self._resource, devices=())), ids, force=True)
+        # The plugin's own list is never asked for twice, so only the kubelet can tell of a new fault.
+        failed = self._healthy_at_first - self._healthy_to_kubelet()
+        devices = [device._replace(health=Health.UNHEALTHY) if device.id in failed else device for device in devices]
         self._require_unused(devices)
         return devices
+
+    def _healthy_to_kubelet(self) -> set[str]:
+        sources = self._session.sources
+        account = accounts(sources.view, (), sources.version.value).get(self._resource.name or "", Account())
+        return {*account.counted, *account.recorded}
 
     def _require_unused(self, devices: Sequence[Device]) -> None:
         if self._settings.force and self._trial.device_ids:
             return
         state = self._session.state
         require_unused(devices, beside_kubelet=state.kubelet.state is not KubeletState.ABSENT)
+        plugin = next((plugin for plugin in state.plugins if plugin.socket == state.socket), None)
+        if plugin and plugin.inferred_from == BY_HINT:  # the user may be mistaken about the socket
+            ids = {device.id for device in devices}
+            namesakes = (
+                d for each in possible_resources(state, plugin) for d in each.devices if d.id in ids and d.holders
+            )
+            require_unused(namesakes, beside_kubelet=True)
         # Only the checkpoint shows what init containers hold; it is absent until a plugin has registered.
-        if (error := state.error("checkpoint")) and self._resource.connected and not self._settings.force:
+        error = state.error("checkpoint")
+        if error and (self._resource.connected or not isinstance(error, NotFound)) and not self._settings.force:
             raise Refused(f"refused to allocate, as a held device could look free: {error.cause}", error.next_step)
 
     def _has_preference(self, plugin: Plugin) -> bool:

@@ -14,7 +14,7 @@ from dpctl.node.answers import may_stream, require_devices, stream_failures, unk
 from dpctl.node.naming import may_be_connected
 from dpctl.node.read import Session
 from dpctl.node.selection import Selection
-from dpctl.node.streams import plugins_to_stream
+from dpctl.node.streams import plugins_to_stream, possible_resources
 
 # The length of "GPU-" and a UUID's first group: shorter prefixes could be whole IDs that do not exist.
 _MIN_PREFIX = 12
@@ -33,6 +33,7 @@ async def find_target(session: Session, wanted: str | None, *, needs_list: bool)
     if (failures := stream_failures(state)) and not any(resource.direct for resource in resources):
         raise failures[0]
     if state.socket and not resources:
+        _name_socket(session, wanted)  # its list may have shown that it serves another resource
         return _unlisted(session, needs_list)
     require_devices(state, settings)
     if not resources:
@@ -49,12 +50,17 @@ def plugin_for(session: Session, resource: Resource) -> Plugin:
         candidates = [plugin for plugin in state.plugins if plugin.socket == state.socket]
     else:
         serving = [plugin for plugin in state.plugins if plugin.resource == resource.name]
-        candidates = [p for p in serving if may_be_connected(p)] or [p for p in serving if p.answers] or serving[:1]
+        candidates = [plugin for plugin in serving if may_be_connected(plugin)]
+        # If the kubelet has a plugin for it, a socket that merely has its name is not that plugin.
+        if not (candidates or resource.connected):
+            candidates = [plugin for plugin in serving if plugin.answers] or serving[:1]
     if len(candidates) == 1:
         if not candidates[0].answers and candidates[0].error:
             raise candidates[0].error
         return candidates[0]
-    possible = candidates or [p for p in state.plugins if p.resource is None and p.answers and p.serves_devices]
+    possible = candidates or [
+        p for p in state.plugins if p.resource in (None, resource.name) and p.answers and p.serves_devices
+    ]
     if not possible:
         raise state.error("sockets") or NotFound(f"no socket serves {resource.label}", "See `dpctl plugins`.")
     sockets = ", ".join(os.path.basename(plugin.socket) for plugin in possible)
@@ -90,6 +96,12 @@ def free_devices(session: Session, resource: Resource, count: int, numa: Sequenc
         trouble = state.error("kubelet")
         why = trouble.cause if trouble else "the kubelet is not known to be connected to its plugin"
         raise Refused(f"no device of {resource.label} is known to be healthy: {why}", next_step)
+    if (
+        astray := sorted(set(numa) - {node.id for node in state.machine.nodes})
+        if state.machine and resource.connected
+        else []
+    ):
+        raise InvalidRequest(f"this machine has no NUMA node {astray[0]}", "`dpctl topology` shows its nodes.")
     if numa and free and not any(device.numa for device in free):
         raise NotFound(f"no free device of {resource.label} has a known NUMA node", "Leave out --numa.")
     if numa:
@@ -98,7 +110,7 @@ def free_devices(session: Session, resource: Resource, count: int, numa: Sequenc
         where = f" on NUMA node {','.join(map(str, numa))}" if numa else ""
         raise Refused(
             f"{resource.label} has {len(free)} free healthy device{'' if len(free) == 1 else 's'}{where}, not {count}",
-            "`dpctl list` shows who holds the others.",
+            " ".join(["See `dpctl list`.", *(text[0].upper() + text[1:] for text in state.caveats_on([resource]))]),
         )
     return free
 
@@ -108,10 +120,15 @@ def _name_socket(session: Session, wanted: str | None) -> None:
     state = session.state
     plugin = next(plugin for plugin in state.plugins if plugin.socket == state.socket)
     if wanted and plugin.resource is None:
-        names = [r.name for r in state.resources if r.name and resource_matches(r.name, wanted)] or [wanted]
+        names = [r.name for r in state.resources if r.name and resource_matches(r.name, wanted)]
+        possible = [resource.label for resource in possible_resources(state, plugin)]
         if len(names) > 1:
             raise InvalidRequest(f"{wanted} could mean {' or '.join(names)}", "Name it in full.")
-        session.update(replace(session.sources, name_hints={plugin.socket: names[0]}))
+        if not names and possible:
+            raise unknown_resource(state, wanted)
+        if names and plugin.registered and names[0] not in possible:
+            raise InvalidRequest(f"another socket than {plugin.socket} serves {names[0]}", "Leave out --socket.")
+        session.update(replace(session.sources, name_hints={plugin.socket: names[0] if names else wanted}))
     elif wanted and not resource_matches(plugin.resource, wanted):
         raise InvalidRequest(f"{plugin.socket} serves {plugin.resource}, not {wanted}", "Leave out one of the two.")
 
@@ -123,7 +140,8 @@ def _unlisted(session: Session, needs_list: bool) -> Resource:
     plugin = plugin_for(session, resource)
     if not needs_list:
         return replace(resource, name=plugin.resource)
-    direct = "add --direct to ask the plugin" if may_stream(state, plugin) else "name a device with --id and --force"
+    askable = may_stream(state, plugin) and not session.site.settings.direct
+    direct = "add --direct to ask the plugin" if askable else "name a device with --id and --force"
     if plugin.resource is None and plugin.registered is not False:
         names = ", ".join(shlex.quote(r.label) for r in state.resources if r.socket is None)
         raise Refused(f"refused to guess which resource {plugin.socket} serves", f"Name the RESOURCE too ({names}).")

@@ -11,19 +11,22 @@ from typing import Any
 
 from dpctl.errors import DpctlError, NotListening
 from dpctl.model.devices import resource_matches
-from dpctl.model.events import Event, events_between, opening_events
+from dpctl.model.events import Event, EventType, events_between, opening_events
+from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import NodeState
 from dpctl.model.ordering import natural
 from dpctl.node.answers import require_devices, stream_failures
 from dpctl.node.continuity import carry_over
 from dpctl.node.follower import Follower, Report
+from dpctl.node.host import Host
 from dpctl.node.join import join
 from dpctl.node.notify import Notifier
 from dpctl.node.poller import Poll, Poller
 from dpctl.node.selection import Selection
 from dpctl.node.settings import DEFAULTS, Settings
 from dpctl.node.sources import Reading, Sources
-from dpctl.node.streams import call_context, check_force, plugins_to_stream
+from dpctl.node.streams import check_force
+from dpctl.node.watch_streams import StreamPermits
 
 # A slow consumer holds up the readers instead of piling up their messages.
 _BACKLOG = 16
@@ -60,6 +63,8 @@ class _Watch:
         self._reports: dict[str, Report] = {}
         self._names: dict[str, str] = {}
         self._poll: Poll | None = None
+        self._permits: StreamPermits | None = None
+        self._kubelet_instance: tuple[int, ...] | None = None
         self._state: NodeState | None = None
         self._shown: NodeState | None = None
         self._ever_confirmed = self._incomplete = False
@@ -135,7 +140,7 @@ class _Watch:
             return None
         state = join(self._sources(poll))
         self._names |= {plugin.socket: plugin.resource for plugin in state.plugins if plugin.resource}
-        awaited = self._request_streams(state)
+        awaited = self._request_streams(poll.site.host, state)
         if self._state is None:
             if awaited:
                 return None
@@ -147,7 +152,7 @@ class _Watch:
         self._state, self._ever_confirmed = state, self._ever_confirmed or state.holders_confirmed
         before, shown = self._shown, self._narrowed(state)
         self._shown = shown
-        events = tuple(events_between(before, shown) if before else opening_events(shown))
+        events = (*self._missed_restart(poll), *(events_between(before, shown) if before else opening_events(shown)))
         if events or (before and before.resources != shown.resources):
             return Update(datetime.now(UTC), shown, events, self._incomplete)
         return None
@@ -167,16 +172,24 @@ class _Watch:
             name_hints=dict(self._names),
         )
 
-    def _request_streams(self, state: NodeState) -> bool:
+    def _request_streams(self, host: Host, state: NodeState) -> bool:
         """Whether a first list is still to come."""
-        awaited = False
-        for plugin in plugins_to_stream(state, self._settings, self._resource):
-            if plugin.answers and self._reports[plugin.socket].listing is None:
-                self._followers[plugin.socket].request_stream(
-                    call_context(state, plugin, self._settings, self._resource)
-                )
-                awaited = True
-        return awaited
+        self._permits = self._permits or StreamPermits(state, self._settings, self._resource)
+        due = self._permits.due(host, state, self._reports)
+        for plugin, context in due:
+            self._followers[plugin.socket].request_stream(context)
+        return bool(due)
+
+    def _missed_restart(self, poll: Poll) -> list[Event]:
+        """For a kubelet that was back before we could find it down."""
+        known = self._kubelet_instance
+        if poll.view.state is not KubeletState.UP:
+            self._kubelet_instance = None
+        elif poll.view.pods.value is not None:
+            self._kubelet_instance = poll.kubelet_instance
+        if known is None or self._kubelet_instance in (None, known):
+            return []
+        return [Event(EventType.KUBELET_DOWN, reason="it has restarted"), Event(EventType.KUBELET_UP)]
 
     def _check_opening(self, state: NodeState) -> None:
         """A watch that could never show anything ends at once; a kubelet that is down may come back."""
@@ -187,7 +200,7 @@ class _Watch:
         if failures and not any(resource.direct for resource in state.resources):
             raise failures[0]
         with contextlib.suppress(NotListening):
-            require_devices(state, self._settings)
+            require_devices(state, self._settings, self._resource)
         for failure in failures:
             self._complain(failure)
 

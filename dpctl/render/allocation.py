@@ -6,8 +6,10 @@ from dpctl.model.allocation import Allocation, ContainerResponse, Finding, Sever
 from dpctl.model.node import NodeState
 from dpctl.render import documents
 from dpctl.render.documents import Json
+from dpctl.render.folding import fold_ids
 from dpctl.render.text import BAD, DOUBTFUL, GOOD, HEADING, NONE, QUIET, Line, Span, field, numa_text, paragraph
 
+_MOST_LINES = 32
 _SEVERITY_STYLES = {Severity.ERROR: BAD, Severity.WARNING: DOUBTFUL, Severity.INFO: QUIET}
 _HOW = {
     "request": "by --id",
@@ -20,6 +22,7 @@ _HOW = {
 def allocation_lines(state: NodeState, allocation: Allocation, width: int | None) -> list[Line]:
     numa = {device.id: device.numa for device in state.devices if device.resource == allocation.resource}
     picked = [f"{i} (NUMA {numa_text(numa[i])})" if numa.get(i) else i for i in allocation.device_ids]
+    picked = fold_ids(allocation.device_ids) if len(picked) > _MOST_LINES else picked
     calls = ["Allocate"] * allocation.called + ["PreStartContainer"] * allocation.pre_start_called
     sent = f"{' and '.join(calls)}; the kubelet recorded nothing" if calls else "no Allocate"
     return [

@@ -4,6 +4,7 @@ import json
 import os
 from datetime import datetime
 
+from dpctl.model.devices import resource_label
 from dpctl.model.events import Event, EventType
 from dpctl.model.node import NodeState
 from dpctl.render import documents
@@ -40,14 +41,16 @@ def event_text(event: Event, time: datetime, state: NodeState, output: Format) -
     if output is Format.YAML:
         return "---\n" + as_yaml(_document(event, time, state))
     if output is Format.NAME:
-        return escaped(f"{event.resource or UNKNOWN}/{event.device.id}") + "\n" if event.device else ""
+        return (
+            escaped(f"{resource_label(event.resource, event.socket)}/{event.device.id}") + "\n" if event.device else ""
+        )
     return "  ".join(part.text for part in [Span(_timestamp(time)), *event_cells(event, state)]).rstrip() + "\n"
 
 
 def event_cells(event: Event, state: NodeState) -> Line:
     kind = Span(event.type.value.ljust(_TYPE_WIDTH), _STYLES.get(event.type, ""))
     if device := event.device:
-        cells = [kind, span(event.resource or UNKNOWN), span(device.id or '""')]
+        cells = [kind, span(resource_label(event.resource, event.socket)), span(device.id or '""')]
         if event.holder:
             return [*cells, span(holder_text(event.holder))]
         if event.type is EventType.REMOVED:

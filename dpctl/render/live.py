@@ -24,6 +24,7 @@ from dpctl.render.output import Output
 from dpctl.render.text import BAD, GOOD, HEADING, QUIET, Line, Span, abbreviated, counted, span
 
 _EVENTS_KEPT, _EVENTS_ALWAYS_SHOWN = 12, 4
+_LONG_RESOURCE = 24
 _REDRAW_GAP = 0.05
 
 
@@ -57,6 +58,8 @@ class _Board:
         clock = Span(f"{update.time.astimezone():%H:%M:%S}", QUIET)
         for _, alike in groupby(events, _likeness):
             cells = _summary(list(alike), update.state)
+            if len(cells) > 1 and len(cells[1].text) > _LONG_RESOURCE:  # leave room for the news
+                cells[1] = span(cells[1].text.rpartition("/")[2])
             self._events.append([clock, *(Span(f"  {abbreviated(text)}", style) for text, style in cells)])
         self.redraw_soon()
 

@@ -54,7 +54,8 @@ def _safety(state: NodeState, plugin: Plugin) -> Json:
     if not plugin.serves_devices:
         return dict.fromkeys(("family", "stream", "allocate"))
     stream, allocate = verdict(Call.STREAM, state, plugin), verdict(Call.ALLOCATE, state, plugin)
-    family = max(stream, allocate, key=lambda each: each.risk).family or stream.family or allocate.family
+    by_risk = sorted((allocate, stream), key=lambda each: -each.risk)
+    family = next((each.family for each in by_risk if each.family and not each.assumed), None)
     return {"family": family, "stream": stream.risk.name.lower(), "allocate": allocate.risk.name.lower()}
 
 

@@ -1,5 +1,6 @@
 """Aligned tables. A pipe gets every cell whole; a terminal gets them fitted to its width, never clipped."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -7,7 +8,9 @@ from enum import Enum, auto
 from dpctl.render.text import HEADING, NAME, NONE, UNKNOWN, Line, Span, abbreviated, paragraph, width_of, wrapped
 
 _GAP = 2
-_NARROWEST_WRAP = 18
+_NARROWEST_WRAP = 20
+# A cell longer than this may take a line to itself, rather than push every other row aside.
+_LONG_CELL = 24
 
 
 class Fit(Enum):
@@ -49,17 +52,20 @@ class _Fitting:
         self._indent = _GAP if self._grouped else 0
         self._inline = list(range(self._grouped, len(columns)))
         self._below: list[int] = []
+        self._caps: dict[int, int] = {}
         for index in reversed(self._inline.copy()):
             if columns[index].fit is Fit.BELOW and self._excess() > 0:
                 self._move_below(index)
         for index in self._inline:
             if columns[index].fit is Fit.ABBREVIATE and self._excess() > 0:
                 self._abbreviate(index)
-        while len(self._inline) > 1 and self._excess() > 0 and self._room_for_last() < _NARROWEST_WRAP:
+        while self._last_is_cramped() and self._cap_widest():
+            pass
+        while len(self._inline) > 1 and self._last_is_cramped():
             self._move_below(self._inline[-1])
 
     def lines(self) -> list[Line]:
-        widths, room = _widths(self._rows, self._inline), max(self._room_for_last(), 1)
+        widths, room = self._widths(self._inline), max(self._room_for_last(), 1)
         lines: list[Line] = []
         group = None
         for number, row in enumerate(self._rows):
@@ -69,11 +75,38 @@ class _Fitting:
                 lines += paragraph(group, self._width, NAME)
             *cells, last = (row[index] for index in self._inline)
             first, *more = wrapped(last.text, room)
-            lines.append([Span(" " * self._indent), *_aligned([*cells, Span(first, last.style)], widths)])
+            lines += self._row_lines([*cells, Span(first, last.style)], widths)
             lines += [[Span(" " * (self._width - room)), Span(part, last.style)] for part in more]
             if not is_title:
                 lines += self._lines_below(row)
         return lines
+
+    def _row_lines(self, cells: list[Span], widths: list[int]) -> list[Line]:
+        lines, start, offset = [], 0, self._indent
+        for index, cell in enumerate(cells):
+            if index == len(cells) - 1 or width_of(cell.text) > widths[index]:
+                lines.append([Span(" " * offset), *_aligned(cells[start : index + 1], widths[start:])])
+                start, offset = index + 1, self._indent + sum(width + _GAP for width in widths[: index + 1])
+        return lines
+
+    def _last_is_cramped(self) -> bool:
+        """Whether it would have to be broken inside a name, or into a sliver."""
+        words = (word for row in self._rows for word in re.split("[ ,/]", row[self._inline[-1]].text))
+        return self._excess() > 0 and self._room_for_last() < max(
+            _NARROWEST_WRAP, *(width_of(word) + 1 for word in words)
+        )
+
+    def _cap_widest(self) -> bool:
+        width, index = max(zip(self._widths(self._inline[:-1]), self._inline, strict=False), default=(0, 0))
+        shorter = [size for row in self._rows if (size := width_of(row[index].text)) < width]
+        if width > _LONG_CELL:
+            self._caps[index] = max(shorter, default=0)
+        return width > _LONG_CELL
+
+    def _widths(self, indexes: Sequence[int]) -> list[int]:
+        return [
+            self._caps.get(index, width) for index, width in zip(indexes, _widths(self._rows, indexes), strict=True)
+        ]
 
     def _lines_below(self, row: Sequence[Span]) -> list[Line]:
         lines: list[Line] = []
@@ -92,7 +125,7 @@ class _Fitting:
         return _widths(self._rows, self._inline[-1:])[0] - self._room_for_last()
 
     def _room_for_last(self) -> int:
-        return self._width - self._indent - sum(width + _GAP for width in _widths(self._rows, self._inline[:-1]))
+        return self._width - self._indent - sum(width + _GAP for width in self._widths(self._inline[:-1]))
 
     def _move_below(self, index: int) -> None:
         self._inline.remove(index)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import time
 from collections.abc import AsyncGenerator, Awaitable
 from types import TracebackType
 from typing import Self, TypeVar
@@ -81,14 +82,17 @@ class Connection:
         # grpclib signals failure by cancelling the calling task, and can swallow a real cancellation
         # that coincides. A task of its own keeps the two apart.
         caller = asyncio.current_task()
-        cancellations = caller.cancelling() if caller else 0
+        cancellations, began = caller.cancelling() if caller else 0, time.monotonic()
         try:
             async with asyncio.timeout(timeout):
                 return await asyncio.ensure_future(reply)
         except Exception as error:
             if caller and caller.cancelling() > cancellations:
                 raise asyncio.CancelledError from None
-            raise self._explain(error, method, timeout) from error
+            # A peer may report our deadline just before we notice it, but may also mean one of its own.
+            expired = isinstance(error, GRPCError) and error.status is Status.DEADLINE_EXCEEDED
+            late = expired and timeout is not None and time.monotonic() - began > 0.9 * timeout
+            raise self._explain(TimeoutError() if late else error, method, timeout) from error
 
     async def _stream(self, method: str, replies: AsyncGenerator[_T, None]) -> AsyncGenerator[_T, None]:
         """Only the first message has a deadline: after it, silence means that nothing changed."""
@@ -121,8 +125,7 @@ class Connection:
                 f"{self.socket} answered {method} with {error.size} bytes, over the limit of {MAX_BYTES >> 20} MiB",
                 "The kubelet takes only 4 MiB from a plugin: advertise fewer or larger units.",
             )
-        expired = isinstance(error, GRPCError) and error.status is Status.DEADLINE_EXCEEDED
-        if isinstance(error, TimeoutError) or (expired and timeout):
+        if isinstance(error, TimeoutError):
             return self._silent(method, timeout or self.timeout)
         if isinstance(error, GRPCError):
             status, details = error.status.name, error.message or ""

@@ -30,6 +30,8 @@ class CallContext:
     device_ids: Sequence[str] = ()
     beside_kubelet: bool | None = None
     force: bool = False
+    # `resource` and `device_ids` are only the worst that the socket might serve.
+    assumed: bool = False
 
 
 _NO_CONTEXT = CallContext()
@@ -40,9 +42,10 @@ class PluginClient(Connection):
 
     _streamed = False
 
-    async def options(self) -> PluginOptions:
-        call = api.DevicePluginStub(self._channel).get_device_plugin_options(timeout=self.timeout)
-        reply = await self._call("GetDevicePluginOptions", call, self.timeout)
+    async def options(self, *, timeout: float | None = None) -> PluginOptions:
+        timeout = timeout or self.timeout
+        call = api.DevicePluginStub(self._channel).get_device_plugin_options(timeout=timeout)
+        reply = await self._call("GetDevicePluginOptions", call, timeout)
         return PluginOptions(reply.pre_start_required, reply.get_preferred_allocation_available)
 
     async def info(self) -> PluginInfo:
@@ -60,7 +63,11 @@ class PluginClient(Connection):
                 f"refused to open a second stream on {self.socket}",
                 "Keep the first one open: many plugins lose an update to each stream that was ever opened.",
             )
-        self._permit(Call.STREAM, context, context.device_ids)
+        declared = None
+        if context.resource is None and "/plugins_registry/" in self.socket:
+            with contextlib.suppress(CallFailed):
+                declared = (await self.info()).name
+        self._permit(Call.STREAM, context, context.device_ids, declared)
         self._streamed = True
         replies = api.DevicePluginStub(self._channel).list_and_watch()
         stream = self._stream("ListAndWatch", cast(AsyncGenerator[api.ListAndWatchResponse, None], replies))
@@ -122,7 +129,7 @@ class PluginClient(Connection):
         process = self.process.name if self.process else None
         # Both names count, so that a symlink hides nothing.
         names = (self.socket, os.path.realpath(self._path))
-        candidates = (Evidence(name, context.resource or resource, ids, process) for name in names)
+        candidates = (Evidence(name, context.resource or resource, ids, process, context.assumed) for name in names)
         evidence = max(candidates, key=lambda candidate: judge(call, candidate).risk)
         warning = permit(call, evidence, force=context.force, beside_kubelet=self._beside_kubelet(context))
         if warning and warn:

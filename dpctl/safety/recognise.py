@@ -17,6 +17,8 @@ class Evidence:
     resource: str | None = None
     device_ids: Sequence[str] = ()
     process: str | None = None
+    # The resource and IDs are only those of one that the socket might serve.
+    assumed: bool = False
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ class Verdict:
     risk: Risk
     family: str | None = None
     harm: str = ""
+    assumed: bool = False
 
 
 def judge(call: Call, evidence: Evidence) -> Verdict:
@@ -32,7 +33,7 @@ def judge(call: Call, evidence: Evidence) -> Verdict:
     match, effect = max(effects, key=lambda pair: pair[1].risk)
     if effect.risk is Risk.HARMLESS and not match.convincing:
         return Verdict(Risk.UNKNOWN)
-    return Verdict(effect.risk, match.family.name, effect.harm)
+    return Verdict(effect.risk, match.family.name, effect.harm, evidence.assumed)
 
 
 def permit(call: Call, evidence: Evidence, *, force: bool, beside_kubelet: bool) -> str | None:
@@ -41,7 +42,8 @@ def permit(call: Call, evidence: Evidence, *, force: bool, beside_kubelet: bool)
     socket = posixpath.basename(evidence.socket)
     action = "a stream" if call is Call.STREAM else "a trial Allocate"
     if verdict.risk is Risk.HARMFUL:
-        danger = f"{socket} looks like the {verdict.family} plugin: {action} would {verdict.harm}"
+        who = f"might serve {evidence.resource} and so be" if evidence.assumed else "looks like"
+        danger = f"{socket} {who} the {verdict.family} plugin: {action} would {verdict.harm}"
         if force:
             return f"forced, although {danger}"
         raise Refused(f"refused, as {danger}", _instead(call, beside_kubelet))
@@ -76,5 +78,5 @@ def _instead(call: Call, beside_kubelet: bool) -> str:
     if call is Call.ALLOCATE:
         return "Use --no-call to see the pick, or `dpctl checkpoint inspect -o wide` for what real pods got."
     if beside_kubelet:
-        return "Leave out --direct and --socket: the kubelet's view is safe."
+        return "Without --direct and --socket, `dpctl list` shows the kubelet's view, which is safe."
     return "If no kubelet relies on this plugin, name it with --socket and add --force."

@@ -93,11 +93,18 @@ class ScriptedNode:
         plugin = Plugin(directory or self.plugin_dir, resource, devices, **options).serve()
         self._plugins.append(plugin)
         if registered and self._has_kubelet:
-            # This process listens on kubelet.sock, so its connection is the kubelet's.
-            self._connected[resource] = self._socket(plugin.socket, "connect")
-            self._healthy[resource] = dict(devices)
-            self._publish()
+            self.connect(plugin)
+            self.hear(plugin)
         return plugin
+
+    def connect(self, plugin: Plugin) -> None:
+        # This process listens on kubelet.sock, so its connection is the kubelet's.
+        self._connected[plugin.resource] = self._socket(plugin.socket, "connect")
+
+    def hear(self, plugin: Plugin) -> None:
+        """The kubelet gets the plugin's first list."""
+        self._healthy[plugin.resource] = dict(plugin.devices)
+        self._publish()
 
     def fail_device(self, plugin: Plugin, device: str) -> None:
         plugin.set_health(device, "Unhealthy")
@@ -160,7 +167,7 @@ class ScriptedNode:
         return opened
 
     def _publish(self, checkpoint: bool = True) -> None:
-        counted = (device_groups(1, resource, self._healthy[resource]) for resource in self._connected)
+        counted = (device_groups(1, resource, self._healthy.get(resource, {})) for resource in self._connected)
         self.replies |= {"v1.List": b"".join(self._pods.values()), "v1.GetAllocatableResources": b"".join(counted)}
         if checkpoint:
             registered = {resource: tuple(devices) for resource, devices in self._healthy.items()}
