@@ -30,7 +30,8 @@ test: $(READY) ## Run the tests that need no root
 e2e: $(READY) ## Run the tests against real kubelets (root)
 	$(BIN)/pytest tests/e2e $(ARGS)
 
-bench: $(READY) ## Measure watch beside a real kubelet (root)
+bench: $(READY) ## Measure checkpoint verify, and watch beside a real kubelet (root)
+	$(BIN)/python -m tests.bench.verify
 	$(BIN)/python -m tests.bench.watch
 
 lint: $(READY) ## Run ruff, mypy and the check of the import layers

@@ -200,3 +200,28 @@ def test_a_path_that_is_not_mounted_is_never_missing(node):
         shutil.rmtree(node.root / name)
     response = device("/dev/gpu0") + device("/var/lib/driver/x") + field(5, field(1, "example.com/gpu=0"))
     assert {code for code, _ in findings(node, response)} == {"not-checked"}
+
+
+def test_a_device_that_fails_after_the_plugins_own_list_is_not_allocated(node, plugin):
+    plugin.prefer_last = True
+    plugin.before["GetPreferredAllocation"] = lambda _: node.fail_device(plugin, "gpu3")
+    assert "its health is Unhealthy" in node.dpctl("allocate", GPU, "--dry-run", "--direct", exits=3).stderr
+    assert plugin.received("Allocate") == []
+
+
+def test_a_broken_checkpoint_also_stops_a_plugin_that_the_kubelet_has_lost(node, plugin):
+    node.kill_plugin(plugin)
+    plugin.serve()
+    node.checkpoint_path.write_text("{")
+    result = node.dpctl("allocate", "--socket", plugin.socket, "--direct", "--dry-run", exits=3)
+    assert "checkpoint verify" in result.stderr and plugin.received("Allocate") == []
+
+
+def test_what_the_pick_rests_on_is_said(node, plugin):
+    assert "can still look like a holder" in node.dpctl.fails(
+        "allocate", GPU, "--no-call", "--count", 4, "--kubelet-version", "1.25"
+    )
+    assert "no NUMA node 5" in node.dpctl.fails("allocate", GPU, "--no-call", "--numa", 5, exits=2)
+    assert (
+        "ignores the topology policy" in node.dpctl("allocate", GPU, "--no-call", "--kubelet-config", "/absent").stdout
+    )

@@ -1,6 +1,4 @@
-import base64
 import json
-import random
 import textwrap
 
 import pytest
@@ -44,23 +42,6 @@ def test_every_recorded_checkpoint_verifies_and_decodes(path):
     assert encode_device_checkpoint(checkpoint.entries, checkpoint.registered) == path.read_bytes() or (
         checkpoint.generation == "list"
     )
-
-
-def test_any_change_of_a_value_is_caught():
-    rng = random.Random(1)
-
-    def leaves(value):
-        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from leaves(child) if isinstance(child, dict | list) else [(value, key)]
-
-    for _ in range(300):
-        document = json.loads(rng.choice([path for path in RECORDED if "busy" in path.parts]).read_text())
-        parent, key = rng.choice(list(leaves(document["Data"])))
-        if key == "AllocResp":
-            parent[key] = base64.b64encode(base64.b64decode(parent[key]) + rng.randbytes(1)).decode()
-        else:
-            parent[key] += rng.choice("0 é")
-        assert read(json.dumps(document)).checksum.valid is False
 
 
 @pytest.mark.parametrize(

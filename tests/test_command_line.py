@@ -9,11 +9,18 @@ import pytest
 import yaml
 
 import dpctl
-from tests.harness.running import Dpctl
+from tests.harness.running import Dpctl, until
 from tests.harness.wire import field
 
 demo = Dpctl(options=["--demo"])
-COMMANDS = ["list", "plugins", "topology", "checkpoint inspect", "allocate nvidia.com/gpu --count 2 --dry-run"]
+COMMANDS = [
+    "list",
+    "plugins",
+    "topology",
+    "checkpoint inspect",
+    "checkpoint repair --drop-pod train-1",
+    "allocate nvidia.com/gpu --count 2 --dry-run",
+]
 HOSTILE = "gpu[/0][red]:smile:\x1b[2J\n\u202e"
 
 
@@ -30,7 +37,9 @@ def test_the_demo_in_every_format(command, folder):
     assert list(folder.iterdir()) == []
 
 
-@pytest.mark.parametrize("command", [*COMMANDS, "list -o wide", "plugins -o wide", "topology -o wide"])
+@pytest.mark.parametrize(
+    "command", [*COMMANDS, "list -o wide", "plugins -o wide", "topology -o wide", "checkpoint verify"]
+)
 @pytest.mark.parametrize("columns", [80, 50])
 def test_a_terminal_gets_colour_and_no_line_is_too_long(command, columns):
     with demo.terminal(*command.split(), columns=columns) as terminal:
@@ -67,6 +76,33 @@ def test_a_closed_pipe_ends_quietly(form):
     with subprocess.Popen(demo.argv("list", "-o", form), stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert (process.wait(), process.stderr.read()) == (0, b"")
+
+
+def test_a_closed_stdout_is_no_crash():
+    result = subprocess.run(["sh", "-c", '"$@" >&-', "sh", *demo.argv("plugins")], capture_output=True)
+    assert (result.returncode, result.stderr) == (0, b"")
+
+
+def test_ctrl_c_ends_a_waiting_command_quietly(node):
+    node.silent_socket(node.plugin_dir / "mute.sock")
+    with node.dpctl.terminal("list", "--timeout", "1m") as terminal:
+        until(lambda: node.calls, "the first call")
+        terminal.process.send_signal(signal.SIGINT)
+        assert (terminal.finish(), terminal.text) == (130, "")
+
+
+def test_one_long_name_does_not_push_the_other_rows_aside(node):
+    long = "openshift.io/mlx5_cx6dx_sriov_rdma_netdevice_rail0"
+    node.add_plugin(long, {"nic0": [0]})
+    node.add_plugin("example.com/gpu", {"gpu0": [0]})
+    with node.dpctl.terminal("list", "--summary") as terminal:
+        terminal.finish()
+    assert terminal.text.splitlines()[:4] == [
+        "RESOURCE         CAPACITY   ALLOCATABLE  ALLOCATED  AVAILABLE",
+        "example.com/gpu  <unknown>  1            0          1",
+        long,
+        "                 <unknown>  1            0          1",
+    ]
 
 
 def test_a_full_disk_is_an_error():

@@ -1,5 +1,6 @@
 import os
 import shutil
+import time
 
 import grpc
 import pytest
@@ -242,3 +243,17 @@ def test_nothing_to_read_is_no_empty_list(bare):
     for command in ("list", "plugins", "topology", "watch", "checkpoint inspect", "allocate gpu --dry-run"):
         assert "/var/lib/kubelet/device-plugins" in bare.dpctl.fails(*command.split())
     assert "there is no socket at" in bare.dpctl.fails("list", "--socket", "/etc/absent.sock")
+
+
+def test_a_resource_at_zero_and_a_frozen_plugin_are_explained_to_whoever_asks_about_them(node):
+    node.fail_device(node.add_plugin(GPU, {"gpu0": [0]}), "gpu0")
+    frozen = node.add_plugin(NIC, {"nic0": [0]})
+    frozen.before["GetDevicePluginOptions"] = lambda _: time.sleep(2)
+    about_gpus, about_nics = (node.dpctl("list", name, "--timeout", "500ms").stderr for name in (GPU, NIC))
+    assert "has reported no healthy device" in about_gpus and NIC not in about_gpus
+    assert "does not answer: its health may be out of date" in about_nics and GPU not in about_nics
+
+
+def test_the_numa_filter_says_what_an_old_kubelet_hides(node):
+    node.replay("1.22.4")
+    assert "does not tell the NUMA node" in node.dpctl("list", "--numa", 1).stderr

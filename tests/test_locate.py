@@ -6,8 +6,10 @@ import pytest
 
 import dpctl
 from dpctl.model.kubelet import KubeletConfig, Version
+from dpctl.model.quantity import parse_quantity
 from dpctl.node.config import read_config
 from dpctl.node.host import Host
+from dpctl.node.site import Site
 from tests.harness.running import holders
 
 GPU = "example.com/gpu"
@@ -59,6 +61,24 @@ def test_symlinks_cannot_lead_out_of_the_host_root(folder):
     assert host.local("/up/etc") == host.local("/top/../etc") == f"{host.root}/etc"
     with pytest.raises(dpctl.Unreadable, match="too many levels"):
         host.read("/loop")
+
+
+def test_kubeadms_flags_stand_in_for_a_kubelet_that_cannot_be_seen(node):
+    node.stop_kubelet()
+    node.write("var/lib/kubelet/kubeadm-flags.env", 'KUBELET_KUBEADM_ARGS="--cpu-manager-policy=static --v=2"\n')
+    node.write(
+        "etc/default/kubelet", "KUBELET_EXTRA_ARGS=--reserved-memory 0:memory=1Gi --reserved-memory=1:memory=2Gi\n"
+    )
+    config = Site(dpctl.Settings(host_root=str(node.root))).layout.config.value
+    assert config.cpu_policy == "static"
+    assert [(block.numa, block.size >> 30) for block in config.reserved_memory] == [((0,), 1), ((1,), 2)]
+
+
+@pytest.mark.parametrize(
+    ("text", "value"), [("2", 2), ("1500m", 1.5), ("1.5Gi", 3 << 29), ("1e3", 1000), ("1E", 10**18)]
+)
+def test_quantities(text, value):
+    assert parse_quantity(text) == value
 
 
 def test_flags_beat_drop_ins_which_beat_the_file(bare):

@@ -68,6 +68,7 @@ FAILURES = {
     ),
     "raw utf-8 message": (status("13", "carte défaillante"), dpctl.CallFailed, "INTERNAL: carte défaillante"),
     "raw bytes message": (status("13", b"\xff\xfe"), dpctl.ProtocolViolation, "broke HTTP/2"),
+    "a deadline of its own": (status("4", "backend"), dpctl.CallFailed, "DEADLINE_EXCEEDED: backend"),
     "unimplemented": (status("12", "no"), dpctl.CallFailed, "UNIMPLEMENTED"),
     "compressed": (
         http2(lambda call: call.reply(framed(b"x", compressed=True))),

@@ -75,6 +75,7 @@ CONFIG = "kind: KubeletConfiguration\ntopologyManagerPolicy: restricted  # why\n
         CONFIG,
         f"\ufeff---\n{CONFIG}".replace("\n", "\r\n"),
         CONFIG.encode("utf-16"),
+        f"```yaml\n{CONFIG}```\n".replace(": ", ":\xa0"),
         json.dumps({"kubeletconfig": {"topologyManagerPolicy": "restricted"}}, indent="\t"),
         json.dumps({"kind": "ConfigMap", "data": {"kubelet": CONFIG}}),
         f"apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\n---\n{CONFIG}",
@@ -89,3 +90,5 @@ def test_an_unknown_policy_is_said_and_not_assumed(node):
     node.write("var/lib/kubelet/config.yaml", "kind: KubeletConfiguration\n  policy: [")
     result = node.dpctl("topology")
     assert "Policies:     <unknown>" in result.stdout and "not valid YAML at line 2" in result.stderr
+    node.write("var/lib/kubelet/config.yaml", "topologyManagerPolicy: Restricted")
+    assert "'Restricted', not one of none, best-effort" in node.dpctl("topology").stderr

@@ -1,6 +1,7 @@
 import contextlib
 import subprocess
 import sys
+import time
 
 import dpctl
 from tests.harness.running import PROJECT, until
@@ -105,3 +106,45 @@ async def test_the_library_follows_a_plugin_that_is_killed(bare):
         finally:
             process.kill()
     assert [event.type for event in events] == [dpctl.EventType.PLUGIN_DOWN, dpctl.EventType.HEALTH]
+
+
+def test_a_plugin_that_returns_with_other_devices(node):
+    plugin = node.add_plugin(GPU, GPUS)
+    with node.dpctl.watch() as watch:
+        node.kill_plugin(plugin)
+        watch.expect("health", id="gpu1")
+        successor = node.add_plugin(GPU, {"mig0": [0]}, registered=False)
+        node.connect(successor)
+        watch.expect("plugin-up")
+        time.sleep(0.5)
+        node.hear(successor)
+        watch.expect("removed", id="gpu1")
+    assert [health for *_, health in watch.seen("health")] == ["Unknown", "Unknown"]
+
+
+def test_trouble_with_the_kubelets_files_invents_no_event(node):
+    plugin = node.add_plugin(GPU, GPUS)
+    node.add_pod("prep", {"main": {}}, init={"setup": {GPU: ["gpu0"]}})
+    departed = node.add_pod("done", {"main": {GPU: ["gpu1"]}})
+    node.fail_device(plugin, "gpu1")
+    node.delete_pod(departed)
+    with node.dpctl.watch() as watch:
+        node.checkpoint_path.rename(node.root / "aside")
+        time.sleep(0.5)
+        (node.root / "aside").rename(node.checkpoint_path)
+        node.stop_kubelet()
+        watch.expect("health", health="Unknown")
+    assert [kind for kind, *_ in watch.seen()] == ["kubelet-down", "health"]
+
+
+def test_a_socket_named_in_the_registry_is_followed_through_a_kubelet_restart(node):
+    plugin = node.add_plugin(GPU, GPUS, socket="w.sock", directory=node.registry, info=("DevicePlugin", GPU, ""))
+    with node.dpctl.watch("--socket", "w.sock") as watch:
+        plugin.stop()
+        node.stop_kubelet()
+        watch.expect("kubelet-down")
+        node.start_kubelet()
+        watch.expect("kubelet-up")
+        plugin.serve()
+        watch.expect("plugin-up", resource=GPU)
+    assert watch.seen("removed") == []

@@ -1,7 +1,7 @@
 """What changed between two state files in meaning. Order and checksums carry none."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from dpctl.checkpoint.claims import DraState
@@ -125,7 +125,7 @@ def _memory_facts(state: MemoryState) -> _Facts:
     facts: _Facts = {_FILE: {"policy": state.policy, "format": f"v{state.version}"}}
     for number, node in state.nodes.items():
         facts[Subject(f"node {number}")] = {"blocks": node.assignments, "cells": frozenset(node.cells)}
-        facts |= {Subject(f"node {number} {kind}"): asdict(table) for kind, table in node.tables.items()}
+        facts |= {Subject(f"node {number} {kind}"): {**table.by_key()} for kind, table in node.tables.items()}
     for entry in state.entries:
         for block in entry.blocks:
             facts[Subject(block.type, entry.pod_uid, entry.container)] = {

@@ -27,6 +27,10 @@ class MemoryTable:
     reserved: int
     free: int
 
+    def by_key(self) -> dict[str, int]:
+        """Under the file's own names."""
+        return dict(zip(_TABLE_KEYS, astuple(self), strict=True))
+
 
 @dataclass(frozen=True)
 class NodeMemory:
@@ -80,9 +84,7 @@ def encode_memory_state(
     machine = {
         str(number): {
             "numberOfAssignments": node.assignments,
-            "memoryMap": {
-                kind: dict(zip(_TABLE_KEYS, astuple(t), strict=True)) for kind, t in sorted(node.tables.items())
-            },
+            "memoryMap": {kind: table.by_key() for kind, table in sorted(node.tables.items())},
             "cells": list(node.cells),
         }
         for number, node in nodes.items()

@@ -162,13 +162,16 @@ class _Watch:
         plugins = poll.site.describe(
             (report.plugin for report in reports if report.plugin), poll.view, poll.connections
         )
+        listings = {report.socket: report.listing for report in reports if report.listing}
+        # An endpoint may have been asked before a socket in the registry came to stand for it.
+        listings |= {plugin.socket: listings[plugin.endpoint] for plugin in plugins if plugin.endpoint in listings}
         return Sources(
             poll.site.layout,
             poll.version,
             poll.view,
             Reading(None if poll.sockets.error else plugins, poll.sockets.error),
             socket=poll.site.socket,
-            listings={report.socket: report.listing for report in reports if report.listing},
+            listings=listings,
             name_hints=dict(self._names),
         )
 

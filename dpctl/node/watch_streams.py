@@ -26,14 +26,19 @@ class StreamPermits:
         """The plugins whose first list is wanted and has yet to come."""
         wanted = self._resource
         self._ever_tied |= bool(wanted and any(resource_matches(p.resource, wanted) for p in state.plugins))
-        self._asked = {path: asked for path, asked in self._asked.items() if file_identity(host.stat(path)) == asked[0]}
+        alive = {(r.socket, r.plugin.created) for r in reports.values() if r.plugin and r.plugin.answers}
+        self._asked = {
+            endpoint: asked
+            for endpoint, asked in self._asked.items()
+            if asked[1:] in alive or file_identity(host.stat(endpoint)) == asked[0]
+        }
         permits = []
         for plugin in plugins_to_stream(state, self._settings, wanted, search=not self._ever_tied):
             report = reports[plugin.socket]
             if not plugin.answers or report.listing or (report.starting and _kubelet_is_due(state, plugin)):
                 continue
             asker = (file_identity(host.stat(plugin.endpoint)), plugin.socket, plugin.created)
-            if self._asked.setdefault(plugin.endpoint, asker) == asker:
+            if self._asked.setdefault(plugin.endpoint, asker)[1:] == asker[1:]:
                 permits.append((plugin, call_context(Call.STREAM, state, plugin, self._settings, self._forced)))
         return permits
 

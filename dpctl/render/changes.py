@@ -18,7 +18,7 @@ def change_lines(changes: Sequence[Change], pods: Pods, width: int | None) -> li
         line
         for change in changes
         for line in paragraph(
-            f"{subject_text(change.subject, pods)}: {change.field.replace('_', ' ')} {_difference(change)}",
+            f"{subject_text(change.subject, pods)}: {change.field} {_difference(change)}",
             width,
             lead=_SIGNS[change.kind],
         )

@@ -82,9 +82,5 @@ def _device_entry(entry: DeviceEntry, pods: Pods) -> Json:
 
 
 def _memory_node(number: int, node: NodeMemory) -> Json:
-    memory = [
-        {"type": kind, "total": t.total, "systemReserved": t.system_reserved, "allocatable": t.allocatable}
-        | {"reserved": t.reserved, "free": t.free}
-        for kind, t in sorted(node.tables.items())
-    ]
+    memory = [{"type": kind, **table.by_key()} for kind, table in sorted(node.tables.items())]
     return {"id": number, "assignments": node.assignments, "cells": node.cells, "memory": memory}
