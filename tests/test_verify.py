@@ -34,12 +34,13 @@ def test_each_kubelet_accepts_its_own_files(node, version):
 @pytest.mark.parametrize(
     ("written_by", "name", "read_by", "effect"),
     [
-        ("1.18.8", DEVICES, "1.20", "forget"),
+        ("1.18.8", DEVICES, "1.20.3", "forget"),
         ("1.18.8", DEVICES, "1.25", "none"),
         ("1.34.3", DEVICES, "1.19", "forget"),
         ("1.34.3", CPUS, "1.17", "exit"),
         ("1.17.5", CPUS, "1.37", "exit"),
         ("1.34.3", "dra_manager_state", "1.30", "exit"),
+        ("1.34.3", "dra_manager_state", "1.25", "none"),
     ],
 )
 def test_a_format_against_another_version(bare, written_by, name, read_by, effect):

@@ -4,7 +4,10 @@ from collections.abc import Iterator
 
 from dpctl.checkpoint.devices import DeviceCheckpoint, Generation
 from dpctl.checkpoint.problems import NO_VERSION, Effect, Outcome, Problem, Target, drop_advice
+from dpctl.model.kubelet import Version
 
+# The conversion came with 1.23, and was backported to these.
+_FIRST_CONVERTING_PATCH = {20: 14, 21: 8, 22: 5}
 _CONVERT = "Convert it with `dpctl checkpoint repair`."
 
 
@@ -33,6 +36,11 @@ def check_devices(checkpoint: DeviceCheckpoint, target: Target) -> Iterator[Outc
                 yield Problem("device-held-twice", Effect.NONE, message, "Drop one of the two with --drop-pod.", True)
 
 
+def _converts_lists(version: Version) -> bool:
+    patched = version.patch is None or version.patch >= _FIRST_CONVERTING_PATCH.get(version.minor, 0)
+    return 20 <= version.minor <= 30 and patched
+
+
 def _check_generation(generation: Generation | None, target: Target) -> Iterator[Outcome]:
     if generation is Generation.UNWRAPPED:
         yield Problem(
@@ -45,7 +53,7 @@ def _check_generation(generation: Generation | None, target: Target) -> Iterator
     elif generation is Generation.PER_NUMA and target.before(20):
         message = f"it lists devices per NUMA node, which kubelet {target.version} cannot read"
         yield Problem("format-unsupported", Effect.FORGET, message, _CONVERT)
-    elif generation is Generation.LIST and target.since(22) and target.before(31):
+    elif generation is Generation.LIST and _converts_lists(target.version):
         message = (
             f"it is in the format of kubelets up to 1.19; {target.version} takes every held device to be on node 0"
         )

@@ -1,7 +1,6 @@
 """Everything that the kubelet will hold against one state file."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from dpctl.checkpoint.check_cpus import check_cpus
 from dpctl.checkpoint.check_devices import check_devices
@@ -50,7 +49,8 @@ def _if_read(problem: Problem, file_type: str | None, target: Target) -> Problem
     gate, came, default_since = _GATES[file_type]
     setting = dict(target.config.feature_gates).get(gate) if target.config else None
     if target.before(came) or setting is False or (setting is None and target.config and target.before(default_since)):
-        return replace(problem, effect=Effect.NONE, message=f"{problem.message}; this kubelet does not read the file")
+        message = f"{problem.message}; this kubelet does not read the file"
+        return Problem(problem.code, Effect.NONE, message, f"Remove it before {gate} is turned on.", moot=True)
     return problem
 
 

@@ -1,6 +1,7 @@
 """The kubelet's checksum: 32-bit FNV-1a over the text that Go's spew library prints for a value."""
 
-from collections.abc import Callable, Iterable, Mapping
+from array import array
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -26,8 +27,13 @@ class Checksum:
 
 def fnv1a(text: str, value: int = _START) -> int:
     """`value` continues an earlier hash."""
-    for byte in text.encode():
-        value = (value ^ byte) * _PRIME & _MASK
+    data, prime = text.encode(), _PRIME
+    # Four bytes to a turn: the loop and the mask cost as much as the arithmetic.
+    stream = iter(data)
+    for a, b, c, d in zip(stream, stream, stream, stream, strict=False):
+        value = ((((value ^ a) * prime ^ b) * prime ^ c) * prime ^ d) * prime & _MASK
+    for byte in data[len(data) & ~3 :]:
+        value = (value ^ byte) * prime & _MASK
     return value
 
 
@@ -40,14 +46,14 @@ def fnv1a_of_numbers(data: bytes, value: int) -> int:
     return fnv1a(str(data[-1]), value) if data else value
 
 
-_STEPS: list[tuple[int, list[int]] | None] = [None] * 256
+_STEPS: list[tuple[int, Sequence[int]] | None] = [None] * 256
 
 
-def _step(byte: int) -> tuple[int, list[int]]:
+def _step(byte: int) -> tuple[int, Sequence[int]]:
     # XOR touches only the low byte, so a fixed text multiplies the hash and adds what that byte decides.
     text = f"{byte} "
     factor = _PRIME ** len(text) & _MASK
-    step = _STEPS[byte] = factor, [(fnv1a(text, low) - low * factor) & _MASK for low in range(256)]
+    step = _STEPS[byte] = factor, array("L", ((fnv1a(text, low) - low * factor) & _MASK for low in range(256)))
     return step
 
 

@@ -11,6 +11,7 @@ from dpctl.checkpoint.checksum import Checksum, fnv1a, fnv1a_of_numbers, spew_ma
 from dpctl.checkpoint.fields import Field, compact_json
 from dpctl.model.allocation import ContainerResponse
 from dpctl.model.devices import Numa
+from dpctl.rpc.responses import decode_container_response
 
 _NO_TOPOLOGY = -1
 
@@ -49,21 +50,21 @@ class DeviceEntry:
                 nodes.setdefault(device_id, set()).add(node)
         return {device_id: tuple(sorted(found - {_NO_TOPOLOGY})) or None for device_id, found in nodes.items()}
 
-    @cached_property
+    @property
     def response(self) -> ContainerResponse | None:
-        """None if AllocResp is not protobuf; `response_error` says why."""
-        from dpctl.rpc.responses import decode_container_response
-
-        try:
-            return decode_container_response(self.encoded_response or b"")
-        except ValueError:
-            return None
+        """None if AllocResp is not protobuf."""
+        return self._decoded if isinstance(self._decoded, ContainerResponse) else None
 
     @property
     def response_error(self) -> str | None:
-        from dpctl.rpc.responses import container_response_error
+        return self._decoded if isinstance(self._decoded, str) else None
 
-        return container_response_error(self.encoded_response or b"")
+    @cached_property
+    def _decoded(self) -> ContainerResponse | str:
+        try:
+            return decode_container_response(self.encoded_response or b"")
+        except ValueError as error:
+            return f"not protobuf: {error}"
 
 
 @dataclass(frozen=True)

@@ -16,16 +16,18 @@ class ShapeError(ValueError):
 class Field:
     """A JSON value and the path to it. As in Go, null reads as zero, or as None for a list or a map."""
 
-    __slots__ = ("path", "present", "value")
+    __slots__ = ("_members", "path", "present", "value")
 
     def __init__(self, value: Any, path: str = "", *, present: bool = True) -> None:
         self.value, self.path, self.present = value, path, present
+        self._members: dict[str, Any] | None = None
 
     def __getitem__(self, name: str) -> "Field":
         """A struct's field: the name's case does not matter, and the last mention wins."""
-        wanted = name.lower()
-        found = [value for key, value in (self._expect(dict) or {}).items() if key.lower() == wanted]
-        return Field(found[-1] if found else None, f"{self.path}.{name}".lstrip("."), present=bool(found))
+        if self._members is None:
+            self._members = {key.lower(): value for key, value in (self._expect(dict) or {}).items()}
+        key = name.lower()
+        return Field(self._members.get(key), f"{self.path}.{name}".lstrip("."), present=key in self._members)
 
     def string(self) -> str:
         return _text(self._expect(str) or "")

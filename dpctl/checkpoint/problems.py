@@ -42,6 +42,8 @@ class Problem:
     fix: str
     # The file contradicts itself, so nothing can tell which part is right.
     inconsistent: bool = False
+    # This kubelet does not read the file at all.
+    moot: bool = False
 
 
 @dataclass(frozen=True)

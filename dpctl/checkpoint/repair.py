@@ -40,7 +40,7 @@ def repair(file: StateFile, target: Target, drop: Collection[str] = ()) -> bytes
 
 
 def _problems(contents: Contents, target: Target) -> list[Problem]:
-    return [outcome for outcome in check(contents, target) if isinstance(outcome, Problem)]
+    return [outcome for outcome in check(contents, target) if isinstance(outcome, Problem) and not outcome.moot]
 
 
 def _refusal(file: StateFile, reason: str, next_step: str) -> Refused:

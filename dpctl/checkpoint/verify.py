@@ -38,7 +38,7 @@ def verify(file: StateFile, target: Target, *, in_place: bool) -> Verdict:
         message = "it is not plain JSON: it has a byte order mark, another encoding, or other text in or around it"
         outcomes.insert(0, rejection("not-plain-json", kind, message, "Save it as plain UTF-8 JSON.", target))
     problems = [outcome for outcome in outcomes if isinstance(outcome, Problem)]
-    if problems and (fix := _better_fix(file, target, in_place, problems)):
+    if not all(problem.moot for problem in problems) and (fix := _better_fix(file, target, in_place, problems)):
         problems = [replace(problem, fix=fix) for problem in problems]
     skipped = dict.fromkeys(outcome for outcome in outcomes if isinstance(outcome, Skipped))
     return Verdict(file.path, kind, file, tuple(problems), tuple(skipped))
@@ -47,7 +47,7 @@ def verify(file: StateFile, target: Target, *, in_place: bool) -> Verdict:
 def verify_damaged(path: str, damage: Damaged, file_type: str | None, target: Target, *, in_place: bool) -> Verdict:
     first_try = "Correct it or restore it from a copy." if in_place else damage.next_step
     problem = rejection("unreadable", file_type, damage.cause, first_try, target)
-    if not in_place:
+    if not (in_place or problem.moot):
         problem = replace(problem, fix=first_try)
     elif target.running and file_type == "device":
         problem = replace(problem, fix=_REWRITE)

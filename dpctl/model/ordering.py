@@ -1,20 +1,19 @@
 """Natural order, and the Linux list syntax for sets of numbers."""
 
+import itertools
 import re
 from collections.abc import Iterable
 
-_DIGITS = re.compile(r"[0-9]+")
+_DIGITS = re.compile(r"([0-9]+)")
+_PADDING = itertools.repeat(20)  # the digits of the largest 64-bit number
 _RANGE = re.compile(r"([0-9]{1,5})(?:-([0-9]{1,5}))?")
 
 
 def natural(text: str) -> str:
     """A sort key that puts gpu2 before gpu10."""
-    return f"{_DIGITS.sub(_by_length, text)}\0{text}"
-
-
-def _by_length(digits: re.Match[str]) -> str:
-    number = digits[0].lstrip("0")
-    return f"0{chr(min(len(number), 0xFFF))}{number}"
+    parts = _DIGITS.split(text)
+    parts[1::2] = map(str.zfill, parts[1::2], _PADDING)
+    return f"{''.join(parts)}\0{text}"
 
 
 def format_ranges(numbers: Iterable[int]) -> str:

@@ -188,7 +188,7 @@ class _Watch:
         known = self._kubelet_instance
         if poll.view.state is not KubeletState.UP:
             self._kubelet_instance = None
-        elif poll.view.pods.value is not None:
+        elif poll.view.pods.value is not None and poll.kubelet_instance:
             self._kubelet_instance = poll.kubelet_instance
         if known is None or self._kubelet_instance in (None, known):
             return []

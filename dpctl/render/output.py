@@ -13,7 +13,7 @@ from dpctl.render.table import Table
 from dpctl.render.text import BAD, DOUBTFUL, QUIET, Line, Span, escaped, paragraph
 
 # Python indents JSON several times more slowly, and nobody reads this much by eye.
-_INDENT_UP_TO = 2000
+_INDENT_UP_TO = 256 << 10
 _NO_FOLDING = 1 << 20
 
 
@@ -57,8 +57,8 @@ class Output:
         if self.format is Format.YAML:
             sys.stdout.write(as_yaml(document))
         else:
-            small = sum(len(value) for value in document.values() if isinstance(value, list)) <= _INDENT_UP_TO
-            print(json.dumps(document, indent=2 if small else None))
+            compact = json.dumps(document)
+            print(compact if len(compact) > _INDENT_UP_TO else json.dumps(document, indent=2))
         sys.stdout.flush()
 
 

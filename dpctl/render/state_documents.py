@@ -1,5 +1,8 @@
 """State files as JSON."""
 
+from collections.abc import Callable
+from functools import cache
+
 from dpctl.checkpoint.checksum import Checksum
 from dpctl.checkpoint.claims import DraState
 from dpctl.checkpoint.cpus import CpuState
@@ -13,6 +16,7 @@ from dpctl.render.state_files import STRANGER, Pods, sorted_entries
 
 
 def file_document(file: StateFile, pods: Pods) -> Json:
+    order = cache(natural)  # a held ID is sorted again among the registered ones
     contents = file.contents
     head = {"path": file.path, "line": file.line, "type": contents.type, "checksum": checksum(contents.checksum)}
     match contents:
@@ -20,9 +24,9 @@ def file_document(file: StateFile, pods: Pods) -> Json:
             registered = contents.registered
             return head | {
                 "format": contents.generation,
-                "entries": [_device_entry(entry, pods) for entry in sorted_entries(contents, pods)],
+                "entries": [_device_entry(entry, pods, order) for entry in sorted_entries(contents, pods)],
                 "registeredDevices": {
-                    name: sorted(registered[name], key=natural) for name in sorted(registered, key=natural)
+                    name: sorted(registered[name], key=order) for name in sorted(registered, key=natural)
                 },
             }
         case CpuState():
@@ -68,8 +72,8 @@ def pod(uid: str | None, pods: Pods) -> Json:
     return {"podUID": uid or None, "namespace": known.namespace, "pod": known.name, "departed": departed}
 
 
-def _device_entry(entry: DeviceEntry, pods: Pods) -> Json:
-    ids = sorted(entry.devices, key=natural)
+def _device_entry(entry: DeviceEntry, pods: Pods, order: Callable[[str], str]) -> Json:
+    ids = sorted(entry.devices, key=order)
     return {
         **pod(entry.pod_uid, pods),
         "container": entry.container,
@@ -77,7 +81,7 @@ def _device_entry(entry: DeviceEntry, pods: Pods) -> Json:
         "deviceIDs": ids,
         "numa": {device_id: entry.devices[device_id] for device_id in ids},
         "response": documents.response(entry.response),
-        "responseError": None if entry.response else entry.response_error,
+        "responseError": entry.response_error,
     }
 
 

@@ -63,7 +63,10 @@ def _fields(message_class: Any) -> dict[int, _Field]:
 def _merge(message: Message, data: bytes, at: int = 0) -> None:
     fields, values, end = _fields(message.__class__), message.__dict__, len(data)
     while at < end:
-        number, wire_type, at = _tag(data, at)
+        if 8 <= (tag := data[at]) < 0x80:  # nearly always
+            number, wire_type, at = tag >> 3, tag & 7, at + 1
+        else:
+            number, wire_type, at = _tag(data, at)
         field = fields.get(number)
         if field is None:
             at = _skip(data, at, number, wire_type, depth=0)
@@ -145,6 +148,8 @@ def _tag(data: bytes, start: int) -> tuple[int, int, int]:
 
 
 def _chunk(data: bytes, at: int) -> tuple[bytes, int]:
+    if (length := data[at]) < 0x80 and (end := at + 1 + length) <= len(data):  # nearly always
+        return data[at + 1 : end], end
     length, at = _varint(data, at)
     end = _advance(data, at, length)
     return data[at:end], end

@@ -18,11 +18,3 @@ def container_response(message: ContainerAllocateResponse) -> ContainerResponse:
 def decode_container_response(data: bytes) -> ContainerResponse:
     """Raises ValueError."""
     return container_response(decode(data, ContainerAllocateResponse))
-
-
-def container_response_error(data: bytes) -> str | None:
-    try:
-        decode(data, ContainerAllocateResponse)
-    except ValueError as error:
-        return f"not protobuf: {error}"
-    return None

@@ -132,3 +132,15 @@ def test_pods_still_hold_when_a_restarted_kubelet_cannot_reach_the_api_server():
         assert node.held_devices() == set()
         assert holders(node.dpctl.json("list")) == {"gpu0": ["train/main"]}
         assert "0 free healthy devices" in node.dpctl.fails("allocate", GPU, "--dry-run")
+
+
+def test_the_early_allocatable_call_is_not_taken_for_health():
+    with RealNode("1.22.4", config={"featureGates": {"KubeletPodResourcesGetAllocatable": True}}) as node:
+        plugin = node.add_plugin(GPU, {"gpu0": [0], "gpu1": [1]})
+        plugin.set_health("gpu1", "Unhealthy")
+        until(lambda: node.checkpoint()["RegisteredDevices"][GPU] == ["gpu0"], "the fault")
+        devices = node.dpctl.json("list")["devices"]
+        assert [(d["id"], d["health"], d["numa"]) for d in devices] == [
+            ("gpu0", "Healthy", [0]),
+            ("gpu1", "Unhealthy", [1]),
+        ]

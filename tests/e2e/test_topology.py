@@ -2,16 +2,9 @@ import json
 
 import pytest
 
-from tests.harness.real_node import RealNode, container, pod
+from tests.harness.real_node import PINNING, RealNode, container, pod
 
 GPU = "example.com/gpu"
-PINNING = {
-    "cpuManagerPolicy": "static",
-    "reservedSystemCPUs": "0",
-    "memoryManagerPolicy": "Static",
-    "kubeReserved": {"memory": "1Gi"},
-    "reservedMemory": [{"numaNode": 0, "limits": {"memory": "1Gi"}}],
-}
 
 
 @pytest.mark.parametrize("version", ["1.34.3", "1.25.3"])

@@ -1,4 +1,5 @@
 import signal
+import time
 
 from tests.harness.real_node import container, pod
 
@@ -59,3 +60,14 @@ def test_a_frozen_and_then_killed_plugin(newest):
         watch.expect("health", id="gpu0", health="Unknown")
     (dead,) = newest.dpctl.json("plugins")["plugins"]
     assert (dead["state"], dead["registered"], dead["pid"], dead["resource"]) == ("stale", False, None, GPU)
+
+
+def test_a_quick_restart_of_the_kubelet_is_not_missed(newest):
+    newest.add_plugin(GPU, {"gpu0": [0]})
+    with newest.dpctl.watch() as watch:
+        for _ in range(3):
+            newest.stop_kubelet()
+            newest.start_kubelet()
+            watch.expect("kubelet-up")
+            time.sleep(0.5)
+    assert [kind for kind, *_ in watch.seen("kubelet-down", "kubelet-up")] == ["kubelet-down", "kubelet-up"] * 3
