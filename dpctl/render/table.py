@@ -59,13 +59,13 @@ class _Fitting:
         for index in self._inline:
             if columns[index].fit is Fit.ABBREVIATE and self._excess() > 0:
                 self._abbreviate(index)
-        while self._last_is_cramped() and self._cap_widest():
-            pass
         while len(self._inline) > 1 and self._last_is_cramped():
-            self._move_below(self._inline[-1])
+            if not self._cap_widest():
+                self._caps.clear()
+                self._move_below(self._inline[-1])
 
     def lines(self) -> list[Line]:
-        widths, room = self._widths(self._inline), max(self._room_for_last(), 1)
+        widths = self._widths(self._inline)
         lines: list[Line] = []
         group = None
         for number, row in enumerate(self._rows):
@@ -73,10 +73,7 @@ class _Fitting:
             if self._grouped and not is_title and row[0].text != group:
                 group = row[0].text
                 lines += paragraph(group, self._width, NAME)
-            *cells, last = (row[index] for index in self._inline)
-            first, *more = wrapped(last.text, room)
-            lines += self._row_lines([*cells, Span(first, last.style)], widths)
-            lines += [[Span(" " * (self._width - room)), Span(part, last.style)] for part in more]
+            lines += self._row_lines([row[index] for index in self._inline], widths)
             if not is_title:
                 lines += self._lines_below(row)
         return lines
@@ -85,8 +82,13 @@ class _Fitting:
         lines, start, offset = [], 0, self._indent
         for index, cell in enumerate(cells):
             if index == len(cells) - 1 or width_of(cell.text) > widths[index]:
-                lines.append([Span(" " * offset), *_aligned(cells[start : index + 1], widths[start:])])
-                start, offset = index + 1, self._indent + sum(width + _GAP for width in widths[: index + 1])
+                left = self._indent + sum(width + _GAP for width in widths[:index])
+                first, *more = wrapped(cell.text, max(self._width - left, 1))
+                lines.append(
+                    [Span(" " * offset), *_aligned([*cells[start:index], Span(first, cell.style)], widths[start:])]
+                )
+                lines += [[Span(" " * left), Span(part, cell.style)] for part in more]
+                start, offset = index + 1, left + widths[index] + _GAP
         return lines
 
     def _last_is_cramped(self) -> bool:
