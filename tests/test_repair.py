@@ -110,6 +110,13 @@ def test_both_copies_in_a_v4_file_are_kept_in_step(bare):
         (DEVICES, lambda d: d["Data"]["PodDeviceEntries"][2].update(DeviceIDs={"0": ["gpu0"]}), "given to both"),
         (DEVICES, lambda d: d["Data"]["PodDeviceEntries"].append(d["Data"]["PodDeviceEntries"][0]), "two entries"),
         (DEVICES, lambda d: d["Data"]["PodDeviceEntries"][0].update(AllocResp="Cgk="), "not protobuf"),
+        (DEVICES, lambda d: d["Data"].update(Entries=d["Data"].pop("PodDeviceEntries")), "the key Data.Entries"),
+        (DEVICES, lambda d: d["Data"]["PodDeviceEntries"][0].pop("DeviceIDs"), "lacks its pod, container, resource or"),
+        (
+            MEMORY,
+            lambda d: d["machineState"]["1"].update(nodes=d["machineState"]["1"].pop("cells")),
+            'the key machineState["1"].nodes',
+        ),
         (CPUS, lambda d: first(d["entries"]).update(main="0-1"), "both shared and given"),
         (CPUS, lambda d: d["entries"].update(other={"main": "1"}), "some of the same CPUs"),
         (CPUS, lambda d: d.pop("entries"), "neither shared nor given"),
@@ -132,11 +139,34 @@ def test_dropping_one_of_two_claimants_settles_it(stopped):
 
 
 def test_what_would_cost_a_pod_its_share_needs_its_uid(stopped):
-    stopped.write("var/lib/kubelet/config.yaml", "kind: KubeletConfiguration")
+    stopped.write("var/lib/kubelet/config.yaml", "cpuManagerPolicy: none\nmemoryManagerPolicy: None")
     assert f"--drop-pod {TRAIN}" in stopped.dpctl.fails("checkpoint", "repair", "--write")
     assert "no entry belongs to pod typo" in stopped.dpctl.fails("checkpoint", "repair", "--drop-pod", "typo")
     stopped.dpctl("checkpoint", "repair", "--drop-pod", TRAIN, "--write")
     assert files_in(stopped)[CPUS] == b'{"policyName":"none","defaultCpuSet":"","checksum":1353318690}'
+
+
+def test_a_policy_that_an_unseen_flag_may_give_is_kept(stopped):
+    config = stopped.write("var/lib/kubelet/config.yaml", "kind: KubeletConfiguration")
+    advice = stopped.dpctl("checkpoint", "verify", exits=1).stdout
+    assert "gives cpuManagerPolicy by a flag" in advice and "repair" not in advice
+    assert "keeps its own settings" in stopped.dpctl("checkpoint", "repair", "--drop-pod", TRAIN, "--write").stderr
+    assert [json.loads(files_in(stopped)[name])["policyName"] for name in (CPUS, MEMORY)] == ["static", "Static"]
+    stopped.dpctl("checkpoint", "repair", "--write", "--kubelet-config", config)
+    assert [json.loads(files_in(stopped)[name])["policyName"] for name in (CPUS, MEMORY)] == ["none", "None"]
+
+
+def test_a_file_that_was_appended_to_is_not_cut_down_to_its_first_part(stopped):
+    damage(stopped, CPUS, lambda data: (RECORDINGS / "1.34.3/fresh" / CPUS).read_bytes() + data)
+    assert "holds 2 state files" in stopped.dpctl.fails("checkpoint", "repair", "--write")
+
+
+def test_dropping_a_pod_refills_a_pool_that_pods_had_emptied(stopped):
+    strict = {**PINNING, "cpuManagerPolicyOptions": {"strict-cpu-reservation": "true"}}
+    stopped.write("var/lib/kubelet/config.yaml", json.dumps(strict))
+    damage(stopped, CPUS, signed(lambda d: d.update(defaultCpuSet="", entries={"a": {"c": "1-7"}, "b": {"c": "8-15"}})))
+    stopped.dpctl("checkpoint", "repair", "--drop-pod", "b", "--write")
+    assert json.loads(files_in(stopped)[CPUS])["defaultCpuSet"] == "8-15"
 
 
 @pytest.mark.parametrize("name", GOOD)

@@ -111,3 +111,16 @@ def test_a_device_held_twice_is_accepted_with_a_warning(bare):
     assert problems(bare.dpctl, bare.write("f", twice(recorded("1.34.3", DEVICES))), exits=0) == [
         ("device-held-twice", "none")
     ]
+
+
+def test_a_missing_checkpoint_and_an_invalid_configuration_are_said(node):
+    node.replay("1.34.3")
+    node.checkpoint_path.unlink()
+    node.write("var/lib/kubelet/config.yaml", "cpuManagerPolicy: Static")
+    said = node.dpctl("checkpoint", "verify").stderr
+    assert "there is no device checkpoint" in said and "cpuManagerPolicy is 'Static'" in said
+
+
+def test_a_fragment_in_a_capture_is_not_passed_over(bare):
+    capture = recorded("1.34.3", CPUS)[5:] + b"\n$ cat m\n" + recorded("1.34.3", MEMORY)
+    assert problems(bare.dpctl, bare.write("capture", capture)) == [("unreadable", "exit")]

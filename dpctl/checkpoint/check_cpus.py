@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from dpctl.checkpoint.cpus import CpuEntry, CpuState, cpu_set
 from dpctl.checkpoint.problems import (
-    NO_CONFIG,
     NO_MACHINE,
     NO_VERSION,
     Effect,
@@ -28,7 +27,7 @@ def check_cpus(state: CpuState, target: Target) -> Iterator[Outcome]:
     for owner, text in unparsed.items():
         yield _inconsistent("cpu-list-invalid", f"{text[:40]!r}, for {owner}, is not a list of CPUs such as 0-3,8")
     if target.config is None:
-        yield NO_CONFIG
+        yield Skipped("policy", target.why_no_config)
     if state.policy not in ("none", "static"):
         yield _inconsistent("policy-invalid", f"its policy is {state.policy[:40]!r}, which is neither none nor static")
     elif target.config and target.config.cpu_policy != state.policy:
@@ -66,7 +65,9 @@ def _check_format(state: CpuState, target: Target) -> Iterator[Outcome]:
 def _check_pools(state: CpuState) -> Iterator[Outcome]:
     shared = state.shared
     if state.entries and not shared:
-        yield _inconsistent("cpu-pool-empty", "the shared pool is empty although containers have CPUs")
+        message = "the shared pool is empty although containers have CPUs"
+        fix = "If pods have taken every CPU, give up one with `dpctl checkpoint repair --drop-pod`; else undo the edit."
+        yield Problem("cpu-pool-empty", Effect.EXIT, message, fix, inconsistent=True)
     owners: dict[int, str] = {}
     for entry in state.entries:
         cpus = entry.cpus
@@ -94,7 +95,10 @@ def _check_machine(state: CpuState, target: Target) -> Iterator[Outcome]:
         return
     if missing := online - known - ((target.reserved_cpus or frozenset()) if strict else frozenset()):
         message = f"CPUs {format_ranges(missing)} are online, but neither shared nor given to a container"
-        yield Problem("cpus-changed", Effect.EXIT, message, "Add them to defaultCpuSet, then sign the file.")
+        # Under strict-cpu-reservation, exactly the reserved CPUs are missing.
+        setting = "cpuManagerPolicyOptions" if missing <= (target.reserved_cpus or missing) else None
+        fix = "Add them to defaultCpuSet, then sign the file."
+        yield Problem("cpus-changed", Effect.EXIT, message, fix, setting=setting)
 
 
 def _check_reserved(state: CpuState, target: Target) -> Iterator[Outcome]:

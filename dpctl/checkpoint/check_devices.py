@@ -24,8 +24,12 @@ def check_devices(checkpoint: DeviceCheckpoint, target: Target) -> Iterator[Outc
             yield Problem(
                 "response-invalid", Effect.FORGET_ENTRY, f"the saved response for {subject} is {error}", fix, True
             )
-        if not all(key) or key in seen:
-            message = f"{subject} has two entries" if all(key) else "an entry lacks its pod, container or resource"
+        if key in seen or not (all(key) and entry.device_ids):
+            message = (
+                f"{subject} has two entries"
+                if key in seen
+                else "an entry lacks its pod, container, resource or devices"
+            )
             yield Problem("entry-invalid", Effect.NONE, message, "Correct or remove that entry.", True)
         seen.add(key)
         for device_id in entry.device_ids:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dpctl.checkpoint.memory import MemoryState
 from dpctl.checkpoint.memory_ledger import Nodes, charged, emptied, has_place, idle_machine
 from dpctl.checkpoint.problems import (
-    NO_CONFIG,
     NO_MACHINE,
     NO_VERSION,
     Effect,
@@ -27,10 +26,10 @@ def check_memory(state: MemoryState, target: Target) -> Iterator[Outcome]:
         if target.before(36) and state.version == 2:
             message = f"it has pod-level memory, which kubelet {target.version} cannot read"
             yield Problem("format-unsupported", Effect.EXIT, message, "Drain the node and remove the file.")
-        else:
+        elif not target.before(36):
             yield Skipped("format", "the memory formats of kubelets from 1.36 are not modelled")
     if target.config is None:
-        yield NO_CONFIG
+        yield Skipped("policy", target.why_no_config)
     if state.policy not in ("None", "Static"):
         yield _inconsistent("policy-invalid", f"its policy is {state.policy[:40]!r}, which is neither None nor Static")
     elif target.config and target.config.memory_policy != state.policy:
@@ -99,6 +98,15 @@ def _check_machine(state: MemoryState, target: Target) -> Iterator[Outcome]:
     )
     for message in _differences(state.nodes, idle):
         yield Problem("memory-changed", Effect.EXIT, message, fix)
+    for number in sorted(state.nodes.keys() & idle.keys()):
+        was, now = state.nodes[number].tables, idle[number].tables
+        for kind in sorted(was.keys() & now.keys()):
+            if was[kind].system_reserved != now[kind].system_reserved:
+                message = (
+                    f"the kubelet reserves {now[kind].system_reserved} bytes of {kind} on node {number}, "
+                    f"and the file says {was[kind].system_reserved}"
+                )
+                yield Problem("memory-changed", Effect.EXIT, message, fix, setting="reservedMemory")
 
 
 def _differences(stored: Nodes, idle: Nodes) -> Iterator[str]:
@@ -111,11 +119,6 @@ def _differences(stored: Nodes, idle: Nodes) -> Iterator[str]:
                 yield f"{kind} of node {number} is only {'in the file' if kind in was else 'on the machine'}"
             elif was[kind].total != now[kind].total:
                 yield f"node {number} has {now[kind].total} bytes of {kind}, and the file says {was[kind].total}"
-            elif was[kind].system_reserved != now[kind].system_reserved:
-                yield (
-                    f"the kubelet reserves {now[kind].system_reserved} bytes of {kind} on node {number}, "
-                    f"and the file says {was[kind].system_reserved}"
-                )
 
 
 def _inconsistent(code: str, message: str) -> Problem:

@@ -8,7 +8,7 @@ from dpctl.checkpoint.check_memory import check_memory
 from dpctl.checkpoint.claims import DraState
 from dpctl.checkpoint.cpus import CpuState
 from dpctl.checkpoint.devices import DeviceCheckpoint
-from dpctl.checkpoint.files import Contents
+from dpctl.checkpoint.files import Contents, StateFile
 from dpctl.checkpoint.memory import MemoryState
 from dpctl.checkpoint.problems import NO_VERSION, Effect, Outcome, Problem, Skipped, Target
 
@@ -36,6 +36,15 @@ def check(contents: Contents, target: Target) -> list[Outcome]:
     return [_if_read(each, contents.type, target) if isinstance(each, Problem) else each for each in outcomes]
 
 
+def check_keys(file: StateFile) -> list[Problem]:
+    """In an edited file, a key that the kubelet ignores is most likely a typo, and signing would lose its value."""
+    checksum = file.contents.checksum
+    if not file.unknown_keys or checksum.valid or (checksum.computed is None and checksum.stored is not None):
+        return []
+    message = f"the kubelet does not know the key {file.unknown_keys[0][:200]}"
+    return [Problem("key-unknown", Effect.NONE, message, "Correct its spelling, or remove it.", inconsistent=True)]
+
+
 def rejection(code: str, file_type: str | None, message: str, first_try: str, target: Target) -> Problem:
     """For a file that the kubelet cannot load at all."""
     fix = f"{first_try} Failing that, remove it; {_LOSSES[file_type]}." if file_type else first_try
@@ -55,7 +64,11 @@ def _if_read(problem: Problem, file_type: str | None, target: Target) -> Problem
 
 
 def _check_checksum(contents: Contents, target: Target) -> Iterator[Outcome]:
-    checksum = contents.outer_checksum if isinstance(contents, CpuState) and target.before(37) else contents.checksum
+    checksum = (
+        contents.outer_checksum
+        if isinstance(contents, CpuState | MemoryState) and target.before(37)
+        else contents.checksum
+    )
     waived = isinstance(contents, MemoryState) and contents.version == 1 and checksum.stored == 0 and target.since(36)
     if checksum.valid is False and not waived:
         message = f"its checksum is {checksum.stored}, and its contents give {checksum.computed}"

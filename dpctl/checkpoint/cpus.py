@@ -1,5 +1,6 @@
 """cpu_manager_state: the shared pool, and the CPUs that containers have to themselves."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -53,9 +54,9 @@ class CpuState:
 
 
 def cpu_set(text: str) -> frozenset[int] | None:
-    """None if the kubelet cannot parse it; it allows no spaces."""
+    """None if the kubelet cannot parse it; it allows plus signs, but no spaces."""
     try:
-        return frozenset(parse_ranges(text)) if text == "".join(text.split()) else None
+        return frozenset(parse_ranges(re.sub(r"(?<![^,-])\+", "", text))) if text == "".join(text.split()) else None
     except ValueError:
         return None
 

@@ -23,6 +23,9 @@ _WHOLE_FILE = re.compile(r'\s*(?P<brace>\{)\s*(?:"|$)')
 # What follows the inner part of a wrapped file, which alone would pass for the oldest format.
 _ENCLOSED = re.compile(r'\s*(?:,\s*"checksum"|\})', re.IGNORECASE)
 _TYPE_SIGN = re.compile("|".join([*_TYPE_BY_KEY, "DRACheckpoint"]), re.IGNORECASE)
+_FRAGMENT = re.compile(rf'"({"|".join(_TYPE_BY_KEY)})"\s*:\s*(?:["{{\[]|null)', re.IGNORECASE)
+# Go adds a repeated map to the earlier one, where Python would replace it.
+_MAP_KEYS = {"data", "registereddevices", "deviceids", "entries", "podentries", "machinestate", "memorymap"}
 _BLANK = " \t\n"
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _INDENT = re.compile("^[ \xa0]+", re.MULTILINE)
@@ -44,10 +47,11 @@ def find_documents(data: bytes, name: str) -> list[Document]:
     _require_content(data, name)
     text = decode_text(data)
     documents: list[Document] = []
-    counted, line = 0, 1
+    counted, line, end = 0, 1, 0
     opening = _WHOLE_FILE.match(text) or _OPENING.search(text)
     while opening:
         start = opening.start("brace")
+        _refuse_fragment(text, end, start, name)
         value, end = _parse(text, start, name)
         line, counted = line + text.count("\n", counted, start), start
         if kind := _type_of(value):
@@ -56,12 +60,21 @@ def find_documents(data: bytes, name: str) -> list[Document]:
             alone = not text[:start].strip(_BLANK) and not text[end:].strip(_BLANK) if not documents else False
             documents.append(Document(kind, Field(value), line, alone and _is_plain(data, text)))
         opening = _OPENING.search(text, end)
+    _refuse_fragment(text, end, len(text), name)
     if not documents:
         raise Damaged(
             f"{name} holds no kubelet state file",
             "Give kubelet_internal_checkpoint or one of the kubelet's *_manager_state files.",
         )
     return documents
+
+
+def _refuse_fragment(text: str, start: int, end: int, name: str) -> None:
+    """Text between documents is prompts and prose, unless it has a state file's keys."""
+    if key := _FRAGMENT.search(text, start, end):
+        line = text.count("\n", 0, key.start()) + 1
+        cause = f"{name} is not valid JSON at line {line}: its beginning is cut or broken"
+        raise Damaged(cause, _COPY_AGAIN, file_type=_TYPE_BY_KEY[key[1].lower()])
 
 
 def _require_content(data: bytes, name: str) -> None:
@@ -105,7 +118,7 @@ def decode_text(data: bytes) -> str:
 def _parse(text: str, start: int, name: str) -> tuple[Any, int]:
     try:
         try:
-            value, end = json.JSONDecoder().raw_decode(text, start)
+            value, end = json.JSONDecoder(object_pairs_hook=_as_go_would).raw_decode(text, start)
         except json.JSONDecodeError as error:
             if (rejoined := _parse_wrapped(text, start)) is None:
                 raise _explain(error, name, _likely_type(text, start)) from None
@@ -122,10 +135,20 @@ def _parse(text: str, start: int, name: str) -> tuple[Any, int]:
     raise _too_deep(name)
 
 
+def _as_go_would(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        members = {}
+        for key, value in pairs:
+            adds = key.lower() in _MAP_KEYS and isinstance(value, dict) and isinstance(members.get(key), dict)
+            members[key] = members[key] | value if adds else value
+    return members
+
+
 def _parse_wrapped(text: str, start: int) -> tuple[Any, int] | None:
     """The kubelet writes one long line, which a terminal breaks wherever its window ends."""
     try:
-        value, length = json.JSONDecoder().raw_decode(text[start:].replace("\n", ""))
+        value, length = json.JSONDecoder(object_pairs_hook=_as_go_would).raw_decode(text[start:].replace("\n", ""))
     except json.JSONDecodeError:
         return None
     end = start
@@ -142,7 +165,8 @@ def _type_of(value: dict[str, Any]) -> str | None:
     for key in [*keys, *(map(str.lower, data) if isinstance(data, dict) else ())]:
         if key in _TYPE_BY_KEY:
             return _TYPE_BY_KEY[key]
-    return None
+    policy = keys.get("policyname")
+    return "cpu" if policy in ("none", "static") else "memory" if policy in ("None", "Static") else None
 
 
 def _likely_type(text: str, start: int) -> str | None:

@@ -16,18 +16,27 @@ class ShapeError(ValueError):
 class Field:
     """A JSON value and the path to it. As in Go, null reads as zero, or as None for a list or a map."""
 
-    __slots__ = ("_members", "path", "present", "value")
+    __slots__ = ("_members", "_unread", "path", "present", "value")
 
-    def __init__(self, value: Any, path: str = "", *, present: bool = True) -> None:
+    def __init__(self, value: Any, path: str = "", *, present: bool = True, parent: "Field | None" = None) -> None:
         self.value, self.path, self.present = value, path, present
         self._members: dict[str, Any] | None = None
+        # For the whole document, by path: the keys of each struct that nobody has asked for.
+        self._unread: dict[str, dict[str, str]] = parent._unread if parent else {}
 
     def __getitem__(self, name: str) -> "Field":
         """A struct's field: the name's case does not matter, and the last mention wins."""
         if self._members is None:
-            self._members = {key.lower(): value for key, value in (self._expect(dict) or {}).items()}
-        key = name.lower()
-        return Field(self._members.get(key), f"{self.path}.{name}".lstrip("."), present=key in self._members)
+            members = self._expect(dict) or {}
+            self._members = {key.lower(): value for key, value in members.items()}
+            self._unread.setdefault(self.path, {key.lower(): key for key in members})
+        key, path = name.lower(), f"{self.path}.{name}".lstrip(".")
+        self._unread[self.path].pop(key, None)
+        return Field(self._members.get(key), path, present=key in self._members, parent=self)
+
+    def unread_keys(self) -> tuple[str, ...]:
+        """Once a document has been parsed, those that the kubelet would ignore."""
+        return tuple(f"{path}.{key}".lstrip(".") for path, keys in self._unread.items() for key in keys.values())
 
     def string(self) -> str:
         return _text(self._expect(str) or "")
@@ -78,13 +87,17 @@ class Field:
 
     def items(self) -> list["Field"] | None:
         values = self._expect(list)
-        return None if values is None else [Field(value, f"{self.path}[{i}]") for i, value in enumerate(values)]
+        return (
+            None
+            if values is None
+            else [Field(value, f"{self.path}[{i}]", parent=self) for i, value in enumerate(values)]
+        )
 
     def by_name(self) -> dict[str, "Field"] | None:
         values = self._expect(dict)
         if values is None:
             return None
-        return {_text(key): Field(value, f'{self.path}["{key}"]') for key, value in values.items()}
+        return {_text(key): Field(value, f'{self.path}["{key}"]', parent=self) for key, value in values.items()}
 
     def by_number(self) -> dict[int, "Field"] | None:
         if (values := self.by_name()) is None:

@@ -44,6 +44,7 @@ class StateFile:
     contents: Contents
     # Whether the bytes are this JSON and nothing else, which is all that the kubelet can read.
     plain: bool = True
+    unknown_keys: tuple[str, ...] = ()
 
 
 def read_state_files(data: bytes, path: str = "-") -> tuple[StateFile, ...]:
@@ -51,10 +52,11 @@ def read_state_files(data: bytes, path: str = "-") -> tuple[StateFile, ...]:
     name, files = "standard input" if path == "-" else path, []
     for document in find_documents(data, name):
         try:
-            files.append(StateFile(path, document.line, _PARSERS[document.type](document.root), document.plain))
+            contents = _PARSERS[document.type](document.root)
         except ShapeError as error:
             cause = f"{name} is not a valid {TITLES[document.type]}: {error}"
             raise Damaged(cause, "Correct that value, or copy the file again.", file_type=document.type) from None
+        files.append(StateFile(path, document.line, contents, document.plain, document.root.unread_keys()))
     return tuple(files)
 
 

@@ -57,7 +57,12 @@ class MemoryState:
     policy: str
     nodes: Mapping[int, NodeMemory]
     entries: tuple[MemoryEntry, ...]
-    checksum: Checksum
+    # Over the top-level keys, which are all that kubelets before 1.37 read.
+    outer_checksum: Checksum
+
+    @property
+    def checksum(self) -> Checksum:
+        return Checksum(self.outer_checksum.stored, None) if self.version == 3 else self.outer_checksum
 
 
 def parse_memory_state(document: Field) -> MemoryState:
@@ -70,11 +75,11 @@ def parse_memory_state(document: Field) -> MemoryState:
     pod_level = sorted((document["podEntries"].by_name() or {}).items())
     entries += [MemoryEntry(uid, None, _blocks(value["memoryBlocks"])) for uid, value in pod_level]
     stored, version = document["checksum"].integer(), 2 if pod_level else 1
-    computed: int | None = fnv1a(_hashed_text(document, version))
+    computed = fnv1a(_hashed_text(document, version))
     if computed != stored and version == 1 and fnv1a(_hashed_text(document, 2)) == stored:
         version, computed = 2, stored
     if document["data"].present:
-        version, computed = 3, None
+        version = 3
     return MemoryState(version, document["policyName"].string(), nodes, tuple(entries), Checksum(stored, computed))
 
 

@@ -19,6 +19,13 @@ class Target:
     machine: Machine | None = None
     reserved_cpus: frozenset[int] | None = None
     running: bool = False
+    # The kubelet's command line cannot be seen, and the user has not vouched for the configuration.
+    flags_unseen: bool = False
+    why_no_config: str = "the kubelet's configuration is unknown; give --kubelet-config"
+
+    def may_be_mistaken(self, problem: "Problem") -> bool:
+        """Whether the problem rests on a default that a flag may well override."""
+        return self.flags_unseen and self.config is not None and problem.setting not in (None, *self.config.stated)
 
     def before(self, minor: int) -> bool:
         return self.version is not None and self.version.before(1, minor)
@@ -44,6 +51,8 @@ class Problem:
     inconsistent: bool = False
     # This kubelet does not read the file at all.
     moot: bool = False
+    # The key of the configuration on which it rests.
+    setting: str | None = None
 
 
 @dataclass(frozen=True)
@@ -55,7 +64,6 @@ class Skipped:
 Outcome: TypeAlias = Problem | Skipped
 
 NO_VERSION = Skipped("format", "the kubelet's version is unknown; give --kubelet-version")
-NO_CONFIG = Skipped("policy", "the kubelet's configuration is unknown; give --kubelet-config")
 NO_MACHINE = Skipped("machine", "the node's CPUs and memory cannot be seen from here")
 
 
@@ -68,6 +76,5 @@ def policy_problem(manager: str, stored: str, configured: str, uids: Iterable[st
     message = f"its policy is {stored or 'empty'}, but the kubelet's {manager} policy is {configured}"
     holders = list(uids)
     otherwise = drop_advice(holders) if holders else "remove the file"
-    return Problem(
-        "policy-mismatch", Effect.EXIT, message, f"Set the policy back to {stored or 'what it was'}, or {otherwise}."
-    )
+    fix = f"Set the policy back to {stored or 'what it was'}, or {otherwise}."
+    return Problem("policy-mismatch", Effect.EXIT, message, fix, setting=f"{manager.lower()}ManagerPolicy")

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from dpctl.checkpoint.check_memory import expected_idle
-from dpctl.checkpoint.checks import check
+from dpctl.checkpoint.checks import check, check_keys
 from dpctl.checkpoint.claims import DraState, encode_dra_state
 from dpctl.checkpoint.cpus import CpuState, encode_cpu_state
 from dpctl.checkpoint.devices import DeviceCheckpoint, DeviceEntry, Generation, encode_device_checkpoint
@@ -19,6 +19,8 @@ from dpctl.model.ordering import format_ranges
 def repair(file: StateFile, target: Target, drop: Collection[str] = ()) -> bytes | None:
     """None if the file needs nothing. Raises Refused rather than sign what may be wrong."""
     contents = file.contents
+    if rests_on_unseen_flags(contents, target):
+        target = replace(target, config=None, reserved_cpus=None)  # so the file keeps its own settings
     # The kubelet unprepares a departed pod's claims itself, but only while the file names them.
     drop = set() if isinstance(contents, DraState) else pod_uids(contents) & set(drop)
     outdated = (
@@ -28,7 +30,7 @@ def repair(file: StateFile, target: Target, drop: Collection[str] = ()) -> bytes
     if file.plain and not (drop or outdated or unsigned or _problems(contents, target)):
         return None
     remaining = _without(contents, drop)
-    for problem in _problems(remaining, target):
+    for problem in [*check_keys(file), *_problems(remaining, target)]:
         if problem.inconsistent:
             raise _refusal(file, problem.message, problem.fix)
     # A file that the kubelet signed is right, and the node has changed. After an edit, nothing says which is.
@@ -37,6 +39,10 @@ def repair(file: StateFile, target: Target, drop: Collection[str] = ()) -> bytes
         if problem.effect is not Effect.NONE:
             raise _refusal(file, problem.message, problem.fix)
     return data
+
+
+def rests_on_unseen_flags(contents: Contents, target: Target) -> bool:
+    return target.flags_unseen and any(map(target.may_be_mistaken, _problems(contents, target)))
 
 
 def _problems(contents: Contents, target: Target) -> list[Problem]:
@@ -55,7 +61,9 @@ def _without(contents: Contents, drop: Collection[str]) -> Contents:
     if isinstance(contents, CpuState):
         kept = replace(contents, entries=tuple(entry for entry in contents.entries if entry.pod_uid not in drop))
         freed = contents.assigned - kept.assigned
-        return replace(kept, shared_list=format_ranges(contents.shared | freed)) if contents.shared else kept
+        return (
+            replace(kept, shared_list=format_ranges(contents.shared | freed)) if contents.policy == "static" else kept
+        )
     nodes = released(contents.nodes, (entry for entry in contents.entries if entry.pod_uid in drop))
     return replace(contents, nodes=nodes, entries=tuple(e for e in contents.entries if e.pod_uid not in drop))
 

@@ -3,7 +3,7 @@
 import shlex
 from dataclasses import dataclass, replace
 
-from dpctl.checkpoint.checks import check, rejection
+from dpctl.checkpoint.checks import check, check_keys, rejection
 from dpctl.checkpoint.files import StateFile
 from dpctl.checkpoint.problems import Effect, Problem, Skipped, Target
 from dpctl.checkpoint.repair import repair
@@ -33,13 +33,14 @@ class Verdict:
 
 def verify(file: StateFile, target: Target, *, in_place: bool) -> Verdict:
     """`in_place`: these very bytes are what the kubelet will read. A copy may carry prompts and the like."""
-    kind, outcomes = file.contents.type, check(file.contents, target)
+    kind, outcomes = file.contents.type, [*check(file.contents, target), *check_keys(file)]
     if in_place and not file.plain:
         message = "it is not plain JSON: it has a byte order mark, another encoding, or other text in or around it"
         outcomes.insert(0, rejection("not-plain-json", kind, message, "Save it as plain UTF-8 JSON.", target))
     problems = [outcome for outcome in outcomes if isinstance(outcome, Problem)]
     if not all(problem.moot for problem in problems) and (fix := _better_fix(file, target, in_place, problems)):
         problems = [replace(problem, fix=fix) for problem in problems]
+    problems = [_with_doubt(problem) if target.may_be_mistaken(problem) else problem for problem in problems]
     skipped = dict.fromkeys(outcome for outcome in outcomes if isinstance(outcome, Skipped))
     return Verdict(file.path, kind, file, tuple(problems), tuple(skipped))
 
@@ -54,12 +55,21 @@ def verify_damaged(path: str, damage: Damaged, file_type: str | None, target: Ta
     return Verdict(path, file_type, None, (problem,))
 
 
+def _with_doubt(problem: Problem) -> Problem:
+    fix = (
+        f"None, if the kubelet's service gives {problem.setting} by a flag, which cannot be seen from here. "
+        "Otherwise name its configuration with --kubelet-config, and verify again."
+    )
+    return replace(problem, fix=fix)
+
+
 def _better_fix(file: StateFile, target: Target, in_place: bool, problems: list[Problem]) -> str | None:
     """Suggests a repair only after trying it."""
     if in_place and target.running and file.contents.type == "device" and file.contents.checksum.valid is False:
         return _REWRITE
     try:
-        repair(file, target)
+        if repair(file, target) is None:
+            return None
     except Refused:
         return None
     command = f"`dpctl checkpoint repair {shlex.quote(file.path)} {'--write' if in_place else '--to PATH'}`"

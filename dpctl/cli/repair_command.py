@@ -1,4 +1,5 @@
 import signal
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -37,6 +38,7 @@ def repair(
       dpctl checkpoint repair edited.json --to signed.json
     """
     from dpctl.checkpoint.files import pod_uids
+    from dpctl.checkpoint.repair import rests_on_unseen_flags
     from dpctl.node.next_start import next_start
     from dpctl.node.repairs import plan, pods_to_drop, sole_file, write_copies, write_in_place
     from dpctl.node.site import Site
@@ -57,6 +59,9 @@ def repair(
         pods = state.pods if state else {}
         drop = pods_to_drop(drop_pod or (), files, pods)
         repairs = [plan(raw, each, target, drop) for raw, each in zip(raws, files, strict=True)]
+        own_settings = replace(settings, kubelet_version=None)
+        overridden = write and settings.kubelet_version and any(each.after and each.raw.own_type for each in repairs)
+        installed = run_once(next_start(Site(own_settings))).version if overridden else None
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # the writes take moments, and belong together
         written = write_in_place(site, repairs, target) if write else {}
         if to:
@@ -68,6 +73,14 @@ def repair(
         output.show_names(each.raw.path for each in repairs if each.after)
     else:
         output.show(*(repair_lines(each, written.get(each.raw.path), pods, output.width) for each in repairs))
+    for each in files:
+        if rests_on_unseen_flags(each.contents, target):
+            warn(
+                f"{each.path} differs from the configuration's defaults, which a flag may override, so it keeps its "
+                "own settings. To follow the configuration, name it with --kubelet-config."
+            )
+    if installed and target.version and installed[:2] != target.version[:2]:
+        warn(f"the files are now for kubelet {target.version}, but {installed} is installed.")
     for uid in sorted(drop):
         if uid in pods and pods[uid].active is not False:
             warn(f"pod {owner_text(uid, None, pods)} may still run; what it has can then be given out again.")

@@ -6,7 +6,7 @@ import typer
 from dpctl.cli.options import Invocation
 from dpctl.cli.outcome import Exit, end_if_unanswered, run_once
 from dpctl.errors import Damaged
-from dpctl.render.output import Format, note
+from dpctl.render.output import Format, note, warn
 
 
 def verify(
@@ -59,13 +59,14 @@ def verify(
         output.show(kubelet, *(verdict_lines(verdict, output.width, wide=output.wide) for verdict in verdicts))
     for skipped in all_skipped(verdicts):
         note(f"{skipped.code} not checked: {skipped.why}.")
+    if target.config and target.flags_unseen and any(verdict.type in ("cpu", "memory") for verdict in verdicts):
+        note("the kubelet's command line cannot be seen, so flags that only its service gives are not known.")
     if (
-        target.config
-        and site.layout.pid is None
-        and not settings.kubelet_config
-        and any(v.type in ("cpu", "memory") for v in verdicts)
+        not (files or failures)
+        and all(raw.own_type != "device" for raw in raws)
+        and site.host.stat(site.layout.plugin_dir)
     ):
-        note("the kubelet's process cannot be seen, so flags that only its service file gives are not known.")
+        warn("there is no device checkpoint, so the kubelet will start with no record of any device in use.")
     if any(verdict.accepted and verdict.file and not verdict.file.plain for verdict in verdicts):
         note("the kubelet takes plain JSON alone; before this goes onto a node, save it with `repair --to`.")
     if not all(verdict.accepted for verdict in verdicts) and not failures:

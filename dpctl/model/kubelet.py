@@ -1,7 +1,7 @@
 """The kubelet itself: whether it runs, its version and its policies."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -50,6 +50,8 @@ class KubeletConfig:
     reserved_cpu_count: int = 0
     reserved_memory: tuple[MemoryBlock, ...] = ()
     feature_gates: tuple[tuple[str, bool], ...] = ()
+    # The keys that a file or a flag gave; the rest are defaults.
+    stated: frozenset[str] = field(default=frozenset(), compare=False)
 
     def has_cpu_option(self, name: str) -> bool:
         return name in self.cpu_options

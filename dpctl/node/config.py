@@ -90,6 +90,7 @@ def _interpret(values: Mapping[str, Any]) -> KubeletConfig:
         reserved_cpu_count=math.ceil(sum(map(parse_quantity, reserved))),
         reserved_memory=tuple(_reserved_memory(values.get("reservedMemory", []))),
         feature_gates=_switches(values.get("featureGates")),
+        stated=frozenset(values),
     )
 
 

@@ -36,7 +36,7 @@ def locate(host: Host, settings: Settings) -> Layout:
         flags = _saved_flags(host, root.value)
     config = attempt(lambda: read_config(host, settings.kubelet_config, root.value, pid, flags))
     name = settings.node_name or flags.get("hostname-override") or _host_name(host, pid)
-    return Layout(name.strip().lower(), plugin_dir, root, pid, config)
+    return Layout(name.strip().lower(), plugin_dir, root, pid, config, flags_seen=bool(pid and flags))
 
 
 def listener(host: Host, socket: str) -> Process | None:

@@ -1,5 +1,7 @@
 """What the kubelet will find at its next start: its version, its configuration and the machine."""
 
+from dataclasses import replace
+
 from dpctl.admission.cpus import pick_cpus
 from dpctl.checkpoint.problems import Target
 from dpctl.errors import NotFound, NotListening, Unreadable
@@ -30,7 +32,12 @@ async def next_start(site: Site) -> Target:
     machine = attempt(lambda: read_machine(host)).value if on_node else None
     config = layout.config.value
     reserved = _reserved_cpus(host, config, machine) if config else None
-    return Target(version, config, machine, reserved, any(is_served(host, socket) for socket in sockets))
+    running = any(is_served(host, socket) for socket in sockets)
+    target = Target(
+        version, config, machine, reserved, running, not (layout.flags_seen or site.settings.kubelet_config)
+    )
+    error = layout.config.error
+    return replace(target, why_no_config=f"{error.cause}. {error.next_step.rstrip('.')}") if error else target
 
 
 def is_served(host: Host, socket: str) -> bool:

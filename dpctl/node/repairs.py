@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from dpctl.checkpoint.files import FILE_NAMES, StateFile, pod_uids, read_state_files
 from dpctl.checkpoint.problems import Target
 from dpctl.checkpoint.repair import repair
-from dpctl.errors import DpctlError, InvalidRequest, NotFound, PermissionDenied, Refused
+from dpctl.errors import Damaged, DpctlError, InvalidRequest, NotFound, PermissionDenied, Refused
 from dpctl.model.node import PodIdentity
 from dpctl.node.atomic import commit, staged, sync_folder
 from dpctl.node.host import Host
@@ -39,7 +39,12 @@ class Written:
 
 
 def sole_file(raw: RawFile) -> StateFile:
-    first, *others = raw.parse()
+    try:
+        first, *others = raw.parse()
+    except Damaged as damage:
+        if raw.own_type:
+            damage.next_step = "See `dpctl checkpoint verify`. To repair one of the other files, name it."
+        raise
     if others:
         lines = ", ".join(str(file.line) for file in (first, *others))
         raise InvalidRequest(

@@ -48,6 +48,7 @@ class Layout:
     root: Reading[str]
     pid: int | None
     config: Reading[KubeletConfig]
+    flags_seen: bool = False
 
     @property
     def registration_socket(self) -> str:

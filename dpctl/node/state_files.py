@@ -28,7 +28,9 @@ class RawFile:
         if self.own_type is None:
             return read_state_files(self.data, self.path)
         try:
-            first = read_state_files(self.data, self.path)[0]
+            first, *others = read_state_files(self.data, self.path)
+            if others:
+                raise Damaged(f"{self.path} holds {len(others) + 1} state files, one after the other")
             if first.contents.type != self.own_type:
                 raise misplaced(self.path, first.contents.type, self.own_type)
         except Damaged as damage:
@@ -72,7 +74,7 @@ def read_given(site: Site, path: str) -> RawFile:
             return RawFile(path, None, sys.stdin.buffer.read(MAX_BYTES + 1) if sys.stdin else b"")
         local = path if os.path.lexists(path) else site.host.local(site.host.own_path(path))
         if os.path.isdir(local):
-            raise Unreadable(f"{path} is a directory", "Give a file in it, or the directory with --kubelet-root.")
+            raise Unreadable(f"{path} is a directory", "Give a state file in it.")
         with open(local, "rb") as file:
             data, status = file.read(MAX_BYTES + 1), os.fstat(file.fileno())
     except OSError as error:

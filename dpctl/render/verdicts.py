@@ -1,5 +1,6 @@
 """What `checkpoint verify` shows."""
 
+import re
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -39,7 +40,7 @@ def verdict_lines(verdict: Verdict, width: int | None, *, wide: bool) -> list[Li
     for fix, problems in groupby(shown, lambda problem: problem.fix):
         for problem in problems:
             harmless = problem.effect is Effect.NONE
-            message = problem.message.removeprefix(f"{verdict.path} is ")
+            message = re.sub(f"^{re.escape(verdict.path)} ", "it ", problem.message)
             lines += field("Warning" if harmless else "Problem", [message], width, style=DOUBTFUL if harmless else "")
         lines += field("Fix", [fix], width)
     hidden = len(verdict.problems) - len(shown)

@@ -135,6 +135,10 @@ CASES = {
         "forget-entry", DROPPED, device=signed(lambda d: d["Data"]["PodDeviceEntries"][0].update(AllocResp="Cgk="))
     ),
     "cpu checksum 0": case("none", cpu=edited(lambda d: d.update(checksum=0))),
+    "cpu repeated key": case("none", cpu=lambda data: data[:-1] + b',"entries":{}}'),
+    "cpu policy alone": case("none", cpu=lambda _: b'{"policyName":"static"}'),
+    "cpu plus sign": case("none", cpu=signed(set_cpus("+1,9"))),
+    "memory data key": case("exit", CORRUPT, memory=edited(lambda d: d.update(checksum=1, data="x"))),
     "cpu overlap": case("exit", "overlaps with default", cpu=signed(lambda d: d.update(defaultCpuSet="0-15"))),
     "cpu pool empty": case("exit", "cannot be empty", cpu=signed(lambda d: d.update(defaultCpuSet=""))),
     "cpu list": case("exit", "could not parse", cpu=signed(set_cpus("1, 9"))),
