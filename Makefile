@@ -31,6 +31,7 @@ e2e: $(READY) ## Run the tests against real kubelets (root)
 	$(BIN)/pytest tests/e2e $(ARGS)
 
 bench: $(READY) ## Measure checkpoint verify, and watch beside a real kubelet (root)
+	$(BIN)/python -m compileall -q dpctl  # as pip does on installing
 	$(BIN)/python -m tests.bench.verify
 	$(BIN)/python -m tests.bench.watch
 
