@@ -1,6 +1,7 @@
 """Every way in which a question can go unanswered, and the limits behind some of them."""
 
 MAX_BYTES = 64 << 20  # of one gRPC message or one state file
+MAX_MANIFEST_BYTES = 8 << 20  # with its aliases expanded
 MAX_NESTING = 100
 
 

@@ -1,53 +1,51 @@
-"""The NUMA nodes that the topology manager would choose for a container that asks for one resource alone."""
+"""What a resource tells the topology manager: the sets of nodes that could serve a demand.
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+The kubelet tries every set. Here they are worked out only when asked for, so that a large machine stays cheap
+wherever the narrow sets decide.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import combinations
+from functools import cached_property
 
-from dpctl.model.devices import Device
-
-# Every subset of the nodes is tried. The kubelet's own default limit is 8.
-_MAX_NODES = 12
+from dpctl.admission.masks import Effort, of_width, subsets
 
 
 @dataclass(frozen=True)
-class Hint:
-    # None if no set of nodes has enough free devices.
-    nodes: tuple[int, ...] | None
-    # Whether it is as narrow as it could be on the idle machine.
-    preferred: bool
+class Hints:
+    effort: Effort
+    # The nodes that its masks range over, and those among them that have any of the resource.
+    nodes: int
+    hosts: int
+    # Whether a mask could serve the demand on the idle machine, and whether it can now.
+    fits_idle: Callable[[int], bool]
+    fits: Callable[[int], bool]
+    # Whether any mask fits.
+    possible: bool
+    # Given the minimum width, whether a wider mask is preferred too.
+    also_preferred: Callable[[int, int], bool] | None = None
 
-    def admitted_by(self, policy: str) -> bool:
-        if policy == "single-numa-node":
-            return self.preferred and len(self.nodes or ()) == 1
-        return self.preferred or policy != "restricted"
+    @cached_property
+    def minimum_width(self) -> int:
+        """On the idle machine, which is why a busy one may have no preferred mask."""
+        widths = range(1, self.hosts.bit_count() + 1) if self.fits_idle(self.hosts) else ()
+        fitting = (width for width in widths if any(map(self.fits_idle, of_width(self.hosts, width, self.effort))))
+        return next(fitting, self.nodes.bit_count())
 
+    @cached_property
+    def all(self) -> list[int]:
+        return list(filter(self.fits, subsets(self.nodes, self.effort))) if self.possible else []
 
-def best_hint(devices: Sequence[Device], size: int) -> Hint | None:
-    """None if the resource has no preference."""
-    nodes = _nodes_of(devices)
-    if not any(device.numa for device in devices) or len(nodes) > _MAX_NODES:
-        return None
-    now = _narrowest(nodes, (device for device in devices if device.available), size)
-    return Hint(now, now is not None and len(now) == minimum_width(devices, size))
+    @cached_property
+    def preferred(self) -> list[int]:
+        if not self.possible:
+            return []
+        width = self.minimum_width
+        if self.also_preferred:
+            return [mask for mask in self.all if mask.bit_count() == width or self.also_preferred(mask, width)]
+        return list(filter(self.fits, of_width(self.hosts, width, self.effort)))
 
-
-def minimum_width(devices: Sequence[Device], size: int) -> int:
-    """How many nodes `size` of these devices need on the idle machine."""
-    nodes = _nodes_of(devices)
-    return len(nodes if len(nodes) > _MAX_NODES else _narrowest(nodes, devices, size) or nodes)
-
-
-def _nodes_of(devices: Sequence[Device]) -> list[int]:
-    return sorted({node for device in devices for node in device.numa or () if node >= 0})
-
-
-def _narrowest(nodes: Sequence[int], devices: Iterable[Device], size: int) -> tuple[int, ...] | None:
-    counts = Counter(frozenset(device.numa or ()) for device in devices)
-    for width in range(1, len(nodes) + 1):
-        # The kubelet compares masks as binary numbers, so the highest node decides.
-        for mask in sorted(combinations(nodes, width), key=lambda mask: mask[::-1]):
-            if sum(count for numa, count in counts.items() if not numa.isdisjoint(mask)) >= size:
-                return mask
-    return None
+    @cached_property
+    def single_nodes(self) -> list[int]:
+        """A single node that fits is always preferred."""
+        return list(filter(self.fits, of_width(self.nodes, 1, self.effort)))

@@ -1,19 +1,25 @@
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from dpctl.cli.manifests import ManifestOption, load_pods
 from dpctl.cli.options import Invocation, ResourceArgument
-from dpctl.cli.outcome import Exit, run_once
+from dpctl.cli.outcome import Exit, end_if_unanswered, run_once, say_findings
 from dpctl.errors import DpctlError, InvalidRequest
+from dpctl.model.allocation import Allocation
 from dpctl.model.devices import Device, resource_label
 from dpctl.render.output import Format, complain, note, warn
+
+if TYPE_CHECKING:
+    from dpctl.node.trial import Trial
 
 
 def allocate(
     invocation: Invocation,
     resource: ResourceArgument = None,
+    files: ManifestOption = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Send a trial Allocate. The plugin does receive the call.")
     ] = False,
@@ -32,15 +38,16 @@ def allocate(
 
     Picks free healthy devices as the kubelet would and sends their plugin a trial Allocate. The plugin
     does receive the call, and cannot tell it from a real one; plugins that are known to act on it are
-    refused. The kubelet records nothing, and no device is reserved.
+    refused. The kubelet records nothing, and no device is reserved. With -f, it does so for every
+    container and resource of a pod, merges the responses and reports clashes.
 
     \b
     Examples:
       dpctl allocate nvidia.com/gpu --count 2 --dry-run
       dpctl allocate nvidia.com/gpu --numa 1 --no-call
+      dpctl allocate -f pod.yaml --dry-run
     """
-    from dpctl.node.trial import Trial, try_allocate
-    from dpctl.render.allocation import allocation_document, allocation_lines, finding_lines, response_lines
+    from dpctl.node.trial import Trial
 
     if not (dry_run or no_call or pre_start):
         raise InvalidRequest(
@@ -51,6 +58,10 @@ def allocate(
         raise InvalidRequest("--pre-start takes the place of --dry-run and --no-call", "Give one of them.")
     if count and ids:
         raise InvalidRequest("--count and --id both say which devices to use", "Give one of them.")
+    if files and (count or ids or numa):
+        raise InvalidRequest("with -f, the pod says which devices to use", "Leave out --count, --id and --numa.")
+    if pre_start and not yes and "-" in (files or ()):
+        raise InvalidRequest("--pre-start needs confirmation, and standard input holds the pod", "Add --yes.")
     if pre_start and not yes and not (sys.stdin and sys.stdin.isatty()):
         raise InvalidRequest("--pre-start needs confirmation, and there is no terminal to ask", "Add --yes.")
     confirm = None if not pre_start else (lambda _: True) if yes else _confirm
@@ -62,6 +73,40 @@ def allocate(
         call=not no_call,
         confirm_pre_start=confirm,
     )
+    if files:
+        _for_pods(invocation, trial, files)
+    else:
+        _for_resource(invocation, trial)
+
+
+def _for_pods(invocation: Invocation, trial: "Trial", files: Sequence[str]) -> None:
+    from dpctl.node.answers import stream_failures
+    from dpctl.node.pod_trial import try_pods
+    from dpctl.render.allocation import pod_sections, pods_document
+
+    pods, output = load_pods(files), invocation.output
+    with invocation.node() as settings:
+        state, trials = run_once(try_pods(pods, trial, settings))
+    allocations = [
+        allocation for each in trials for container in each.containers for allocation in container.allocations
+    ]
+    if output.structured:
+        output.show_document(pods_document(state, trials))
+    elif output.format is Format.NAME:
+        output.show_names(dict.fromkeys(f"{each.resource}/{id_}" for each in allocations for id_ in each.device_ids))
+        say_findings(finding for each in trials for finding in each.findings)
+    else:
+        output.show(*(section for each in trials for section in pod_sections(state, each, output.width)))
+    refused = _say_refusals(allocations)
+    end_if_unanswered(stream_failures(state))
+    if refused or not all(each.admissible for each in trials):
+        raise typer.Exit(Exit.BAD_NEWS)
+
+
+def _for_resource(invocation: Invocation, trial: "Trial") -> None:
+    from dpctl.node.trial import try_allocate
+    from dpctl.render.allocation import allocation_document, allocation_lines, finding_lines, response_lines
+
     with invocation.node() as settings:
         state, allocation = run_once(try_allocate(trial, settings))
     output, response = invocation.output, allocation.response
@@ -82,10 +127,16 @@ def allocate(
         )
     for caveat in state.caveats_on(each for each in state.resources if each.name == allocation.resource):
         note(caveat)
-    if allocation.error:
-        fate = "start no container" if allocation.pre_start_called else "reject the pod with UnexpectedAdmissionError"
-        complain(DpctlError(allocation.error, f"The kubelet would {fate}; see the plugin's log."))
+    if _say_refusals([allocation]):
         raise typer.Exit(Exit.BAD_NEWS)
+
+
+def _say_refusals(allocations: Sequence[Allocation]) -> bool:
+    errors = {each.error: each.pre_start_called for each in allocations if each.error}
+    for error, at_start in errors.items():
+        fate = "start no container" if at_start else "reject the pod with UnexpectedAdmissionError"
+        complain(DpctlError(error, f"The kubelet would {fate}; see the plugin's log."))
+    return bool(errors)
 
 
 def _confirm(devices: Sequence[Device]) -> bool:

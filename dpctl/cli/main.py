@@ -11,6 +11,7 @@ from dpctl import __version__
 from dpctl.cli import (
     allocate_command,
     diff_command,
+    fit_command,
     inspect_command,
     list_command,
     plugins_command,
@@ -64,7 +65,13 @@ def build_app() -> typer.Typer:
     app, checkpoint = group(), group()
     app.callback()(with_shared_options(_root))
     app.command("list")(with_shared_options(list_command.list_devices))
-    for command in (plugins_command.plugins, watch_command.watch, allocate_command.allocate, topology_command.topology):
+    for command in (
+        plugins_command.plugins,
+        watch_command.watch,
+        allocate_command.allocate,
+        topology_command.topology,
+        fit_command.fit,
+    ):
         app.command()(with_shared_options(command))
     checkpoint.callback()(with_shared_options(_checkpoint))
     for action in (inspect_command.inspect, verify_command.verify, diff_command.diff, repair_command.repair):
@@ -74,8 +81,14 @@ def build_app() -> typer.Typer:
 
 
 class _Warnings(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        warn(record.getMessage())
+        if (text := record.getMessage()) not in self._said:
+            self._said.add(text)
+            warn(text)
 
 
 def run() -> int:

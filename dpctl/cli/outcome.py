@@ -2,16 +2,17 @@
 
 import asyncio
 import gc
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Iterable, Sequence
 from enum import IntEnum
 from typing import Any, TypeVar
 
 import typer
 
 from dpctl.errors import DpctlError
+from dpctl.model.allocation import Finding, Severity
 from dpctl.model.devices import Resource
 from dpctl.model.node import NodeState
-from dpctl.render.output import complain, note
+from dpctl.render.output import complain, note, warn
 
 _T = TypeVar("_T")
 
@@ -50,6 +51,13 @@ def say_limits(state: NodeState, resources: Sequence[Resource], *, by_numa: bool
         plugins = [plugin for plugin in state.plugins if plugin.serves_devices and plugin.resource in names]
         hint = " --direct asks the plugins." if plugins and all(may_stream(state, p) for p in plugins) else ""
         note(f"capacity is unknown: the kubelet hides idle unhealthy devices.{hint}")
+
+
+def say_findings(findings: Iterable[Finding]) -> None:
+    """Each sentence once, the warnings last, where the eye ends up."""
+    said = {f"{each.message}. {each.fix}".rstrip(): each.severity is Severity.INFO for each in findings}
+    for text in sorted(said, key=lambda text: not said[text]):
+        (note if said[text] else warn)(text)
 
 
 def end_if_unanswered(failures: Sequence[DpctlError]) -> None:

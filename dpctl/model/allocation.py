@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from dpctl.model.podspec import PodSpec
+
 
 @dataclass(frozen=True)
 class Mount:
@@ -58,3 +60,22 @@ class Allocation:
     response: ContainerResponse | None = None
     error: str | None = None
     findings: tuple[Finding, ...] = ()
+    container: str | None = None
+
+
+@dataclass(frozen=True)
+class ContainerTrial:
+    name: str
+    allocations: tuple[Allocation, ...]
+    # The plugins' responses as the kubelet merges them; None if none was called.
+    response: ContainerResponse | None
+
+
+@dataclass(frozen=True)
+class PodTrial:
+    """For a pod that the kubelet would reject, no plugin is called and there are no containers."""
+
+    pod: PodSpec
+    admissible: bool
+    containers: tuple[ContainerTrial, ...]
+    findings: tuple[Finding, ...]

@@ -3,9 +3,14 @@
 import re
 from dataclasses import dataclass, field
 from enum import StrEnum
+from fractions import Fraction
 from typing import NamedTuple
 
 from dpctl.model.pods import MemoryBlock
+
+# The first of each is the default.
+TOPOLOGY_POLICIES = ("none", "best-effort", "restricted", "single-numa-node")
+TOPOLOGY_SCOPES = ("container", "pod")
 
 
 class Version(NamedTuple):
@@ -43,15 +48,22 @@ class KubeletConfig:
     cpu_policy: str = "none"
     memory_policy: str = "None"
     pod_logs_dir: str = "/var/log/pods"
+    topology_options: tuple[tuple[str, str], ...] = ()
+    prefers_closest_nodes: bool = False
     # Those that are on.
     cpu_options: tuple[str, ...] = ()
     reserved_cpus: tuple[int, ...] = ()
-    # How many the kubelet picks itself, if `reserved_cpus` names none.
-    reserved_cpu_count: int = 0
+    # The sums of kubeReserved and systemReserved. The CPUs count only if `reserved_cpus` names none.
+    reserved_cpu_quantity: Fraction = Fraction()
+    reserved_memory_bytes: int = 0
+    # The hard eviction threshold: a quantity or a percentage.
+    eviction_memory: str = "100Mi"
     reserved_memory: tuple[MemoryBlock, ...] = ()
     feature_gates: tuple[tuple[str, bool], ...] = ()
     # The keys that a file or a flag gave; the rest are defaults.
     stated: frozenset[str] = field(default=frozenset(), compare=False)
+    # When the newest of its files was written.
+    modified: float | None = field(default=None, compare=False)
 
     def has_cpu_option(self, name: str) -> bool:
         return name in self.cpu_options

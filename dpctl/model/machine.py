@@ -30,6 +30,11 @@ class Machine:
         """Those that are online."""
         return frozenset(cpu for node in self.nodes for cpu in node.cpus)
 
+    @property
+    def distances(self) -> dict[int, dict[int, int]]:
+        ids = [node.id for node in self.nodes]
+        return {node.id: dict(zip(ids, node.distances, strict=False)) for node in self.nodes}
+
 
 @dataclass(frozen=True)
 class Cpu:
@@ -38,6 +43,8 @@ class Cpu:
     core: int
     socket: int
     node: int
+    # Its last-level cache; the socket stands in where that is unknown, or covers just its node.
+    cache: int
 
 
 @dataclass(frozen=True)

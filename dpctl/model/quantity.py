@@ -17,3 +17,11 @@ def parse_quantity(text: str) -> Fraction:
     if binary:
         return Fraction(number) * (1 << 10 * ("KMGTPE".index(binary) + 1))
     return Fraction(number) * Fraction(10) ** (int(exponent) if exponent else _DECIMAL.get(decimal, 0))
+
+
+def format_bytes(size: int) -> str:
+    """As a manifest could spell it: in the largest exact unit, or else rounded down to Mi."""
+    for shift, unit in ((40, "Ti"), (30, "Gi")):
+        if size and size % (1 << shift) == 0:
+            return f"{size >> shift}{unit}"
+    return f"{size >> 20}Mi" if size >> 20 else str(size)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import accumulate
 
-from dpctl.admission.hints import minimum_width
+from dpctl.admission.devices import minimum_width
 from dpctl.model.devices import Holder
 from dpctl.model.node import NodeState, Pinning
 from dpctl.model.ordering import natural

@@ -12,6 +12,8 @@ from dpctl.node.holders import PodIndex
 from dpctl.node.resources import Account
 from dpctl.node.sources import Sources
 
+FINISHED_PODS = "a pod that has finished can still look like a holder"
+
 
 def caveats(
     sources: Sources,
@@ -33,7 +35,7 @@ def caveats(
     version, held = sources.version.value, tuple(r.label for r in resources if r.allocated)
     if view.pods.value and held and (version is None or version.before(1, 34)):
         kubelet = f"kubelet {version}" if version else "a kubelet before 1.34 (this one's version is unknown)"
-        yield Caveat(f"on {kubelet}, a pod that has finished can still look like a holder.", held)
+        yield Caveat(f"on {kubelet}, {FINISHED_PODS}.", held)
 
 
 def _about_sources(sources: Sources, has_resources: bool, pods: PodIndex) -> Iterator[str]:

@@ -4,10 +4,12 @@ import math
 import os
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from fractions import Fraction
 from typing import Any
 
 from dpctl.errors import DpctlError, Unreadable
-from dpctl.model.kubelet import KubeletConfig
+from dpctl.model.kubelet import TOPOLOGY_POLICIES, TOPOLOGY_SCOPES, KubeletConfig
 from dpctl.model.ordering import parse_ranges
 from dpctl.model.pods import MemoryBlock
 from dpctl.model.quantity import parse_quantity
@@ -19,6 +21,7 @@ from dpctl.node.structured import load_mapping
 _FLAGS = {
     "topologyManagerPolicy": "topology-manager-policy",
     "topologyManagerScope": "topology-manager-scope",
+    "topologyManagerPolicyOptions": "topology-manager-policy-options",
     "cpuManagerPolicy": "cpu-manager-policy",
     "cpuManagerPolicyOptions": "cpu-manager-policy-options",
     "memoryManagerPolicy": "memory-manager-policy",
@@ -26,13 +29,14 @@ _FLAGS = {
     "kubeReserved": "kube-reserved",
     "systemReserved": "system-reserved",
     "reservedMemory": "reserved-memory",
+    "evictionHard": "eviction-hard",
     "featureGates": "feature-gates",
     "podLogsDir": "",
 }
 # The first of each is the default.
 _CHOICES = {
-    "topologyManagerPolicy": ("none", "best-effort", "restricted", "single-numa-node"),
-    "topologyManagerScope": ("container", "pod"),
+    "topologyManagerPolicy": TOPOLOGY_POLICIES,
+    "topologyManagerScope": TOPOLOGY_SCOPES,
     "cpuManagerPolicy": ("none", "static"),
     "memoryManagerPolicy": ("None", "Static"),
 }
@@ -43,17 +47,19 @@ def read_config(
     host: Host, given: str | None, root: str | None, pid: int | None, flags: Mapping[str, str]
 ) -> KubeletConfig:
     """`flags` are the kubelet's, as far as they are known, and `pid` its process if it runs."""
-    documents = []
+    files: list[tuple[str, int | None]] = []
     if given:
-        documents.append(_load(host, host.own_path(given)))
+        files.append((host.own_path(given), None))
     elif flags.get("config"):
-        documents.append(_load(host, absolute_for(pid, flags["config"]), pid))
+        files.append((absolute_for(pid, flags["config"]), pid))
     elif not (flags and pid):
         if root is None or host.stat(f"{root}/config.yaml") is None:
             raise Unreadable("the kubelet's configuration was not found", _GIVE_IT)
-        documents.append(_load(host, f"{root}/config.yaml"))
+        files.append((f"{root}/config.yaml", None))
     if flags.get("config-dir"):
-        documents += [_load(host, path, pid) for path in _drop_ins(host, absolute_for(pid, flags["config-dir"]))]
+        files += [(path, pid) for path in _drop_ins(host, absolute_for(pid, flags["config-dir"]))]
+    documents = [_load(host, path, reader) for path, reader in files]
+    modified = max((status.st_mtime for path, _ in files if (status := host.stat(path))), default=None)
     values: dict[str, Any] = {}
     for document in documents:
         for key in _FLAGS.keys() & document.keys():
@@ -64,9 +70,10 @@ def read_config(
             # Feature gates add up; any other flag replaces its key.
             values[key] = _pairs(values.get(key)) | _pairs(flags[flag]) if key == "featureGates" else flags[flag]
     try:
-        return _interpret({key: value for key, value in values.items() if value not in (None, "", "null", "~")})
+        config = _interpret({key: value for key, value in values.items() if value not in (None, "", "null", "~")})
     except ValueError as error:
         raise Unreadable(f"the kubelet's configuration is not valid: {error}", "Correct it.") from None
+    return replace(config, modified=modified)
 
 
 def _interpret(values: Mapping[str, Any]) -> KubeletConfig:
@@ -78,16 +85,27 @@ def _interpret(values: Mapping[str, Any]) -> KubeletConfig:
             raise ValueError(f"{key} is {value[:40]!r}, not one of {', '.join(_CHOICES[key])}")
         return value
 
-    reserved = (_pairs(values.get(key)).get("cpu", "0") for key in ("kubeReserved", "systemReserved"))
+    def reserved(resource: str) -> Fraction:
+        texts = (_pairs(values.get(key)).get(resource, "0") for key in ("kubeReserved", "systemReserved"))
+        return sum(map(parse_quantity, texts), Fraction())
+
+    topology_options = values.get("topologyManagerPolicyOptions")
+    # Naming any threshold drops the defaults of the others.
+    thresholds = values.get("evictionHard", {"memory.available": KubeletConfig.eviction_memory})
+    thresholds = _pairs(thresholds.replace("<", "=") if isinstance(thresholds, str) else thresholds)
     return KubeletConfig(
         topology_policy=choice("topologyManagerPolicy"),
         topology_scope=choice("topologyManagerScope"),
         cpu_policy=choice("cpuManagerPolicy"),
         memory_policy=choice("memoryManagerPolicy"),
         pod_logs_dir=str(values.get("podLogsDir", KubeletConfig.pod_logs_dir)),
+        topology_options=tuple(sorted(_pairs(topology_options).items())),
+        prefers_closest_nodes=("prefer-closest-numa-nodes", True) in _switches(topology_options),
         cpu_options=tuple(name for name, on in _switches(values.get("cpuManagerPolicyOptions")) if on),
         reserved_cpus=parse_ranges(str(values.get("reservedSystemCPUs", ""))),
-        reserved_cpu_count=math.ceil(sum(map(parse_quantity, reserved))),
+        reserved_cpu_quantity=reserved("cpu"),
+        reserved_memory_bytes=math.ceil(reserved("memory")),
+        eviction_memory=thresholds.get("memory.available", "0"),
         reserved_memory=tuple(_reserved_memory(values.get("reservedMemory", []))),
         feature_gates=_switches(values.get("featureGates")),
         stated=frozenset(values),

@@ -68,14 +68,28 @@ def read_cpus(host: Host, machine: Machine) -> tuple[Cpu, ...] | None:
     """None if sysfs does not give every CPU's core and socket."""
     cpus = []
     cores: dict[tuple[int, int, int], int] = {}
+    caches: dict[int, int | None] = {}
+    sizes = {node.id: len(node.cpus) for node in machine.nodes}
     for cpu, node in sorted((cpu, each.id) for each in machine.nodes for cpu in each.cpus):
         folder = f"/sys/devices/system/cpu/cpu{cpu}/topology"
         try:
             socket, core = (int(host.text(f"{folder}/{name}") or "") for name in ("physical_package_id", "core_id"))
         except ValueError:
             return None
-        cpus.append(Cpu(cpu, cores.setdefault((node, socket, core), cpu), socket, node))
+        first = cores.setdefault((node, socket, core), cpu)
+        if first == cpu:
+            caches[cpu] = _own_cache(host, cpu, sizes[node])
+        cpus.append(Cpu(cpu, first, socket, node, socket if (cache := caches[first]) is None else cache))
     return tuple(cpus)
+
+
+def _own_cache(host: Host, cpu: int, node_size: int) -> int | None:
+    folder = f"/sys/devices/system/cpu/cpu{cpu}/cache/index3"
+    try:
+        sharers = int((host.text(f"{folder}/shared_cpu_map") or "").replace(",", ""), 16).bit_count()
+        return None if sharers == node_size else int(host.text(f"{folder}/id") or "")
+    except ValueError:
+        return None
 
 
 def read_pci(host: Host, device_ids: Iterable[str]) -> dict[str, PciFunction]:

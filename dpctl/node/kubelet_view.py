@@ -48,7 +48,10 @@ class KubeletReader:
         view = KubeletView(*self._state(pods), checkpoint, pods, allocatable, self._checkpoint_written)
         if view.state is KubeletState.ABSENT:
             return view
-        return replace(view, pod_logs=attempt(self._pod_logs), pod_folders=attempt(self._pod_folders))
+        socket = self._host.stat(self._layout.registration_socket)
+        started = socket.st_mtime if socket else None
+        folders = attempt(lambda: self._pod_folders(started or 0))
+        return replace(view, pod_logs=attempt(self._pod_logs), pod_folders=folders, started=started)
 
     async def _read_checkpoint(self) -> Reading[DeviceCheckpoint]:
         async def read() -> DeviceCheckpoint:
@@ -112,9 +115,7 @@ class KubeletReader:
             if (match := _LOG_FOLDER.fullmatch(name))
         }
 
-    def _pod_folders(self) -> Mapping[str, bool]:
-        socket = self._host.stat(self._layout.registration_socket)
-        started = socket.st_mtime if socket else 0
+    def _pod_folders(self, started: float) -> Mapping[str, bool]:
         return {uid: modified < started for uid, modified in self._modified_in(self._in_root("pods")).items()}
 
     def _modified_in(self, folder: str) -> dict[str, float]:

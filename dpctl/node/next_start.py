@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from dpctl.admission.cpus import pick_cpus
+from dpctl.admission.cpu_pick import CpuLayout
+from dpctl.admission.cpus import MODELLED_OPTIONS, reserved_cpus
 from dpctl.checkpoint.problems import Target
 from dpctl.errors import NotFound, NotListening, Unreadable
 from dpctl.model.kubelet import KubeletConfig
@@ -14,9 +15,6 @@ from dpctl.node.settings import DEFAULT_PLUGIN_DIR
 from dpctl.node.site import Site
 from dpctl.node.sources import attempt, settle
 from dpctl.node.version import installed_version
-
-# With any other option, the kubelet may pick its reserved CPUs in another way.
-_PACKING_OPTIONS = {"full-pcpus-only", "strict-cpu-reservation", "align-by-socket"}
 
 
 async def next_start(site: Site) -> Target:
@@ -48,5 +46,5 @@ def is_served(host: Host, socket: str) -> bool:
 def _reserved_cpus(host: Host, config: KubeletConfig, machine: Machine | None) -> frozenset[int] | None:
     if config.reserved_cpus or config.cpu_policy != "static":
         return frozenset(config.reserved_cpus)
-    cpus = read_cpus(host, machine) if machine and set(config.cpu_options) <= _PACKING_OPTIONS else None
-    return pick_cpus(cpus, {cpu.id for cpu in cpus}, config.reserved_cpu_count) if cpus else None
+    cpus = read_cpus(host, machine) if machine and set(config.cpu_options) <= MODELLED_OPTIONS else None
+    return (reserved_cpus(CpuLayout(cpus), config) or None) if cpus else None

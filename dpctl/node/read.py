@@ -13,7 +13,7 @@ from dpctl.model.devices import ListedDevice
 from dpctl.model.node import NodeState
 from dpctl.model.plugins import Plugin
 from dpctl.node.connections import kubelet_connections
-from dpctl.node.hardware import read_machine, read_pci
+from dpctl.node.hardware import read_cpus, read_machine, read_pci
 from dpctl.node.join import join
 from dpctl.node.settings import DEFAULTS, Settings
 from dpctl.node.site import Site
@@ -66,14 +66,15 @@ class Session:
 
 
 @contextlib.asynccontextmanager
-async def open_node(settings: Settings) -> AsyncIterator[Session]:
+async def open_node(settings: Settings, *, for_admission: bool = False) -> AsyncIterator[Session]:
+    """`for_admission` adds the CPUs' layout, and the true version where the settings only suppose one."""
     site = Site(settings)
     sockets = site.sockets()
     connections = kubelet_connections(site.layout.pid)
     async with contextlib.AsyncExitStack() as opened:
         async with asyncio.TaskGroup() as group:
             view = group.create_task(site.kubelet.read())
-            version = group.create_task(site.version())
+            version = group.create_task(site.version(running_first=for_admission))
             probing = {
                 path: group.create_task(opened.enter_async_context(probe(site.host, path, site.timeout)))
                 for path in sockets.value or ()
@@ -81,9 +82,10 @@ async def open_node(settings: Settings) -> AsyncIterator[Session]:
         probes = {path: task.result() for path, task in probing.items()}
         plugins = site.describe((probed.plugin for probed in probes.values()), view.result(), connections)
         found = Reading(None if sockets.error else plugins, sockets.error)
-        yield Session(
-            site, Sources(site.layout, version.result(), view.result(), found, _hardware(site), site.socket), probes
-        )
+        hardware = _hardware(site)
+        if for_admission and hardware.machine.value:
+            hardware = replace(hardware, cpus=read_cpus(site.host, hardware.machine.value))
+        yield Session(site, Sources(site.layout, version.result(), view.result(), found, hardware, site.socket), probes)
 
 
 def _hardware(site: Site) -> Hardware:

@@ -37,10 +37,12 @@ class Site:
             return found
         return Reading([*(found.value or ()), self.socket])
 
-    async def version(self) -> Reading[Version]:
-        if self.settings.kubelet_version:
-            return Reading(self.settings.kubelet_version)
-        return await settle(running_version(self.layout.pid, self.timeout))
+    async def version(self, *, running_first: bool = False) -> Reading[Version]:
+        given = self.settings.kubelet_version
+        if given and not running_first:
+            return Reading(given)
+        running = await settle(running_version(self.layout.pid, self.timeout))
+        return Reading(given) if given and running.error else running
 
     def describe(
         self, probed: Iterable[Plugin], view: KubeletView, connections: list[KubeletConnection] | None

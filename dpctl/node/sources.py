@@ -10,7 +10,7 @@ from dpctl.checkpoint.memory import MemoryState
 from dpctl.errors import DpctlError
 from dpctl.model.devices import ListedDevice
 from dpctl.model.kubelet import KubeletConfig, KubeletState, Version
-from dpctl.model.machine import Machine
+from dpctl.model.machine import Cpu, Machine
 from dpctl.model.plugins import Plugin
 from dpctl.model.pods import Allocatable, Pod
 
@@ -83,6 +83,8 @@ class KubeletView:
     pod_logs: Reading[Mapping[str, LoggedPod]] = Reading()
     # By UID: whether the folder is older than the running kubelet.
     pod_folders: Reading[Mapping[str, bool]] = Reading()
+    # When it made its socket.
+    started: float | None = None
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,8 @@ class Hardware:
     machine: Reading[Machine] = Reading()
     cpu_state: Reading[CpuState] = Reading()
     memory_state: Reading[MemoryState] = Reading()
+    # Read only to predict admission.
+    cpus: tuple[Cpu, ...] | None = None
 
 
 @dataclass(frozen=True)

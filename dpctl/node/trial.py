@@ -3,15 +3,22 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from dpctl.admission.hints import best_hint
-from dpctl.admission.pick import Choice, choose
-from dpctl.errors import CallFailed, InvalidRequest, NotFound, Refused
+from dpctl.admission.decide import align
+from dpctl.admission.demand import Demand
+from dpctl.admission.devices import DevicePool
+from dpctl.admission.masks import Effort, mask_of
+from dpctl.admission.pick import Choice, choose, ids_of, lots_of
+from dpctl.admission.refusals import TOPOLOGY
+from dpctl.admission.rules import NEWEST, Rules
+from dpctl.admission.stock import Stock
+from dpctl.errors import CallFailed, InvalidRequest, LimitExceeded, NotFound, Refused
 from dpctl.model.allocation import Allocation, Finding, Severity
 from dpctl.model.devices import Device, Health, Resource
-from dpctl.model.kubelet import KubeletState
+from dpctl.model.kubelet import KubeletConfig, KubeletState
 from dpctl.model.node import NodeState
 from dpctl.model.ordering import natural
 from dpctl.model.plugins import Plugin
+from dpctl.model.podspec import Role
 from dpctl.node.naming import BY_HINT
 from dpctl.node.read import Session, open_node
 from dpctl.node.resources import Account, accounts
@@ -19,7 +26,7 @@ from dpctl.node.response_checks import check_response
 from dpctl.node.settings import DEFAULTS, Settings
 from dpctl.node.streams import call_context, possible_resources
 from dpctl.node.trial_target import find_target, free_devices, named_devices, plugin_for
-from dpctl.rpc.plugin import ALLOCATION_TIMEOUT
+from dpctl.rpc.plugin import ALLOCATION_TIMEOUT, CallContext
 from dpctl.safety.recognise import Evidence
 from dpctl.safety.rules import Call, permit, require_unused
 
@@ -46,11 +53,11 @@ async def try_allocate(trial: Trial, settings: Settings = DEFAULTS) -> tuple[Nod
         raise InvalidRequest("the count must be at least 1")
     async with open_node(settings) as session:
         resource = await find_target(session, trial.resource, needs_list=not (settings.force and trial.device_ids))
-        allocation = await _Run(session, trial, resource).run()
+        allocation = await TrialRun(session, trial, resource).run()
         return session.state, allocation
 
 
-class _Run:
+class TrialRun:
     def __init__(self, session: Session, trial: Trial, resource: Resource) -> None:
         self._session, self._trial, self._resource = session, trial, resource
         self._settings = session.site.settings
@@ -61,45 +68,81 @@ class _Run:
     async def run(self) -> Allocation:
         choice = self._choice()
         how = "request" if self._trial.device_ids else "only-choice" if choice.forced else "arbitrary"
-        result = Allocation(self._resource.name, self._resource.socket, choice.complete(), how)
+        return await self._finish(choice, how)
+
+    async def run_picked(self, ids: Sequence[str], chosen_by: str) -> Allocation:
+        """For devices that a prediction has picked."""
+        return await self._finish(Choice(len(ids), {None: tuple(ids)}), chosen_by)
+
+    def permit(self, ids: Sequence[str]) -> tuple[Plugin, CallContext]:
+        """Raises Refused. The client would too, but only after the plugin had been asked its preference."""
+        plugin = plugin_for(self._session, self._resource)
+        context = call_context(Call.ALLOCATE, self._session.state, plugin, self._settings, self._resource.name)
+        process = plugin.process.name if plugin.process else None
+        evidence = Evidence(plugin.endpoint, context.resource, [*ids, *context.device_ids], process, context.assumed)
+        permit(Call.ALLOCATE, evidence, force=context.force, beside_kubelet=bool(context.beside_kubelet))
+        return plugin, context
+
+    async def _finish(self, choice: Choice, how: str) -> Allocation:
+        result = Allocation(self._resource.name, self._resource.socket, self._first_pick(choice), how)
         if self._trial.call:
-            result = await self._call(plugin_for(self._session, self._resource), choice, result)
-        elif not choice.forced and any(map(self._has_preference, self._session.state.plugins)):
+            result = await self._call(choice, result)
+        elif how == "arbitrary" and any(map(self._has_preference, self._session.state.plugins)):
             self._note("preference-not-asked", "the plugin has a preference, but was not asked; it may pick others")
         return replace(result, findings=tuple(self._findings))
 
+    def _first_pick(self, choice: Choice) -> tuple[str, ...]:
+        ids = ids_of(next(choice.picks()))
+        return ids if self._trial.device_ids else tuple(sorted(ids, key=natural))
+
     def _choice(self) -> Choice:
-        trial, resource, state = self._trial, self._resource, self._session.state
+        trial, resource = self._trial, self._resource
         if trial.device_ids:
             devices = named_devices(resource, trial.device_ids, force=self._settings.force)
             if trial.numa and (astray := [d.id for d in devices if set(trial.numa).isdisjoint(d.numa or ())]):
                 raise InvalidRequest(f"{astray[0]} is not known to be on that NUMA node", "Leave out --numa or --id.")
             self._require_unused(devices)
-            return Choice(len(devices), tuple(device.id for device in devices), ())
+            return Choice(len(devices), {None: tuple(device.id for device in devices)})
         free = free_devices(self._session, resource, trial.count, trial.numa)
-        policy = state.kubelet.config.topology_policy if state.kubelet.config else "none"
-        hint = None if policy == "none" else best_hint(resource.devices, trial.count)
-        if (error := state.error("kubelet-config")) and any(device.numa for device in free):
+        if (error := self._session.state.error("kubelet-config")) and any(device.numa for device in free):
             self._note("not-checked", f"the pick ignores the topology policy, as {error.cause}")
-        if hint and not hint.admitted_by(policy):
-            message = f"under the {policy} policy, the kubelet would reject this request with TopologyAffinityError"
-            fix = "`dpctl topology` shows what is free on each NUMA node."
-            self._findings.append(Finding("topology-rejected", Severity.WARNING, resource.label, message, fix))
-        return choose(free, trial.count, trial.numa or (hint.nodes if hint else None))
+        affinity = self._affinity()
+        return choose(lots_of(free), trial.count, mask_of(trial.numa) if trial.numa else affinity)
 
-    async def _call(self, plugin: Plugin, choice: Choice, result: Allocation) -> Allocation:
+    def _affinity(self) -> int | None:
+        """For a container that asks for this resource alone. If the policy rejects it, the nearest fit."""
+        state, name = self._session.state, self._resource.label
+        rules = Rules(state.kubelet.version or NEWEST, state.kubelet.config or KubeletConfig())
+        if rules.policy == "none":
+            return None
+        hosts = mask_of(node for device in self._resource.devices for node in device.numa or ())
+        stock = Stock(
+            hosts or 1,
+            state.machine.distances if state.machine else {},
+            {name: DevicePool.of(name, self._resource.devices)},
+        )
+        demand = Demand(None, Role.APP, {name: self._trial.count}, 0, {})
+        try:
+            if not (affinity := align(demand, stock, rules, Effort()).affinity):
+                message = f"under the {rules.policy} policy, the kubelet would reject this request with {TOPOLOGY}"
+                self._findings.append(
+                    Finding("topology-rejected", Severity.WARNING, name, message, "`dpctl fit` says why.")
+                )
+                affinity = align(demand, stock, rules.under("best-effort", None), Effort()).affinity
+        except LimitExceeded as error:
+            self._note("not-checked", f"the pick ignores the topology policy, as {error.cause}")
+            return None
+        return affinity.mask if affinity else None
+
+    async def _call(self, choice: Choice, result: Allocation) -> Allocation:
+        plugin, context = self.permit(result.device_ids)
         session, client = self._session, self._session.probes[plugin.socket].client
         assert client is not None  # plugin_for returns only plugins that answered
-        context = call_context(Call.ALLOCATE, session.state, plugin, self._settings, self._resource.name)
-        # The client would refuse too, but only after the plugin had been asked its preference.
-        process, ids = plugin.process.name if plugin.process else None, [*result.device_ids, *context.device_ids]
-        evidence = Evidence(plugin.endpoint, context.resource, ids, process, context.assumed)
-        permit(Call.ALLOCATE, evidence, force=context.force, beside_kubelet=bool(context.beside_kubelet))
         result = replace(result, socket=plugin.socket)
         try:
-            if choice.offer and self._has_preference(plugin):
+            if choice.asks and self._has_preference(plugin):
                 preferred = await client.preferred_allocation(
-                    choice.offer, choice.taken, choice.size, timeout=self._timeout
+                    choice.offer, ids_of(choice.taken), choice.size, timeout=self._timeout
                 )
                 result = self._with_preference(result, choice, preferred)
             pre_start = self._confirm_pre_start(plugin, result.device_ids)
@@ -117,7 +160,7 @@ class _Run:
         return result
 
     def _with_preference(self, result: Allocation, choice: Choice, preferred: Sequence[str]) -> Allocation:
-        picked = tuple(sorted(choice.complete(preferred), key=natural))
+        picked = self._first_pick(choice.preferring(preferred))
         if set(picked) != set(preferred):
             self._note(
                 "preference-invalid", "the plugin's preference does not fit the offer; the kubelet would correct it too"

@@ -43,10 +43,10 @@ async def find_target(session: Session, wanted: str | None, *, needs_list: bool)
     return resources[0]
 
 
-def plugin_for(session: Session, resource: Resource) -> Plugin:
-    """The one socket that certainly serves the resource."""
+def plugin_for(session: Session, resource: Resource, *, by_name: bool = False) -> Plugin:
+    """The one socket that certainly serves the resource. With `by_name`, --socket may be about another."""
     state = session.state
-    if state.socket:
+    if state.socket and (resource.socket == state.socket or not by_name):
         candidates = [plugin for plugin in state.plugins if plugin.socket == state.socket]
     else:
         serving = [plugin for plugin in state.plugins if plugin.resource == resource.name]

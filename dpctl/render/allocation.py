@@ -1,13 +1,13 @@
 """What `allocate` shows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from dpctl.model.allocation import Allocation, ContainerResponse, Finding, Severity
+from dpctl.model.allocation import Allocation, ContainerResponse, Finding, PodTrial, Severity
 from dpctl.model.node import NodeState
 from dpctl.render import documents
 from dpctl.render.documents import Json
 from dpctl.render.folding import fold_ids
-from dpctl.render.text import BAD, DOUBTFUL, GOOD, HEADING, NONE, QUIET, Line, Span, field, numa_text, paragraph
+from dpctl.render.text import BAD, DOUBTFUL, GOOD, HEADING, NAME, NONE, QUIET, Line, Span, field, numa_text, paragraph
 
 _MOST_LINES = 32
 _SEVERITY_STYLES = {Severity.ERROR: BAD, Severity.WARNING: DOUBTFUL, Severity.INFO: QUIET}
@@ -66,10 +66,40 @@ def finding_lines(findings: Sequence[Finding], width: int | None, *, checked: bo
     return lines
 
 
+def pod_sections(state: NodeState, trial: PodTrial, width: int | None) -> Iterator[list[Line]]:
+    yield field("Pod", [trial.pod.label], width, style=NAME)
+    served = [container for container in trial.containers if container.allocations]
+    for container in served:
+        first, *others = (allocation_lines(state, allocation, width) for allocation in container.allocations)
+        yield [*field("Container", [container.name], width, style=NAME), *first]
+        yield from others
+        yield response_lines(container.response, width) if container.response else []
+    if trial.admissible and not served:
+        yield field("Devices", [], width)
+    yield finding_lines(trial.findings, width, checked=any(container.response for container in served))
+
+
 def allocation_document(state: NodeState, allocation: Allocation) -> Json:
-    entry = {
+    findings = [documents.finding(finding) for finding in allocation.findings]
+    return documents.document("AllocationList", state, allocations=[_entry(allocation, None)], findings=findings)
+
+
+def pods_document(state: NodeState, trials: Sequence[PodTrial]) -> Json:
+    containers = [(trial.pod.name, container) for trial in trials for container in trial.containers]
+    return documents.document(
+        "AllocationList",
+        state,
+        allocations=[_entry(allocation, pod) for pod, each in containers for allocation in each.allocations],
+        containers=[{"pod": pod, "name": c.name, "response": documents.response(c.response)} for pod, c in containers],
+        findings=[documents.finding(finding) for trial in trials for finding in trial.findings],
+    )
+
+
+def _entry(allocation: Allocation, pod: str | None) -> Json:
+    return {
         "resource": allocation.resource,
-        "container": None,
+        "pod": pod,
+        "container": allocation.container,
         "deviceIDs": allocation.device_ids,
         "called": allocation.called,
         "response": documents.response(allocation.response),
@@ -78,5 +108,3 @@ def allocation_document(state: NodeState, allocation: Allocation) -> Json:
         "chosenBy": allocation.chosen_by,
         "preStartCalled": allocation.pre_start_called,
     }
-    findings = [documents.finding(finding) for finding in allocation.findings]
-    return documents.document("AllocationList", state, allocations=[entry], findings=findings)

@@ -147,6 +147,9 @@ class GpuNode:
                 f"{folder}/hugepages/hugepages-1048576kB/nr_hugepages": "32",
                 f"{folder}/hugepages/hugepages-1048576kB/free_hugepages": "24",
             }
+            for cpu in cpus:
+                topology = f"sys/devices/system/cpu/cpu{cpu}/topology"
+                files |= {f"{topology}/physical_package_id": str(node), f"{topology}/core_id": str(cpu % 24)}
         for nic in self._nics:
             ids = {"vendor": "0x8086", "device": "0x1889", "class": "0x020000"}
             files |= {f"sys/bus/pci/devices/{nic}/{name}": value for name, value in ids.items()}

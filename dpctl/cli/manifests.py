@@ -1,0 +1,34 @@
+"""The -f option, which `fit` and `allocate` share."""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from dpctl.errors import MAX_MANIFEST_BYTES, InvalidRequest, file_error
+from dpctl.model.podspec import PodSpec
+
+ManifestOption = Annotated[
+    list[str] | None,
+    typer.Option("--filename", "-f", metavar="FILE", help="Pods or pod templates in YAML or JSON, or - ; repeatable."),
+]
+
+
+def load_pods(paths: Sequence[str]) -> list[PodSpec]:
+    from dpctl.workload.pods import read_pods
+
+    if paths.count("-") > 1:
+        raise InvalidRequest("standard input can be read only once", "Give - once.")
+    return [pod for path in paths for pod in read_pods(_read(path), "standard input" if path == "-" else path)]
+
+
+def _read(path: str) -> bytes:
+    """At most one byte over the limit, for the reader to refuse."""
+    try:
+        if path == "-":
+            return sys.stdin.buffer.read(MAX_MANIFEST_BYTES + 1) if sys.stdin else b""
+        with open(path, "rb") as file:
+            return file.read(MAX_MANIFEST_BYTES + 1)
+    except OSError as error:
+        raise file_error(path, error) from error

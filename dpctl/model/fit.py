@@ -1,0 +1,145 @@
+"""Whether the kubelet would admit a pod, and why."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TypeAlias, TypeVar
+
+from dpctl.model.allocation import Finding
+from dpctl.model.devices import Holder
+from dpctl.model.kubelet import KubeletConfig, Version
+from dpctl.model.podspec import PodSpec, Role, is_memory
+from dpctl.model.quantity import format_bytes
+
+_T = TypeVar("_T")
+Nodes: TypeAlias = tuple[int, ...]
+
+
+class Verdict(StrEnum):
+    ADMIT = "admit"
+    REJECT = "reject"
+    DEPENDS = "depends"
+
+
+@dataclass(frozen=True)
+class DeviceGrant:
+    resource: str
+    # One pick that the kubelet could make.
+    ids: tuple[str, ...]
+    # What settles the IDs: only-choice, plugin-preference or arbitrary.
+    chosen_by: str
+    # The nodes that the devices can be on. With `forced`, every pick is on exactly these.
+    numa: Nodes
+    forced: bool
+
+
+@dataclass(frozen=True)
+class Grant:
+    """What one container is given."""
+
+    # The nodes that the topology manager aligns it to; None if it aligns nothing.
+    numa: Nodes | None
+    # False if best-effort settles for more nodes, or others, than the resources ask for.
+    preferred: bool
+    cpus: tuple[int, ...]
+    cpu_numa: Nodes
+    memory_numa: Nodes
+    devices: tuple[DeviceGrant, ...]
+
+
+@dataclass(frozen=True)
+class ContainerFit:
+    name: str
+    role: Role
+    # One for each way in which the pod can be admitted. The first of every container belong together.
+    grants: tuple[Grant, ...] = ()
+
+    def certain(self, part: Callable[[Grant], _T]) -> _T | None:
+        """That part of its grant, unless an arbitrary pick can change it."""
+        values = {part(grant) for grant in self.grants}
+        return values.pop() if len(values) == 1 else None
+
+
+@dataclass(frozen=True)
+class Need:
+    """A demand beside what was left for it. A device on two nodes is free on each."""
+
+    resource: str
+    amount: int
+    free: int
+    free_by_node: Mapping[int, int]
+
+
+@dataclass(frozen=True)
+class HintList:
+    """The sets of nodes that could serve one resource. Both are None if it has no preference."""
+
+    resource: str
+    preferred: tuple[Nodes, ...] | None
+    # Also None if the machine has too many to list.
+    others: tuple[Nodes, ...] | None
+
+
+@dataclass(frozen=True)
+class Merge:
+    # None in pod scope.
+    container: str | None
+    hints: tuple[HintList, ...]
+    # None if the policy rejects.
+    numa: Nodes | None
+    preferred: bool
+
+
+@dataclass(frozen=True)
+class FinishPods:
+    # Each names a pod; its `container` is empty.
+    pods: tuple[Holder, ...]
+    # False if there were too many combinations to rule out a smaller set.
+    fewest: bool
+
+
+@dataclass(frozen=True)
+class RequestLess:
+    # The most that any one container may ask for.
+    limits: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class ChangePolicy:
+    policy: str
+    scope: str
+
+
+Remedy: TypeAlias = FinishPods | RequestLess | ChangePolicy
+
+
+@dataclass(frozen=True)
+class PodFit:
+    pod: PodSpec
+    qos: str
+    verdict: Verdict
+    containers: tuple[ContainerFit, ...]
+    # The kubelet's words, and dpctl's. With DEPENDS, those of the pick that fails.
+    reason: str | None = None
+    message: str | None = None
+    cause: str | None = None
+    needs: tuple[Need, ...] = ()
+    merges: tuple[Merge, ...] = ()
+    # Each gave ADMIT when it was tried alone.
+    remedies: tuple[Remedy, ...] = ()
+    # What the answer assumes or leaves out.
+    findings: tuple[Finding, ...] = ()
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Each pod is judged alone, under this version and configuration."""
+
+    version: Version
+    config: KubeletConfig
+    pods: tuple[PodFit, ...]
+    findings: tuple[Finding, ...] = ()
+
+
+def format_amount(resource: str, amount: int) -> str:
+    return format_bytes(amount) if is_memory(resource) else str(amount)

@@ -1,0 +1,70 @@
+"""The parts of a pod's manifest that its admission depends on, after the API server's defaulting."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from fractions import Fraction
+from typing import TypeAlias
+
+Quantities: TypeAlias = Mapping[str, Fraction]
+
+
+class Role(StrEnum):
+    INIT = "init"
+    SIDECAR = "sidecar"
+    APP = "app"
+
+
+@dataclass(frozen=True)
+class ContainerSpec:
+    name: str
+    role: Role = Role.APP
+    requests: Quantities = field(default_factory=dict)
+    limits: Quantities = field(default_factory=dict)
+    # None for a value that comes from elsewhere.
+    env: Mapping[str, str | None] = field(default_factory=dict)
+    has_env_from: bool = False
+    mount_paths: tuple[str, ...] = ()
+    device_paths: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class PodSpec:
+    name: str
+    # In the order of admission: init containers and sidecars first.
+    containers: tuple[ContainerSpec, ...]
+    namespace: str | None = None
+    # Of the object that holds the template; None for a pod made from --request.
+    kind: str | None = "Pod"
+    uid: str | None = None
+    replicas: int = 1
+    # From spec.resources, with each limit standing in for a missing request.
+    own_requests: Quantities = field(default_factory=dict)
+    overhead: Quantities = field(default_factory=dict)
+    # Whether the kubelet would evict other pods to make room.
+    critical: bool = False
+    has_claims: bool = False
+    # Fields such as nodeSelector, which the kubelet checks against objects of the API server.
+    other_constraints: tuple[str, ...] = ()
+
+    @property
+    def label(self) -> str:
+        name = f"{self.namespace}/{self.name}" if self.namespace else self.name
+        return name if self.kind in (None, "Pod") else f"{self.kind} {name}"
+
+    @property
+    def resource_names(self) -> list[str]:
+        return list(dict.fromkeys(name for container in self.containers for name in container.requests))
+
+
+def is_memory(resource: str) -> bool:
+    return resource == "memory" or resource.startswith("hugepages-")
+
+
+def is_extended(resource: str) -> bool:
+    """Only such a name can be a plugin's."""
+    return "/" in resource and "kubernetes.io/" not in resource
+
+
+def is_built_in(resource: str) -> bool:
+    return resource in ("cpu", "ephemeral-storage") or is_memory(resource)

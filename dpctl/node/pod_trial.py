@@ -1,0 +1,82 @@
+"""A trial allocation for a whole pod: every container and resource, on the devices that the kubelet would pick."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dpctl.admission.explain import cause_of
+from dpctl.admission.responses import merge_responses
+from dpctl.errors import InvalidRequest
+from dpctl.model.allocation import Allocation, ContainerTrial, Finding, PodTrial, Severity
+from dpctl.model.devices import resource_matches
+from dpctl.model.node import NodeState
+from dpctl.model.podspec import PodSpec, is_built_in
+from dpctl.node.fit import Predictor, require_kubelet, stream_for
+from dpctl.node.read import Session, open_node
+from dpctl.node.settings import DEFAULTS, Settings
+from dpctl.node.streams import check_force
+from dpctl.node.trial import Trial, TrialRun
+from dpctl.node.trial_target import find_target
+
+
+async def try_pods(
+    pods: Sequence[PodSpec], trial: Trial, settings: Settings = DEFAULTS
+) -> tuple[NodeState, list[PodTrial]]:
+    """Each pod alone. `trial.resource` keeps the calls to one resource. Raises Refused before any harmful call."""
+    check_force(settings, trial.resource)
+    names = {name for pod in pods for name in pod.resource_names if not is_built_in(name)}
+    if trial.resource and not (names := {name for name in names if resource_matches(name, trial.resource)}):
+        raise InvalidRequest(f"no container asks for {trial.resource}", "Leave out the RESOURCE.")
+    if len(names) > 1 and (settings.socket or settings.force):
+        raise InvalidRequest(
+            f"--socket and --force need one resource, and the pod has {' and '.join(sorted(names))}",
+            "Name one in full.",
+        )
+    async with open_node(settings, for_admission=True) as session:
+        require_kubelet(session)
+        if len(names) == 1 and (settings.socket or settings.force):
+            await find_target(session, *names, needs_list=True)
+        elif settings.direct:
+            await stream_for(session, names)
+        for pod in pods if trial.call else ():
+            await _permit(session, pod, trial, names)
+        predictor = Predictor(session, None, None, ask=names if trial.call else ())
+        return session.state, [await _try_pod(session, predictor, pod, trial, names) for pod in pods]
+
+
+async def _permit(session: Session, pod: PodSpec, trial: Trial, names: set[str]) -> None:
+    """For all of a pod's plugins, before any of them is so much as asked its preference."""
+    path = (await Predictor(session, None, None, ask=()).decide(pod)).admitted
+    for devices in (devices for own in (path.grants if path else ()) for devices in next(iter(own)).devices):
+        if devices.resource in names:
+            _run(session, trial, devices.resource).permit(devices.ids)
+
+
+async def _try_pod(session: Session, predictor: Predictor, pod: PodSpec, trial: Trial, names: set[str]) -> PodTrial:
+    decision = await predictor.decide(pod)
+    findings = [*predictor.notes.about_node([pod]), *predictor.notes.about_pod(pod, decision, searched_all=True)]
+    if rejection := next(iter(decision.rejections), None):
+        cause = cause_of(rejection, predictor.rules, several_containers=len(pod.containers) > 1)
+        message = (
+            f"the kubelet {'may' if decision.admitted else 'would'} reject it with {rejection.refusal.reason}: {cause}"
+        )
+        severity = Severity.WARNING if decision.admitted else Severity.ERROR
+        findings.insert(0, Finding("pod-rejected", severity, pod.label, message, "`dpctl fit` says what would fit."))
+    containers = []
+    for spec, grants in zip(pod.containers, decision.admitted.grants if decision.admitted else (), strict=False):
+        allocations: list[Allocation] = []
+        for devices in (devices for devices in next(iter(grants)).devices if devices.resource in names):
+            allocation = await _run(session, trial, devices.resource).run_picked(devices.ids, devices.chosen_by)
+            allocations.append(replace(allocation, container=spec.name))
+            findings += allocation.findings
+        responses = {each.resource or "": each.response for each in allocations if each.response}
+        merged, clashes = merge_responses(responses, spec)
+        containers.append(ContainerTrial(spec.name, tuple(allocations), merged if responses else None))
+        findings += clashes
+    ranked = sorted(dict.fromkeys(findings), key=lambda finding: list(Severity).index(finding.severity))
+    return PodTrial(pod, decision.admitted is not None, tuple(containers), tuple(ranked))
+
+
+def _run(session: Session, trial: Trial, name: str) -> TrialRun:
+    resource = session.state.resource(name)
+    assert resource is not None  # the kubelet would allocate from it
+    return TrialRun(session, trial, resource)

@@ -1,0 +1,166 @@
+"""What `fit` shows."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from dpctl.model.fit import (
+    ChangePolicy,
+    ContainerFit,
+    FinishPods,
+    Fit,
+    Grant,
+    HintList,
+    Nodes,
+    PodFit,
+    Remedy,
+    Verdict,
+    format_amount,
+)
+from dpctl.model.ordering import format_ranges
+from dpctl.model.podspec import Role
+from dpctl.render.folding import fold_ids
+from dpctl.render.output import Output
+from dpctl.render.table import Column, Table
+from dpctl.render.table import Fit as Squeeze
+from dpctl.render.text import BAD, DOUBTFUL, GOOD, NAME, NONE, Line, Span, field, pod_text, span
+
+_STYLES = {Verdict.ADMIT: GOOD, Verdict.REJECT: BAD, Verdict.DEPENDS: DOUBTFUL}
+_MOST_SHOWN = 6
+
+
+def fit_sections(fit: Fit, output: Output) -> list[list[Line]]:
+    summary = Table(
+        [Column("POD"), Column("VERDICT"), Column("REASON")],
+        [
+            [span(each.pod.label), span(each.verdict, _STYLES[each.verdict]), span(each.reason or NONE)]
+            for each in fit.pods
+        ],
+    )
+    if not output.headers:
+        return [output.table(summary)]
+    config = fit.config
+    cpu_options = f" ({', '.join(config.cpu_options)})" if config.cpu_options else ""
+    rules = [
+        f"{fit.version}, topology {config.topology_policy}, {config.topology_scope} scope",
+        f"CPU {config.cpu_policy}{cpu_options}, memory {config.memory_policy}",
+    ]
+    return [
+        field("Kubelet", rules, output.width),
+        *(section for pod in fit.pods for section in _pod_sections(pod, output)),
+        output.table(summary) if len(fit.pods) > 1 else [],
+    ]
+
+
+def _pod_sections(fit: PodFit, output: Output) -> Iterator[list[Line]]:
+    width = output.width
+    verdict = "depends on which devices the kubelet happens to pick" if fit.verdict is Verdict.DEPENDS else fit.verdict
+    head = [
+        *field("Pod", [f"{fit.pod.label} ({fit.qos})"], width, style=NAME),
+        *field("Verdict", [verdict], width, style=_STYLES[fit.verdict]),
+    ]
+    if fit.reason:
+        at_worst = fit.verdict is Verdict.DEPENDS
+        head += field("At worst" if at_worst else "Reason", [fit.reason], width)
+        head += field("Message", [fit.message or ""], width) + field("Cause", [fit.cause or ""], width)
+    yield head
+    yield output.table(_need_table(fit))
+    if fit.verdict is not Verdict.REJECT:
+        yield output.table(_container_table(fit, output.wide))
+    if output.wide:
+        yield output.table(_hint_table(fit))
+    if fit.verdict is not Verdict.ADMIT:
+        found = [remedy_text(remedy, several=len(fit.containers) > 1) for remedy in fit.remedies]
+        none = "not with other pods gone, a smaller request or another policy"
+        complete = all(finding.code != "remedies-incomplete" for finding in fit.findings)
+        yield field("Would fit", found or [none if complete else "no remedy was found"], width)
+
+
+def remedy_text(remedy: Remedy, *, several: bool) -> str:
+    if isinstance(remedy, ChangePolicy):
+        return f"under the policy {remedy.policy}" + (f", in {remedy.scope} scope" if remedy.policy != "none" else "")
+    if isinstance(remedy, FinishPods):
+        pods, count = ", ".join(map(pod_text, remedy.pods)), len(remedy.pods)
+        if count == 1:
+            return f"if {pods} finished"
+        return f"if {count} pods finished{'' if remedy.fewest else ' (fewer might do)'}: {pods}"
+    limits = " ".join(f"{name}={format_amount(name, amount)}" for name, amount in remedy.limits.items())
+    return f"with at most {limits}{' in each container' if several else ''}"
+
+
+def _need_table(fit: PodFit) -> Table:
+    nodes = sorted({node for need in fit.needs for node in need.free_by_node})
+    # Large machines have many nodes with nothing on them.
+    nodes = [node for node in nodes if len(nodes) <= 8 or any(need.free_by_node.get(node) for need in fit.needs)]
+    rows = [
+        [
+            span(need.resource),
+            span(format_amount(need.resource, need.amount)),
+            span(format_amount(need.resource, need.free), BAD if need.free < need.amount else ""),
+            *(
+                span(format_amount(need.resource, free), DOUBTFUL if free < need.amount else GOOD)
+                if (free := need.free_by_node.get(node)) is not None
+                else span("-")
+                for node in nodes
+            ),
+        ]
+        for need in fit.needs
+    ]
+    return Table([*map(Column, ("RESOURCE", "NEEDS", "FREE")), *(Column(f"NODE{node}") for node in nodes)], rows)
+
+
+def _container_table(fit: PodFit, wide: bool) -> Table:
+    def row(container: ContainerFit) -> list[Span]:
+        def either(text: Callable[[Grant], str]) -> str:
+            return _some(dict.fromkeys(text(grant) or "-" for grant in container.grants), " or ")
+
+        loose = any(grant.numa and not grant.preferred for grant in container.grants)
+        return [
+            span(container.name + ("" if container.role is Role.APP else f"({container.role})")),
+            span(
+                either(lambda grant: format_ranges(grant.numa or ()) or "any") + " (misaligned)" * loose,
+                DOUBTFUL * loose,
+            ),
+            span(either(lambda grant: _cpus(grant, wide))),
+            span(either(lambda grant: f"on {format_ranges(grant.memory_numa)}" if grant.memory_numa else "")),
+            span(either(lambda grant: _devices(grant, wide))),
+        ]
+
+    columns = [Column("CONTAINER"), Column("NUMA"), Column("CPUS"), Column("MEMORY"), Column("DEVICES", Squeeze.BELOW)]
+    return Table(columns, list(map(row, fit.containers)))
+
+
+def _cpus(grant: Grant, wide: bool) -> str:
+    text = f"{len(grant.cpus)} on {format_ranges(grant.cpu_numa)}" if grant.cpus else ""
+    return f"{text} ({format_ranges(grant.cpus)})" if wide and text else text
+
+
+def _devices(grant: Grant, wide: bool) -> str:
+    parts = []
+    for each in grant.devices:
+        where = f" {'on' if each.forced else 'among'} {format_ranges(each.numa)}" if each.numa else ""
+        ids = f" ({','.join(fold_ids(each.ids))})" if wide and each.chosen_by != "arbitrary" else ""
+        parts.append(f"{len(each.ids)} {each.resource}{where}{ids}")
+    return ", ".join(parts)
+
+
+def _hint_table(fit: PodFit) -> Table:
+    def sets(masks: tuple[Nodes, ...] | None) -> str:
+        return "<too many>" if masks is None else _some((f"{{{format_ranges(m)}}}" for m in masks), " ") or NONE
+
+    def cells(hints: HintList) -> list[str]:
+        return ["any", "-"] if hints.preferred is None else [sets(hints.preferred), sets(hints.others)]
+
+    rows = []
+    for merge in fit.merges:
+        who = merge.container or "<pod>"
+        rows += [[who, hints.resource, *cells(hints)] for hints in merge.hints]
+        won = sets(() if merge.numa is None else (merge.numa,))
+        rows.append([who, "<merged>", *([won, "-"] if merge.preferred or not merge.numa else [NONE, won])])
+    columns = [Column("HINTS", Squeeze.GROUP), *map(Column, ("RESOURCE", "PREFERRED", "OTHER"))]
+    return Table(columns, [list(map(span, row)) for row in rows])
+
+
+def _some(texts: Iterable[str], between: str) -> str:
+    """The JSON has them all."""
+    listed = list(texts)
+    more = [f"+{len(listed) - _MOST_SHOWN} more"] * (len(listed) > _MOST_SHOWN + 1)
+    return between.join([*listed[: _MOST_SHOWN if more else None], *more])

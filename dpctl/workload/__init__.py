@@ -1,0 +1,1 @@
+"""Reads pods from manifests, as people save and paste them."""

@@ -1,0 +1,70 @@
+"""Finds the manifests in a saved or pasted text, and says where a broken one breaks. Lines keep their numbers."""
+
+import re
+from itertools import pairwise, takewhile
+
+from dpctl.checkpoint.documents import decode_text
+from dpctl.errors import MAX_MANIFEST_BYTES, Unreadable
+from dpctl.workload.tree import Malformed, Value, parse, too_large
+
+_FENCE = re.compile(r" {0,3}(?:```|~~~)[\w -]*")
+# A prompt with whatever was typed at it, or the start and end of a here-document.
+_SHELL = re.compile(
+    r"(?:\(\S+\) )?(?:\[?[\w.-]+@[\w.-]+[^\n$#%]*[$#%]|[\w~/.-]*[$%\u276f]|PS [^>\n]*>)(?: .*)?"
+    r"|(?:sudo )?(?:cat|kubectl|oc|helm) [^:]*(?::\S+[^:]*)*|EOF"
+)
+_TEMPLATE = re.compile(r"\{\{.*?(?:\}\}|$)|\{%.*?(?:%\}|$)|\$\{[^}]*\}|\$\(\w+\)|\$[A-Za-z_]\w*|<%.*?%>")
+RENDER_IT = "Render it first, for example with `helm template` or envsubst."
+
+
+def load_documents(data: bytes, name: str) -> list[Value]:
+    if len(data) > MAX_MANIFEST_BYTES:
+        raise too_large(name)
+    lines = decode_text(data).replace("\xa0", " ").replace("\ufeff", "").replace("\u200b", "").split("\n")
+    if not any(map(str.strip, lines)):
+        raise Unreadable(f"{name} is empty", "Give a pod's manifest, or describe the pod with --request.")
+    documents = []
+    for start, block in _blocks(lines):
+        try:
+            documents += parse("\n" * start + "\n".join(block), name)
+        except Malformed as error:
+            raise _explain(error, lines, name) from None
+    return documents
+
+
+def template_in(text: str) -> str | None:
+    found = _TEMPLATE.search(text[:1000])
+    return found[0][:60] if found else None
+
+
+def _blocks(lines: list[str]) -> list[tuple[int, list[str]]]:
+    """Each stretch between fences, prompts and commands, dedented, with the number of lines before it."""
+    fences = [number for number, line in enumerate(lines) if _FENCE.fullmatch(line.rstrip())]
+    # A manifest's own fences are inside a block scalar, below a line that starts a manifest.
+    fenced = bool(fences) and not any(line.startswith(("apiVersion:", "kind:")) for line in lines[: fences[0]])
+    edges = [-1, *(fences if fenced else []), len(lines)]
+    blocks = []
+    for index in range(fenced, len(edges) - 1, 1 + fenced):
+        start = edges[index] + 1
+        inside = _dedented(lines[start : edges[index + 1]])
+        cuts = [-1, *(n for n, line in enumerate(inside) if len(line) < 500 and _SHELL.fullmatch(line)), len(inside)]
+        blocks += [(start + cut + 1, _dedented(inside[cut + 1 : end])) for cut, end in pairwise(cuts)]
+    return [(start, block) for start, block in blocks if any(block)]
+
+
+def _dedented(lines: list[str]) -> list[str]:
+    lines = [line.rstrip(" \t") for line in lines]
+    indents = {line[: len(line) - len(line.lstrip(" \t>"))] for line in lines if line.strip(" >")}
+    margin = len(list(takewhile(lambda column: len(set(column)) == 1, zip(*indents, strict=False))))
+    return [line[margin:] for line in lines]
+
+
+def _explain(error: Malformed, lines: list[str], name: str) -> Unreadable:
+    number = min(error.line, len(lines) - (not lines[-1]))
+    for suspect in (number, min(error.begun_at, number), max(number - 1, 1)):
+        line = lines[suspect - 1].strip()
+        if (found := template_in(line)) and (line.startswith(found) or found.startswith(("{{", "{%"))):
+            return Unreadable(f"line {suspect} of {name} is an unrendered template: {found}", RENDER_IT)
+    if re.match(r" *\t", lines[number - 1]) and "YAML" in error.problem:
+        return Unreadable(f"line {number} of {name} is indented with a tab, which YAML forbids", "Use spaces.")
+    return Unreadable(f"line {number} of {name} {error.problem}", "Correct it there, or just above.")

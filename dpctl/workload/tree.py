@@ -1,0 +1,175 @@
+"""YAML and JSON as plain values that remember their line. Every scalar stays text, so `1e3` keeps its spelling."""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from dpctl.errors import MAX_MANIFEST_BYTES, MAX_NESTING, LimitExceeded
+
+_NULLS = ("", "~", "null", "Null", "NULL")
+_BLANK = re.compile(r"\s*")
+
+
+class Map(dict[str, "Value"]):
+    def __init__(self) -> None:
+        super().__init__()
+        # Of each key; empty for JSON.
+        self.lines: dict[str, int] = {}
+        # Keys that were given twice with different values.
+        self.repeated: set[str] = set()
+
+    def put(self, key: str, value: "Value") -> None:
+        if self.get(key, value) != value:
+            self.repeated.add(key)
+        self[key] = value
+
+
+Value: TypeAlias = Map | list["Value"] | str | None
+
+
+class Malformed(Exception):
+    def __init__(self, line: int, problem: str, *, begun_at: int | None = None) -> None:
+        self.line, self.problem, self.begun_at = line, problem, begun_at or line
+
+
+def parse(text: str, name: str) -> list[Value]:
+    """Every document. Raises Malformed or LimitExceeded."""
+    if not re.match(r'\s*(?:\[\s*)?\{\s*"', text):
+        return list(_yaml_documents(text, name))
+    try:
+        return list(_json_documents(text, name))
+    except json.JSONDecodeError as error:
+        with contextlib.suppress(Malformed):
+            return list(_yaml_documents(text, name))
+        cut = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
+        problem = "it is cut short" if cut else error.msg.removesuffix(" at").lower()
+        raise Malformed(error.lineno, f"is not valid JSON: {problem}") from None
+
+
+def _json_documents(text: str, name: str) -> Iterator[Value]:
+    def as_map(pairs: list[tuple[str, Any]]) -> Map:
+        members = Map()
+        for key, value in pairs:
+            members.put(key, str(value).lower() if isinstance(value, bool) else value)
+        return members
+
+    decoder, at = json.JSONDecoder(object_pairs_hook=as_map, parse_float=str, parse_int=str, parse_constant=str), 0
+    while (blank := _BLANK.match(text, at)) and blank.end() < len(text):
+        try:
+            value, at = decoder.raw_decode(text, blank.end())
+        except RecursionError:
+            raise _too_deep(name) from None
+        level = [value]
+        for _ in range(MAX_NESTING + 1):
+            containers = (item for item in level if isinstance(item, Map | list))
+            level = [child for item in containers for child in (item.values() if isinstance(item, Map) else item)]
+        if level:
+            raise _too_deep(name)
+        yield value
+
+
+@dataclass
+class _Open:
+    """A mapping or list whose end is yet to come."""
+
+    value: Map | list[Value]
+    anchor: str | None
+    size_before: int
+    height: int = 1
+    key: str | None = None
+    merged: tuple[Map, ...] = ()
+
+
+def _yaml_documents(text: str, name: str) -> Iterator[Value]:
+    """From the parser's events: PyYAML's own loaders recurse, and let aliases multiply without bound."""
+    import yaml
+
+    anchors: dict[str, tuple[Value, int, int]] = {}
+    stack: list[_Open] = []
+    size = len(text)
+    for event in _events(text):
+        line, start, end, height = event.start_mark.line + 1, event.start_mark.index, event.end_mark.index, 0
+        value: Value
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened = Map() if isinstance(event, yaml.MappingStartEvent) else list[Value]()
+            stack.append(_Open(opened, event.anchor, size + start))
+            if len(stack) > MAX_NESTING:
+                raise _too_deep(name)
+            continue
+        if isinstance(event, yaml.CollectionEndEvent):
+            done = stack.pop()
+            value, height = _with_merged(done), done.height
+            if done.anchor:
+                anchors[done.anchor] = value, size + end - done.size_before, height
+        elif isinstance(event, yaml.ScalarEvent):
+            value = None if not event.style and event.value in _NULLS else event.value
+            if event.anchor:
+                anchors[event.anchor] = value, len(event.value), 0
+        elif isinstance(event, yaml.AliasEvent):
+            if event.anchor not in anchors:
+                raise Malformed(line, f"is not valid YAML: no anchor &{event.anchor} comes before this alias")
+            value, added, height = anchors[event.anchor]
+            if (size := size + added) > MAX_MANIFEST_BYTES:
+                raise too_large(name, " once its aliases are expanded")
+            if len(stack) + height > MAX_NESTING:
+                raise _too_deep(name)
+        else:
+            continue
+        if stack:
+            _add(stack[-1], value, line, height)
+        else:
+            yield value
+
+
+def _events(text: str) -> Iterator[Any]:
+    import yaml
+
+    try:
+        yield from yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        begun_at = error.context_mark.line + 1 if error.context_mark else None
+        problem = " ".join(filter(None, [error.problem, error.context]))
+        raise Malformed(line, f"is not valid YAML: {problem}", begun_at=begun_at) from None
+    except yaml.YAMLError:
+        control = re.search(r"[\0-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]", text)
+        line = text.count("\n", 0, control.start() if control else 0) + 1
+        raise Malformed(line, "is not text: it has a control character") from None
+
+
+def _add(parent: _Open, value: Value, line: int, height: int) -> None:
+    parent.height = max(parent.height, height + 1)
+    if isinstance(parent.value, list):
+        parent.value.append(value)
+    elif parent.key is None:
+        if isinstance(value, Map | list):
+            raise Malformed(line, "is not a manifest: a mapping or list stands where a key belongs")
+        parent.key = value or "null"
+        parent.value.lines[parent.key] = line
+    else:
+        if parent.key == "<<":
+            parent.merged += tuple(m for m in (value if isinstance(value, list) else [value]) if isinstance(m, Map))
+        else:
+            parent.value.put(parent.key, value)
+        parent.key = None
+
+
+def _with_merged(done: _Open) -> Value:
+    for source in done.merged:
+        assert isinstance(done.value, Map)
+        done.value.lines = source.lines | done.value.lines
+        for key, value in source.items():
+            done.value.setdefault(key, value)
+    return done.value
+
+
+def too_large(name: str, when: str = "") -> LimitExceeded:
+    cause = f"{name} is over the limit of {MAX_MANIFEST_BYTES >> 20} MiB for a manifest{when}"
+    return LimitExceeded(cause, "Give just the pods in question.")
+
+
+def _too_deep(name: str) -> LimitExceeded:
+    return LimitExceeded(f"{name} nests deeper than the limit of {MAX_NESTING}", "Check the path.")

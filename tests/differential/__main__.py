@@ -1,0 +1,40 @@
+"""VERSION:PODS ...: compares `dpctl fit` with real kubelets, and fails on any disagreement."""
+
+import argparse
+import multiprocessing
+import os
+import sys
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from itertools import repeat
+
+from tests.differential.compare import run_machine
+from tests.harness.real_node import install
+
+PODS_PER_MACHINE = 20
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", nargs="*", default=["1.34.3:2000", "1.29.4:300", "1.23.6:300"])
+    parser.add_argument("--seed", type=int, default=0, help="of the first machine")
+    arguments, failed = parser.parse_args(), False
+    os.environ.update(GRPC_VERBOSITY="NONE", GRPC_ENABLE_FORK_SUPPORT="0")
+    for version, pods in (run.split(":") for run in arguments.runs):
+        install(version)
+        seeds, total = range(arguments.seed, arguments.seed + -(-int(pods) // PODS_PER_MACHINE)), Counter()
+        with ProcessPoolExecutor(os.cpu_count() + 1, multiprocessing.get_context("spawn")) as pool:
+            for tally, reports in pool.map(run_machine, repeat(version), seeds, repeat(PODS_PER_MACHINE)):
+                total += tally
+                failed |= bool(reports)
+                print(*reports, sep="\n", end="\n" * bool(reports), flush=True)
+        print(
+            f"{version}, {len(seeds)} machines:",
+            ", ".join(f"{count} {kind}" for kind, count in total.most_common()),
+            flush=True,
+        )
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
