@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 READY := $(VENV)/.dev-ready
 
-.PHONY: help demo test lint e2e bench protos check-protos picture clean
+.PHONY: help demo test lint e2e differential bench protos check-protos picture clean
 
 help: ## List these targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "%-14s%s\n", $$1, $$2}'
@@ -20,7 +20,7 @@ $(READY): $(VENV)/.ready
 
 demo: $(VENV)/.ready ## Show the main commands on a simulated node
 	@for command in list plugins topology 'allocate nvidia.com/gpu --count 2 --dry-run' \
-			'checkpoint inspect' 'watch --for 10s'; do \
+			'fit --request gpu=2 --request cpu=8 --request memory=16Gi' 'checkpoint inspect' 'watch --for 10s'; do \
 		printf '\n$$ dpctl --demo %s\n' "$$command"; $(BIN)/dpctl --demo $$command || exit; \
 	done
 
@@ -30,9 +30,13 @@ test: $(READY) ## Run the tests that need no root
 e2e: $(READY) ## Run the tests against real kubelets (root)
 	$(BIN)/pytest tests/e2e $(ARGS)
 
-bench: $(READY) ## Measure checkpoint verify, and watch beside a real kubelet (root)
+differential: $(READY) ## Compare fit with real kubelets on 2,600 random pods (root)
+	$(BIN)/python -m tests.differential $(ARGS)
+
+bench: $(READY) ## Measure checkpoint verify, fit, and watch beside a real kubelet (root)
 	$(BIN)/python -m compileall -q dpctl  # as pip does on installing
 	$(BIN)/python -m tests.bench.verify
+	$(BIN)/python -m tests.bench.fit
 	$(BIN)/python -m tests.bench.watch
 
 lint: $(READY) ## Run ruff, mypy and the check of the import layers

@@ -29,16 +29,20 @@ if TYPE_CHECKING:
     from dpctl.model.allocation import Allocation, ContainerResponse, Finding
     from dpctl.model.devices import Device, Health, Holder, ListedDevice, Resource
     from dpctl.model.events import Event, EventType
+    from dpctl.model.fit import Fit, PodFit, Verdict
     from dpctl.model.kubelet import Version
     from dpctl.model.machine import Machine
     from dpctl.model.node import NodeState
     from dpctl.model.plugins import Plugin, PluginState
+    from dpctl.model.podspec import PodSpec
+    from dpctl.node.fit import predict_fit
     from dpctl.node.read import read_node
     from dpctl.node.settings import Settings
     from dpctl.node.trial import Trial, try_allocate
     from dpctl.node.watch import Update, watch_node
     from dpctl.rpc.kubelet import KubeletClient
     from dpctl.rpc.plugin import CallContext, PluginClient
+    from dpctl.workload.pods import read_pods
 
 # Loaded on first use, so that each command imports only what it needs.
 _MODULES = (
@@ -46,11 +50,14 @@ _MODULES = (
     "model.allocation",
     "model.devices",
     "model.events",
+    "model.fit",
     "model.kubelet",
     "model.machine",
     "model.node",
     "model.plugins",
+    "model.podspec",
     "node.settings",
+    "workload.pods",
     "checkpoint.devices",
     "checkpoint.files",
     "rpc.plugin",
@@ -58,15 +65,17 @@ _MODULES = (
     "node.read",
     "node.trial",
     "node.watch",
+    "node.fit",
 )
 
 __all__ = [
     "Allocation", "CallContext", "CallFailed", "ConnectionLost", "ContainerResponse", "CpuState", "Damaged", "Device",
-    "DeviceCheckpoint", "DeviceEntry", "DpctlError", "DraState", "Event", "EventType", "Finding", "Health", "Holder",
-    "InvalidRequest", "KubeletClient", "LimitExceeded", "ListedDevice", "Machine", "MemoryState", "NodeState",
-    "NotFound", "NotListening", "PermissionDenied", "Plugin", "PluginClient", "PluginState", "ProtocolViolation",
-    "Refused", "Resource", "Settings", "StateFile", "Trial", "Unreadable", "Unresponsive", "Update", "Version",
-    "read_node", "read_state_files", "try_allocate", "watch_node",
+    "DeviceCheckpoint", "DeviceEntry", "DpctlError", "DraState", "Event", "EventType", "Finding", "Fit", "Health",
+    "Holder", "InvalidRequest", "KubeletClient", "LimitExceeded", "ListedDevice", "Machine", "MemoryState", "NodeState",
+    "NotFound", "NotListening", "PermissionDenied", "Plugin", "PluginClient", "PluginState", "PodFit", "PodSpec",
+    "ProtocolViolation", "Refused", "Resource", "Settings", "StateFile", "Trial", "Unreadable", "Unresponsive",
+    "Update", "Verdict", "Version", "predict_fit", "read_node", "read_pods", "read_state_files", "try_allocate",
+    "watch_node",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

@@ -90,7 +90,7 @@ def _yaml_documents(text: str, name: str) -> Iterator[Value]:
     anchors: dict[str, tuple[Value, int, int]] = {}
     stack: list[_Open] = []
     size = len(text)
-    for event in _events(text):
+    for event in _events(text, name):
         line, start, end, height = event.start_mark.line + 1, event.start_mark.index, event.end_mark.index, 0
         value: Value
         if isinstance(event, yaml.CollectionStartEvent):
@@ -124,12 +124,14 @@ def _yaml_documents(text: str, name: str) -> Iterator[Value]:
             yield value
 
 
-def _events(text: str) -> Iterator[Any]:
+def _events(text: str, name: str) -> Iterator[Any]:
     import yaml
 
     try:
         yield from yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in (error.problem or ""):  # libyaml's own limit, met while it looks ahead
+            raise _too_deep(name) from None
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         begun_at = error.context_mark.line + 1 if error.context_mark else None
         problem = " ".join(filter(None, [error.problem, error.context]))

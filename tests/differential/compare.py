@@ -42,6 +42,7 @@ def run_machine(version: str, seed: int, pods: int) -> tuple[Counter, list[str]]
             for number in range(pods):
                 name = f"p{number}"
                 manifest, options = random_pod(rng, name, setup), ["--direct"] * (rng.random() < 0.25)
+                before = _evidence(node, present)
                 print(
                     json.dumps([["fit", "-f", "-", "-o", "json", *options], manifest]), file=resident.stdin, flush=True
                 )
@@ -51,10 +52,9 @@ def run_machine(version: str, seed: int, pods: int) -> tuple[Counter, list[str]]
                 kind, wrong = _compare(predicted, outcome, node, setup)
                 tally.update(["pods", kind, *wrong.keys()])
                 if wrong:
-                    brief = [
-                        (c["name"], c.get("restartPolicy"), c["resources"]["limits"]) for c in _containers(manifest)
-                    ]
-                    reports.append(f"{version} seed {seed} {name} {options}: {wrong}\n  {brief}\n  {setup.config}")
+                    details = {"pod": _containers(manifest), "setup": setup, "before": before, "fit": predicted}
+                    lines = (f"\n  {key}: {value}" for key, value in details.items())
+                    reports.append(f"{version} seed {seed} {name} {options}: {wrong}{''.join(lines)}")
                 # Some rejected pods stay too: before 1.34 they linger in the kubelet's list and files.
                 present.append(name)
                 leaving = [name] if "reason" in outcome and rng.random() < 0.8 else []
@@ -64,6 +64,13 @@ def run_machine(version: str, seed: int, pods: int) -> tuple[Counter, list[str]]
                     present.remove(other)
                     node.delete(other)
     return tally, reports
+
+
+def _evidence(node, present) -> dict:
+    """The kubelet's picks are random, so a disagreement may not come again."""
+    files = [node.checkpoint_path, *node.root.glob("*_manager_state")]
+    folders = [*(node.root / "pods").iterdir(), *(node.dir / "log/pods").iterdir()]
+    return {"pods": list(present), "folders": [f.name for f in folders], **{f.name: f.read_text() for f in files}}
 
 
 def _containers(manifest):

@@ -1,5 +1,7 @@
 """A trial must show what the kubelet then really does."""
 
+import json
+
 import pytest
 
 from tests.harness.real_node import RealNode, container, pod
@@ -57,3 +59,33 @@ def test_a_device_path_that_is_no_device_does_stop_the_container(newest):
     with pytest.raises(TimeoutError):
         newest.submit(pod("train", container("main", {GPU: 1})), seconds=4)
     assert "not a device node" in newest.log()
+
+
+def test_a_pods_trial_is_what_it_gets_and_its_own_env_and_mounts_win(newest):
+    newest.add_plugin(GPU, GPUS, prefer_last=True)
+    newest.add_plugin("example.com/nic", {"nic0": [0], "nic1": [1]}, prefer_last=True)
+    own = {
+        "env": [{"name": "NIC_VISIBLE_DEVICES", "value": "all"}],
+        "volumeMounts": [{"name": "own", "mountPath": "/opt/nic/lib"}],
+    }
+    main = container("main", {GPU: 2, "example.com/nic": 1}, command=REPORT, **own)
+    manifest = pod("train", main, init=[container("setup", {GPU: 1})])
+    manifest["spec"]["volumes"] = [{"name": "own", "hostPath": {"path": "/usr/share/man"}}]
+    trial = newest.dpctl.json("allocate", "-f", "-", "--dry-run", input=json.dumps(manifest))
+    assert [finding["code"] for finding in trial["findings"] if finding["severity"] != "info"] == [
+        "env-overridden",
+        "mount-overridden",
+    ]
+    newest.submit(manifest)
+    inside = until(lambda: "END" in (text := newest.output("train")) and text.splitlines(), "the pod's report")
+    merged, variables = (
+        trial["containers"][1]["response"],
+        dict(line.split("=") for line in inside if "VISIBLE" in line),
+    )
+    assert sorted(variables["GPU_VISIBLE_DEVICES"].split(",")) == merged["envs"]["GPU_VISIBLE_DEVICES"].split(",")
+    assert variables["NIC_VISIBLE_DEVICES"] == "all"
+    nodes = {
+        f"/dev/{line.split()[-1]}" for line in inside if line.startswith("c") and (" gpu" in line or " nic" in line)
+    }
+    assert nodes == {device["containerPath"] for device in merged["devices"]} == {"/dev/gpu4", "/dev/gpu5", "/dev/nic1"}
+    assert [line.split()[3] for line in inside if " /opt/nic/lib " in line][-1].endswith("/usr/share/man")

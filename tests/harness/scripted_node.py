@@ -30,7 +30,8 @@ def device_groups(number: int, resource: str, devices: dict) -> bytes:
 class ScriptedNode:
     """`replies` holds the kubelet's answers by method: bytes, or a function of the call's context."""
 
-    def __init__(self, root: Path, *, kubelet: bool = True):
+    def __init__(self, root: Path, *, kubelet: bool = True, **machine):
+        self._machine = {"numa": 2, "cores": 4, "threads": 2, "gib": 16, **machine}
         self.root, self.kubelet_root = root, root / "var/lib/kubelet"
         self.plugin_dir, self.registry = self.kubelet_root / "device-plugins", self.kubelet_root / "plugins_registry"
         self.checkpoint_path = self.plugin_dir / "kubelet_internal_checkpoint"
@@ -43,7 +44,7 @@ class ScriptedNode:
         for name in ("etc/hostname", "usr/share/doc/README"):
             self.write(name, "node1\n")
         self.plugin_dir.mkdir(parents=True)
-        write_machine(self.root / "sys/devices/system", numa=2, cores=4, threads=2, gib=16)
+        write_machine(self.root / "sys/devices/system", **self._machine)
         (self.root / "dev").mkdir()
         os.mkfifo(self.root / "dev/null")
         if self._has_kubelet:

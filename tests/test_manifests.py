@@ -1,0 +1,179 @@
+"""Reading pods, in the forms that people bring."""
+
+import json
+import textwrap
+from fractions import Fraction
+
+import pytest
+import yaml
+
+from dpctl import LimitExceeded, Unreadable, read_pods
+
+GPU = "example.com/gpu"
+POD = """apiVersion: v1
+kind: Pod
+metadata:
+  name: train
+  namespace: ml
+spec:
+  containers:
+  - name: main
+    image: busybox
+    resources:
+      limits:
+        example.com/gpu: 2
+        memory: 1.5Gi
+"""
+AS_JSON = json.dumps(yaml.safe_load(POD), indent="\t")
+TEMPLATE = {"spec": yaml.safe_load(POD)["spec"]}
+SERVICE = "apiVersion: v1\nkind: Service\nmetadata:\n  name: web\n"
+
+
+def read(text):
+    return read_pods(text if isinstance(text, bytes) else text.encode(), "f")
+
+
+def error_of(text, kind=Unreadable):
+    with pytest.raises(kind) as caught:
+        read(text)
+    return caught.value.cause
+
+
+FORMS = {
+    "json": AS_JSON,
+    "crlf and bom": "\ufeff" + POD.replace("\n", "\r\n"),
+    "utf-16": POD.encode("utf-16"),
+    "fenced among prose": f"It fails: see\n\n```yaml\n{POD}```\nAny idea? Note: urgent\n",
+    "indented": textwrap.indent(f"---\n{POD}", "    "),
+    "quoted": textwrap.indent(POD, "> "),
+    "no-break spaces": POD.replace(" ", "\xa0"),
+    "prompts": f"root@node1:~# kubectl get pod train -o yaml\n{POD}root@node1:~# ",
+    "prompts around json": f"$ cat pod.json\n{AS_JSON}\n$ \n",
+    "here-document": f"cat <<EOF | kubectl apply -f -\n{POD}EOF\n",
+    "among other kinds": f"# chart\n---\n{SERVICE}---\n---\n{POD}...\n",
+    "list": yaml.safe_dump({"kind": "List", "items": [yaml.safe_load(SERVICE), yaml.safe_load(POD)]}),
+    "json array": f"[{AS_JSON}]",
+    "json stream": json.dumps(yaml.safe_load(SERVICE)) + AS_JSON,
+    "flow": '{"kind": Pod, metadata: {name: train, namespace: ml}, spec: ' + json.dumps(TEMPLATE["spec"]) + "}",
+    "merge key": "x: &gpus {example.com/gpu: 2, memory: 1Mi}\n" + POD.replace("example.com/gpu: 2", "<<: *gpus"),
+    "from the api server": POD + "status:\n  qosClass: Guaranteed\n  containers: [{name: a, image: b}]\n",
+    "braces in a command": POD + "    args: ['{{inputs.x}}', '$(HOME)']\n",
+    "script with a prompt": POD + "    args:\n    - |\n      $ ls\n      ```\n      EOF\n",
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_reads_as_the_clean_file(form):
+    (pod,) = read(FORMS[form])
+    assert [pod] == read(POD)
+    assert pod.label == "ml/train" and pod.containers[0].requests == {GPU: 2, "memory": 3 << 29}
+
+
+@pytest.mark.parametrize(
+    ("spelling", "value"),
+    [
+        ("2", 2),
+        ('"2"', 2),
+        ("2000m", 2),
+        ("2.0", 2),
+        ("1e3", 1000),
+        ("1E3", 1000),
+        ("1k", 1000),
+        ("1Ki", 1024),
+        ("+2", 2),
+    ],
+)
+def test_quantities(spelling, value):
+    assert read(POD.replace("gpu: 2", f"gpu: {spelling}"))[0].containers[0].limits[GPU] == value
+
+
+def test_quantities_are_rounded_up_to_thousandths():
+    assert read(POD + "        cpu: 0.0001\n")[0].containers[0].requests["cpu"] == Fraction(1, 1000)
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "found"),
+    [
+        ("Deployment", {"replicas": 3, "template": TEMPLATE}, [("job", 3)]),
+        ("CronJob", {"jobTemplate": {"spec": {"template": TEMPLATE}}}, [("job", 1)]),
+        (
+            "PyTorchJob",
+            {
+                "pytorchReplicaSpecs": {
+                    "Master": {"template": TEMPLATE},
+                    "Worker": {"replicas": 2, "template": TEMPLATE},
+                }
+            },
+            [("job/Master", 1), ("job/Worker", 2)],
+        ),
+        (
+            "RayCluster",
+            {"headGroupSpec": {"template": TEMPLATE}, "workerGroupSpecs": [{"groupName": "gpu", "template": TEMPLATE}]},
+            [("job/headGroupSpec", 1), ("job/gpu", 1)],
+        ),
+    ],
+)
+def test_templates(kind, spec, found):
+    pods = read(json.dumps({"kind": kind, "metadata": {"name": "job"}, "spec": spec}))
+    assert [(pod.name, pod.replicas) for pod in pods] == found
+    assert all(pod.kind == kind and pod.containers == read(POD)[0].containers for pod in pods)
+
+
+def test_generate_name():
+    assert read(POD.replace("name: train", "generateName: train-"))[0].name == "train-*"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("gpu: 2", "gpu: {{ .Values.gpus }}", "line 12 of f is an unrendered template: {{ .Values.gpus }}"),
+        ("    resources:", "    {{- if .Values.gpu }}\n    resources:", "line 10 of f is an unrendered template"),
+        (
+            "    resources:",
+            "    resources:\n      {{- toYaml .Values.r | nindent 6 }}",
+            "line 11 of f is an unrendered",
+        ),
+        ("spec:", "{% if gpu %}\nspec:", "line 6 of f is an unrendered template: {% if gpu %}"),
+        ("gpu: 2", 'gpu: "{{ gpus }}"', "line 12 of f: spec.containers[0].resources.limits.example.com/gpu is an unr"),
+        ("gpu: 2", "gpu: ${GPUS}", "unrendered template: ${GPUS}"),
+        ("    image", "\timage", "line 9 of f is indented with a tab"),
+        ("    image", "   image", "line 9 of f is not valid YAML"),
+        ("gpu: 2", "gpu: *many", "line 12 of f is not valid YAML: no anchor"),
+        ("1.5Gi", "1.5GB", "line 13 of f: spec.containers[0].resources.limits.memory should be a quantity"),
+        ("gpu: 2", "gpu: -1", "should be a quantity"),
+        ("gpu: 2", "gpu: 0.5", "should be a whole number"),
+        (
+            "gpu: 2",
+            "gpu: 2\n        example.com/gpu: 1",
+            "line 13 of f: spec.containers[0].resources.limits.example.com/gpu is given twice",
+        ),
+        ("limits:", "requests:", "has no limit"),
+        ("limits:", "limit:", "line 11 of f: spec.containers[0].resources.limit is no field of resources"),
+        ("      limits:", "    limits:", "line 11 of f: spec.containers[0].limits is no field of a container"),
+        ("1.5Gi", "1Gi\n      requests: {memory: 2Gi}", "is over its limit"),
+        ("1.5Gi", "1Gi\n        hugepages-2Mi: 3Mi", "should be a whole number of pages"),
+        ("  - name", "    name", "should be a list"),
+        ("busybox", "busy\0box", "line 9 of f is not text"),
+        (POD, POD + POD.replace("train", "other"), "is given twice"),
+        (POD, AS_JSON[:150], "is not valid JSON: it is cut short"),
+        (POD, SERVICE, "f holds no pod with containers, only Service"),
+        (POD, " \n", "f is empty"),
+    ],
+)
+def test_a_broken_manifest_gets_the_line_and_cause(old, new, words):
+    assert words in error_of(POD.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (POD + "#" * (8 << 20), "over the limit of 8 MiB"),
+        ("a0: &a0 [xxxxxxxx]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12)), "aliases"),
+        ("a: " + "[" * 100_000, "deeper than the limit of 100"),
+        ('{"a":' * 101 + "1" + "}" * 101, "deeper than the limit of 100"),
+        ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(200)), "deeper than the limit"),
+    ],
+    ids=["size", "aliases", "yaml depth", "json depth", "depth by aliases"],
+)
+def test_limits(text, words):
+    assert words in error_of(text, LimitExceeded)
