@@ -52,6 +52,7 @@ FORMS = {
     "here-document": f"cat <<EOF | kubectl apply -f -\n{POD}EOF\n",
     "among other kinds": f"# chart\n---\n{SERVICE}---\n---\n{POD}...\n",
     "list": yaml.safe_dump({"kind": "List", "items": [yaml.safe_load(SERVICE), yaml.safe_load(POD)]}),
+    "json with a comment": f"// exported\n{AS_JSON}",
     "json array": f"[{AS_JSON}]",
     "json stream": json.dumps(yaml.safe_load(SERVICE)) + AS_JSON,
     "flow": '{"kind": Pod, metadata: {name: train, namespace: ml}, spec: ' + json.dumps(TEMPLATE["spec"]) + "}",

@@ -170,7 +170,7 @@ class FitNotes:
             )
         elif pins and whole_cpus and qos_class(seen) != GUARANTEED:
             fix = "Give every container equal requests and limits for CPU and memory."
-            message = f"{pod.label} is not Guaranteed, so it gets no {' or '.join(pins)} of its own"
+            message = f"{pod.label if pod.kind else 'the pod'} is not Guaranteed, so it gets no {' or '.join(pins)} of its own"
             yield _info("not-pinned", pod.label, message, fix if pod.kind else "Request both cpu and memory.")
         if not rules.has_sidecars and any(each.role is Role.SIDECAR for each in pod.containers):
             yield _info(

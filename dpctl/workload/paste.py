@@ -23,6 +23,8 @@ def load_documents(data: bytes, name: str) -> list[Value]:
     lines = decode_text(data).replace("\xa0", " ").replace("\ufeff", "").replace("\u200b", "").split("\n")
     if not any(map(str.strip, lines)):
         raise Unreadable(f"{name} is empty", "Give a pod's manifest, or describe the pod with --request.")
+    # Editors allow these comments in JSON, and no YAML line starts so outside a block of text.
+    lines = ["" if line.lstrip().startswith("// ") else line for line in lines]
     documents = []
     for start, block in _blocks(lines):
         try:

@@ -1,6 +1,7 @@
 """fit against real kubelets: a slice of the differential test, and each case that its conditions leave out."""
 
 import json
+import time
 
 import grpc
 import pytest
@@ -77,6 +78,7 @@ def test_a_finished_pod_is_named_before_1_34():
         job["spec"]["restartPolicy"] = "Never"
         node.submit(job)
         until(lambda: node.pods()["job"]["status"]["phase"] == "Succeeded", "the job")
+        time.sleep(5)  # it stays active while its sandbox is stopped, which nothing announces
         manifest = pod("p", container("main", {GPU: 1}))
         predicted = predict(node, manifest)
         assert predicted["verdict"] == "reject" and "default/job-node1" in predicted["said"]["holders-assumed"]
@@ -84,7 +86,8 @@ def test_a_finished_pod_is_named_before_1_34():
 
 
 def test_the_general_fit_and_unknown_resources():
-    with RealNode(api=True, config=PINNING | {"evictionHard": {"memory.available": "200Mi"}}, huge_pages=256) as node:
+    margins = {"kubeReserved": {"memory": "824Mi"}, "evictionHard": {"memory.available": "200Mi"}}
+    with RealNode(api=True, config=PINNING | margins, huge_pages=256) as node:
         assert agreed(node, {"cpu": "15500m"}, name="a")["reason"] == "OutOfcpu"
         assert agreed(node, {"memory": "31Gi"}, name="b")["reason"] == "OutOfmemory"
         assert agreed(node, {"memory": "1Gi", "hugepages-1Gi": "1Gi"}, name="c")["reason"] == "OutOfhugepages-1Gi"
@@ -131,6 +134,7 @@ def test_the_words_for_no_free_core(version):
 
 def test_flags_beat_drop_ins_which_beat_the_file():
     flags = ["--config-dir=/var/lib/kubelet/conf.d", "--topology-manager-scope=pod"]
+    flags.append("--enforce-node-allocatable=none")  # merging drop-ins loses the file's empty list
     node = RealNode(config={"topologyManagerPolicy": "best-effort"}, flags=flags)
     drop_in = {key: node.config[key] for key in ("apiVersion", "kind")} | {"topologyManagerPolicy": "single-numa-node"}
     node.files["lib/kubelet/conf.d/10-policy.conf"] = json.dumps(drop_in | {"topologyManagerScope": "container"})
