@@ -5,6 +5,11 @@ import json
 import grpc
 import pytest
 
+from dpctl.checkpoint.memory import MemoryEntry, encode_memory_state
+from dpctl.checkpoint.memory_ledger import charged, idle_machine
+from dpctl.model.pods import MemoryBlock
+from dpctl.node.hardware import read_machine
+from dpctl.node.host import Host
 from tests.harness.real_node import container, pod
 from tests.harness.running import Dpctl
 
@@ -176,3 +181,11 @@ def test_wide_shows_hints_and_fits_a_terminal():
         rows = [line.split() for line in terminal.text.splitlines()]
     assert ["nvidia.com/gpu", "<none>", "{0-1}"] in rows and ["cpu", "{0}", "{1}", "{0-1}"] in rows
     assert max(map(len, terminal.raw.decode().split())) < 80
+
+
+def test_memory_that_a_starting_pod_will_release_is_named(node, gpus):
+    entries = [MemoryEntry("uid-a", "setup", (MemoryBlock("memory", 30 << 30, (0, 1)),))]
+    nodes, _ = charged(idle_machine(read_machine(Host(str(node.root))), ()), entries)
+    node.write("var/lib/kubelet/memory_manager_state", encode_memory_state(1, "Static", nodes, entries))
+    result = fit(node, {"cpu": 1, "memory": "4Gi"}, exits=1)
+    assert "default/a" in result["codes"]["memory-transient"]["message"]

@@ -25,6 +25,10 @@ class Holder:
     container: str
     init: bool | None = False
 
+    @property
+    def pod_label(self) -> str:
+        return f"{self.namespace}/{self.pod}" if self.pod else f"uid:{self.pod_uid}"
+
     def is_same(self, other: "Holder") -> bool:
         """Sources reveal a pod's name and its UID at different times, so compare what both have."""
         if self.container != other.container:

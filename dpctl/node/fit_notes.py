@@ -241,9 +241,15 @@ class FitNotes:
             ):
                 message = f"the plugin for {name} has a preference, which may settle it, but was not asked"
                 yield _info("preference-not-asked", name, message, self._direct_advice(name))
+        starting = (
+            each.holder for each in self.state.pinnings if each.holder.init and any(b.size for b in each.memory)
+        )
+        if "memory" in wanted and (names := sorted({holder.pod_label for holder in starting})):
+            message = f"init containers of {_listed(names)} hold memory, which is released as those pods start"
+            yield _info("memory-transient", "memory", message, "Ask again once they run.")
         version = self.state.kubelet.version or self.rules.version
         holders = [
-            f"{pod.namespace}/{pod.pod}" if (pod := tenant.pod).pod else f"uid:{pod.pod_uid}"
+            tenant.pod.pod_label
             for tenant in self.stock.tenants
             if wanted & {*tenant.devices, *(name for name, size in tenant.requests.items() if size)}
             or (tenant.cpus and "cpu" in wanted)

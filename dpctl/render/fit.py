@@ -21,7 +21,7 @@ from dpctl.render.folding import fold_ids
 from dpctl.render.output import Output
 from dpctl.render.table import Column, Table
 from dpctl.render.table import Fit as Squeeze
-from dpctl.render.text import BAD, DOUBTFUL, GOOD, NAME, NONE, Line, Span, field, pod_text, span
+from dpctl.render.text import BAD, DOUBTFUL, GOOD, NAME, NONE, Line, Span, field, span
 
 _STYLES = {Verdict.ADMIT: GOOD, Verdict.REJECT: BAD, Verdict.DEPENDS: DOUBTFUL}
 _MOST_SHOWN = 6
@@ -78,7 +78,7 @@ def remedy_text(remedy: Remedy, *, several: bool) -> str:
     if isinstance(remedy, ChangePolicy):
         return f"under the policy {remedy.policy}" + (f", in {remedy.scope} scope" if remedy.policy != "none" else "")
     if isinstance(remedy, FinishPods):
-        pods, count = ", ".join(map(pod_text, remedy.pods)), len(remedy.pods)
+        pods, count = ", ".join(pod.pod_label for pod in remedy.pods), len(remedy.pods)
         if count == 1:
             return f"if {pods} finished"
         return f"if {count} pods finished{'' if remedy.fewest else ' (fewer might do)'}: {pods}"

@@ -102,12 +102,8 @@ def numa_text(numa: Numa) -> str:
     return "-" if numa is None else format_ranges(numa) or "empty"
 
 
-def pod_text(holder: Holder) -> str:
-    return f"{holder.namespace}/{holder.pod}" if holder.pod else f"uid:{holder.pod_uid}"
-
-
 def holder_text(holder: Holder) -> str:
-    return f"{pod_text(holder)}/{holder.container}{'(init)' if holder.init else ''}"
+    return f"{holder.pod_label}/{holder.container}{'(init)' if holder.init else ''}"
 
 
 def holders_text(holders: tuple[Holder, ...] | None) -> str:

@@ -55,6 +55,9 @@ def run_machine(version: str, seed: int, pods: int) -> tuple[Counter, list[str]]
                     details = {"pod": _containers(manifest), "setup": setup, "before": before, "fit": predicted}
                     lines = (f"\n  {key}: {value}" for key, value in details.items())
                     reports.append(f"{version} seed {seed} {name} {options}: {wrong}{''.join(lines)}")
+                if "uid" in outcome and "initContainers" in manifest["spec"] and "memoryManagerPolicy" in setup.config:
+                    # An init container's memory is released as the next one starts, which would outdate a prediction.
+                    until(lambda name=name: node.pods()[name]["status"]["phase"] == "Running", f"{name} to start", 90)
                 # Some rejected pods stay too: before 1.34 they linger in the kubelet's list and files.
                 present.append(name)
                 leaving = [name] if "reason" in outcome and rng.random() < 0.8 else []
