@@ -97,6 +97,14 @@ def test_what_is_left_after_an_arbitrary_pick_is_arbitrary_too():
     assert grants(spec({GPU: 2}), stock({GPU: [0, 0]}), rules())[0].devices[0].chosen_by == "only-choice"
 
 
+def test_a_plugin_may_prefer_what_the_kubelet_would_take_last():
+    pod, kubelet = spec({GPU: 3, "cpu": 2}, {GPU: 1}), rules("restricted", version="1.23.6")
+    node = stock({GPU: [0, 0, 1, None]})
+    assert decided(pod, node, kubelet).verdict == "reject"
+    preferring = replace(node, devices={GPU: replace(node.devices[GPU], has_preference=True)})
+    assert decided(pod, preferring, kubelet).verdict == "depends"
+
+
 def test_the_closest_nodes_win_a_tie_if_asked():
     pod, node = spec({GPU: 2}), stock({GPU: [1, 2, 3]}, numa=4)
     assert outcome(pod, node, rules("restricted")) == (1, 2)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import islice
 from typing import NamedTuple, TypeAlias
 
@@ -46,7 +47,8 @@ class DevicePool:
     free: Lots
     # Given to the pod's init containers, and not yet to a container that lasts.
     reusable: Lots = field(default_factory=dict)
-    # Whether the plugin's preference is to be taken from the answers.
+    # Whether its plugin has a preference, and whether that is to be taken from the answers.
+    has_preference: bool = False
     asked: bool = False
     # Why nothing is healthy, in an operator's words.
     outage: str | None = None
@@ -123,6 +125,9 @@ def allocate_devices(
             yield allocation_failed(pool.name, error, f"the plugin for {pool.name} fails GetPreferredAllocation")
             return
         choice = choice.preferring(answer)
+    elif choice.asks and pool.has_preference:
+        # The plugin may want anything on offer, even what the kubelet would take last.
+        choice = replace(choice, groups=(reduce(joined, choice.groups),))
     certain, open_lots = choice.narrowed()
     shuffled = pool.shuffled or bool(open_lots)
     blurred = pool.blurred

@@ -74,8 +74,9 @@ class Predictor:
         version = session.site.settings.kubelet_version or state.kubelet.version or NEWEST
         self.rules = Rules(version, running_config(session.sources)).under(policy, scope)
         stock = take_stock(session.sources, state, self.rules.config)
+        served = {plugin.resource for plugin in state.plugins if plugin.answers}
         pools = {
-            name: replace(pool, asked=True) if name in ask and self._has_preference(name) else pool
+            name: replace(pool, asked=True) if name in ask and name in served and pool.has_preference else pool
             for name, pool in stock.devices.items()
         }
         self.stock: Stock = replace(stock, devices=pools)
@@ -113,10 +114,6 @@ class Predictor:
             remedies=tuple(found),
             findings=self.notes.about_pod(pod, decision, searched_all=searched_all),
         )
-
-    def _has_preference(self, name: str) -> bool:
-        plugins = (plugin for plugin in self._session.state.plugins if plugin.resource == name and plugin.options)
-        return any(plugin.options and plugin.options.preferred_allocation_available for plugin in plugins)
 
     async def _ask(self, question: Question) -> tuple[str, ...] | str:
         session, resource = self._session, self._session.state.resource(question.resource)

@@ -231,14 +231,7 @@ class FitNotes:
                         name,
                         f"five minutes after the plugin left, the reason can become OutOf{name}",
                     )
-            elif (
-                decision.admitted
-                and not pool.asked
-                and any(
-                    p.resource == name and p.options and p.options.preferred_allocation_available
-                    for p in self.state.plugins
-                )
-            ):
+            elif decision.admitted and pool.has_preference and not pool.asked:
                 message = f"the plugin for {name} has a preference, which may settle it, but was not asked"
                 yield _info("preference-not-asked", name, message, self._direct_advice(name))
         starting = (

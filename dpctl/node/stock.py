@@ -23,6 +23,7 @@ from dpctl.model.ordering import natural
 from dpctl.model.plugins import PluginState
 from dpctl.model.quantity import parse_quantity
 from dpctl.node.holders import PodIndex
+from dpctl.node.naming import may_be_connected
 from dpctl.node.sources import Sources
 
 # By UID, which not every holder has.
@@ -66,7 +67,10 @@ def take_stock(sources: Sources, state: NodeState, config: KubeletConfig) -> Sto
     return Stock(
         mask_of(ids) or 1,
         state.machine.distances if state.machine else {},
-        {name: _pool(sources, resource) for name, resource in resources.items()},
+        {
+            name: replace(_pool(sources, resource), has_preference=_may_prefer(state, resource))
+            for name, resource in resources.items()
+        },
         cpus,
         _memory(sources, state, config, pinnings, is_active) if config.memory_policy == "Static" else None,
         # The Node keeps a resource at 0 after the kubelet has forgotten its plugin.
@@ -121,6 +125,13 @@ def _pool(sources: Sources, resource: Resource) -> DevicePool:
     # Most plugins on a node with a topology policy do name nodes.
     listed = pool.listed if resource.direct else Counter(_past_topology(sources, resource) or [(0,)])
     return replace(pool, listed=listed, outage=outage)
+
+
+def _may_prefer(state: NodeState, resource: Resource) -> bool:
+    """A socket whose resource is unknown may be this one's."""
+    own = [plugin for plugin in state.plugins if plugin.resource == resource.name and may_be_connected(plugin)]
+    candidates = own or [plugin for plugin in state.plugins if plugin.resource is None and may_be_connected(plugin)]
+    return any(plugin.options and plugin.options.preferred_allocation_available for plugin in candidates)
 
 
 def _awaited(sources: Sources, resource: Resource) -> bool:
