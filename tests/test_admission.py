@@ -98,7 +98,7 @@ def test_what_is_left_after_an_arbitrary_pick_is_arbitrary_too():
 
 
 def test_a_plugin_may_prefer_what_the_kubelet_would_take_last():
-    pod, kubelet = spec({GPU: 3, "cpu": 2}, {GPU: 1}), rules("restricted", version="1.23.6")
+    pod, kubelet = spec({GPU: 3, "cpu": 2}, {GPU: 1, "cpu": 1}), rules("restricted", version="1.23.6")
     node = stock({GPU: [0, 0, 1, None]})
     assert decided(pod, node, kubelet).verdict == "reject"
     preferring = replace(node, devices={GPU: replace(node.devices[GPU], has_preference=True)})
