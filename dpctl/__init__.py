@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from dpctl.checkpoint.devices import DeviceCheckpoint, DeviceEntry
     from dpctl.checkpoint.files import StateFile, read_state_files
     from dpctl.checkpoint.memory import MemoryState
+    from dpctl.doctor.diagnose import diagnose_node
     from dpctl.errors import (
         CallFailed,
         ConnectionLost,
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     )
     from dpctl.model.allocation import Allocation, ContainerResponse, Finding
     from dpctl.model.devices import Device, Health, Holder, ListedDevice, Resource
+    from dpctl.model.diagnosis import Diagnosis
     from dpctl.model.events import Event, EventType
     from dpctl.model.fit import Fit, PodFit, Verdict
     from dpctl.model.kubelet import Version
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
     from dpctl.node.fit import predict_fit
     from dpctl.node.read import read_node
     from dpctl.node.settings import Settings
+    from dpctl.node.snapshot.taking import Snapshot, take_snapshot
     from dpctl.node.trial import Trial, try_allocate
     from dpctl.node.watch import Update, watch_node
     from dpctl.rpc.kubelet import KubeletClient
@@ -49,6 +52,7 @@ _MODULES = (
     "errors",
     "model.allocation",
     "model.devices",
+    "model.diagnosis",
     "model.events",
     "model.fit",
     "model.kubelet",
@@ -66,16 +70,18 @@ _MODULES = (
     "node.trial",
     "node.watch",
     "node.fit",
+    "node.snapshot.taking",
+    "doctor.diagnose",
 )
 
 __all__ = [
     "Allocation", "CallContext", "CallFailed", "ConnectionLost", "ContainerResponse", "CpuState", "Damaged", "Device",
-    "DeviceCheckpoint", "DeviceEntry", "DpctlError", "DraState", "Event", "EventType", "Finding", "Fit", "Health",
-    "Holder", "InvalidRequest", "KubeletClient", "LimitExceeded", "ListedDevice", "Machine", "MemoryState", "NodeState",
-    "NotFound", "NotListening", "PermissionDenied", "Plugin", "PluginClient", "PluginState", "PodFit", "PodSpec",
-    "ProtocolViolation", "Refused", "Resource", "Settings", "StateFile", "Trial", "Unreadable", "Unresponsive",
-    "Update", "Verdict", "Version", "predict_fit", "read_node", "read_pods", "read_state_files", "try_allocate",
-    "watch_node",
+    "DeviceCheckpoint", "DeviceEntry", "Diagnosis", "DpctlError", "DraState", "Event", "EventType", "Finding", "Fit",
+    "Health", "Holder", "InvalidRequest", "KubeletClient", "LimitExceeded", "ListedDevice", "Machine", "MemoryState",
+    "NodeState", "NotFound", "NotListening", "PermissionDenied", "Plugin", "PluginClient", "PluginState", "PodFit",
+    "PodSpec", "ProtocolViolation", "Refused", "Resource", "Settings", "Snapshot", "StateFile", "Trial", "Unreadable",
+    "Unresponsive", "Update", "Verdict", "Version", "diagnose_node", "predict_fit", "read_node", "read_pods",
+    "read_state_files", "take_snapshot", "try_allocate", "watch_node",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

@@ -2,6 +2,7 @@
 
 MAX_BYTES = 64 << 20  # of one gRPC message or one state file
 MAX_MANIFEST_BYTES = 8 << 20  # with its aliases expanded
+MAX_SNAPSHOT_BYTES = 128 << 20
 MAX_NESTING = 100
 
 

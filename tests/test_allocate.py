@@ -6,7 +6,7 @@ import time
 import grpc
 import pytest
 
-from tests.harness.wire import field
+from tests.harness.wire import device, field
 
 GPU = "example.com/gpu"
 GPUS = {"gpu0": [0], "gpu1": [0], "gpu2": [1], "gpu3": [1], "gpu4": [1]}
@@ -29,10 +29,6 @@ def picked(node, *args, **options):
 def findings(node, response):
     node.add_plugin(GPU, GPUS, respond=lambda _: response)
     return [(f["code"], f["subject"]) for f in node.dpctl.json("allocate", GPU, "--dry-run")["findings"]]
-
-
-def device(host_path, permissions="rw", container_path=None):
-    return field(3, field(1, container_path or host_path) + field(2, host_path) + field(3, permissions))
 
 
 def test_a_dry_run(node, plugin):

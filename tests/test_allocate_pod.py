@@ -5,17 +5,9 @@ import json
 import pytest
 
 from tests.harness.real_node import container, pod
-from tests.harness.wire import field
+from tests.harness.wire import env, mount
 
 GPU, NIC = "example.com/gpu", "example.com/nic"
-
-
-def env(name, value):
-    return field(1, field(1, name) + field(2, value))
-
-
-def mount(path, host_path):
-    return field(2, field(1, path) + field(2, host_path))
 
 
 @pytest.fixture

@@ -19,8 +19,7 @@ def diff(
     with 1 if they differ.
     """
     from dpctl.checkpoint.compare import compare, paired
-    from dpctl.node.site import Site
-    from dpctl.node.state_files import node_behind, read_given
+    from dpctl.node.state_files import StateFiles
     from dpctl.render.changes import change_document, change_lines, subject_text
     from dpctl.render.documents import document
     from dpctl.render.state_files import file_title
@@ -28,11 +27,11 @@ def diff(
     if before == after == "-":
         raise InvalidRequest("standard input can be only one of the two files")
     with invocation.node() as settings:
-        site = Site(settings)
-        raws = [read_given(site, path) for path in (before, after)]
+        node = StateFiles.of(settings)
+        raws = [node.read_given(path) for path in (before, after)]
         pairs = paired(raws[0].parse(), raws[1].parse())
         files = [file for pair in pairs for file in pair]
-        state = run_once(node_behind(site, raws, files))
+        state = run_once(node.node_behind(raws, files))
     output, pods = invocation.output, state.pods if state else {}
     changes = [(old.contents.type, change) for old, new in pairs for change in compare(old.contents, new.contents)]
     if output.structured:

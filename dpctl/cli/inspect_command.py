@@ -34,15 +34,14 @@ def inspect(
     from dpctl.checkpoint.files import StateFile
     from dpctl.checkpoint.filtering import EntryFilter
     from dpctl.node.repairs import uids_of
-    from dpctl.node.site import Site
-    from dpctl.node.state_files import node_behind, read_files
+    from dpctl.node.state_files import StateFiles
     from dpctl.render.documents import document
     from dpctl.render.state_documents import file_document
     from dpctl.render.state_files import file_sections, file_title, owner_names
 
     with invocation.node() as settings:
-        site = Site(settings)
-        raws, failures = read_files(site, [] if file is None else [file])
+        node = StateFiles.of(settings)
+        raws, failures = node.read([] if file is None else [file])
         files: list[StateFile] = []
         for raw in raws:
             try:
@@ -51,7 +50,7 @@ def inspect(
                 failures.append(error)
         if not files:
             end_if_unanswered(failures)
-        state = run_once(node_behind(site, raws, files))
+        state = run_once(node.node_behind(raws, files))
     output, pods, shown = invocation.output, state.pods if state else {}, files
     if pod or resource or device:
         wanted = EntryFilter(uids_of(pod, files, pods) if pod else None, resource, device)

@@ -5,6 +5,8 @@ import typer
 from dpctl.cli.options import Invocation, ResourceArgument
 from dpctl.cli.outcome import end_if_unanswered, run_once, say_limits
 from dpctl.errors import InvalidRequest, Unreadable
+from dpctl.model.devices import resource_matches
+from dpctl.model.wording import counted
 from dpctl.render.output import Format, note
 
 
@@ -50,7 +52,7 @@ def list_devices(
     whole, claims, output = selection.resources(state), selection.claims(state), invocation.output
     if (namespace or pod) and whole and not any(each.holders_known for each in whole):
         raise Unreadable("there is no kubelet to tell who holds these devices", "Leave out -n and --pod.")
-    shown = [selection.narrow(each) for each in whole]
+    shown = [selection.narrow(each) for each in (whole if summary else selection.with_uncounted(state, whole))]
     if output.structured:
         output.show_document(device_document(state, shown if summary else whole, None if summary else shown, claims))
     elif output.format is Format.NAME:
@@ -75,5 +77,7 @@ def list_devices(
             if selection.narrows_devices
             else "no devices found; `dpctl plugins` shows the sockets."
         )
+    if uncounted := [each for each in state.uncounted if not resource or resource_matches(each.resource, resource)]:
+        note(f"the host has {counted(len(uncounted), 'device')} that the kubelet does not count; see `dpctl doctor`.")
     say_limits(state, whole, by_numa=bool(numa))
     end_if_unanswered(failures)

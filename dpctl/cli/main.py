@@ -11,11 +11,13 @@ from dpctl import __version__
 from dpctl.cli import (
     allocate_command,
     diff_command,
+    doctor_command,
     fit_command,
     inspect_command,
     list_command,
     plugins_command,
     repair_command,
+    snapshot_command,
     topology_command,
     verify_command,
     watch_command,
@@ -41,6 +43,7 @@ def _root(
 
     \b
     Examples:
+      sudo dpctl doctor
       sudo dpctl list
       dpctl --demo topology
 
@@ -71,6 +74,8 @@ def build_app() -> typer.Typer:
         allocate_command.allocate,
         topology_command.topology,
         fit_command.fit,
+        doctor_command.doctor,
+        snapshot_command.snapshot,
     ):
         app.command()(with_shared_options(command))
     checkpoint.callback()(with_shared_options(_checkpoint))

@@ -5,16 +5,18 @@ import functools
 import inspect
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 import typer
 
-from dpctl.errors import InvalidRequest
+from dpctl.errors import MAX_SNAPSHOT_BYTES, InvalidRequest
 from dpctl.model.kubelet import Version
 from dpctl.node.settings import Settings
 from dpctl.render.output import Format, Output
+from dpctl.sim.scenarios import Scenario
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _PART = r"([0-9]*\.?[0-9]+)(ms|s|m|h)"
@@ -57,6 +59,11 @@ _SHARED = {
     ],
     "no_headers": _switch("--no-headers", "Print the main table's rows alone."),
     "demo": _switch("--demo", "Use a simulated GPU node; needs no root."),
+    "scenario": Annotated[
+        Scenario | None,
+        typer.Option("--scenario", metavar="NAME", help=f"The demo node's fault: {', '.join(Scenario)}."),
+    ],
+    "snapshot": _text("--from", "FILE", "Read this snapshot, or -, in place of this node."),
     "socket": _text(
         "--socket", "PATH", "Ask this one plugin: a path, a unix:// address or a name in the plugin directory."
     ),
@@ -80,17 +87,18 @@ _SHARED = {
 class Invocation:
     settings: Settings
     output: Output
-    demo: bool
+    # None without --demo.
+    scenario: Scenario | None
 
     @contextlib.contextmanager
     def node(self, *, lively: bool = False) -> Iterator[Settings]:
         """The settings of the node to look at, which for --demo exists only inside the block."""
-        if not self.demo:
+        if self.scenario is None:
             yield self.settings
             return
         from dpctl.sim.demo import demo_node
 
-        with demo_node(self.settings, lively=lively) as settings:
+        with demo_node(self.settings, self.scenario, lively=lively) as settings:
             yield settings
 
 
@@ -125,13 +133,14 @@ def _invocation(given: dict[str, Any]) -> Invocation:
     values = dict(given)
     output = Output(values.pop("output", Format.TABLE), headers=not values.pop("no_headers", False))
     if empty := [name for name, value in values.items() if value == ""]:
-        raise InvalidRequest(f"--{empty[0].replace('_', '-')} is empty", "Give it a value, or leave it out.")
-    if demo := values.pop("demo", False):
-        if clash := [name for name in _LOCATIONS if name in values]:
-            raise InvalidRequest(
-                f"--demo makes its own node, so --{clash[0].replace('_', '-')} has no meaning", "Leave one out."
-            )
-    else:
+        raise InvalidRequest(f"{_flag(empty[0])} is empty", "Give it a value, or leave it out.")
+    demo = values.pop("demo", False)
+    if scenario := values.pop("scenario", Scenario.HELD_FAULT if demo else None):
+        if clash := [name for name in (*_LOCATIONS, "snapshot") if name in values]:
+            raise InvalidRequest(f"--demo makes its own node, so {_flag(clash[0])} has no meaning", "Leave one out.")
+    elif values.get("snapshot") == "-":
+        values["snapshot"] = sys.stdin.buffer.read(MAX_SNAPSHOT_BYTES + 1) if sys.stdin else b""
+    elif "snapshot" not in values:
         values = {
             name: text for name in _FROM_ENVIRONMENT if (text := os.environ.get(f"DPCTL_{name.upper()}"))
         } | values
@@ -143,4 +152,8 @@ def _invocation(given: dict[str, Any]) -> Invocation:
                 f"{values['kubelet_version']!r} is not a kubelet version", "Give one such as 1.34 or v1.34.3."
             )
         values["kubelet_version"] = version
-    return Invocation(Settings(**values), output, demo)
+    return Invocation(Settings(**values), output, scenario)
+
+
+def _flag(name: str) -> str:
+    return "--from" if name == "snapshot" else f"--{name.replace('_', '-')}"

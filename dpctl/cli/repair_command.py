@@ -39,31 +39,29 @@ def repair(
     """
     from dpctl.checkpoint.files import pod_uids
     from dpctl.checkpoint.repair import rests_on_unseen_flags
-    from dpctl.node.next_start import next_start
     from dpctl.node.repairs import plan, pods_to_drop, sole_file, write_copies, write_in_place
-    from dpctl.node.site import Site
-    from dpctl.node.state_files import node_behind, read_files
+    from dpctl.node.state_files import LiveStateFiles, StateFiles
     from dpctl.render.repairs import repair_document, repair_lines
     from dpctl.render.state_files import owner_text
 
-    if write and (to is not None or file == "-"):
+    if write and (to is not None or file == "-" or invocation.settings.snapshot is not None):
         raise InvalidRequest("--write replaces a file in place", "Use --to PATH alone to write a copy.")
     if to in ("", "-"):
         raise InvalidRequest("--to needs the path of a new file or of a directory")
     with invocation.node() as settings:
-        site = Site(settings)
-        raws, failures = read_files(site, [] if file is None else [file])
+        node = StateFiles.of(settings)
+        raws, failures = node.read([] if file is None else [file])
         end_if_unanswered(failures)
         files = [sole_file(raw) for raw in raws]
-        target, state = run_once(next_start(site)), run_once(node_behind(site, raws, files))
+        target, state = run_once(node.next_start()), run_once(node.node_behind(raws, files))
         pods = state.pods if state else {}
         drop = pods_to_drop(drop_pod or (), files, pods)
         repairs = [plan(raw, each, target, drop) for raw, each in zip(raws, files, strict=True)]
         own_settings = replace(settings, kubelet_version=None)
         overridden = write and settings.kubelet_version and any(each.after and each.raw.own_type for each in repairs)
-        installed = run_once(next_start(Site(own_settings))).version if overridden else None
+        installed = run_once(StateFiles.of(own_settings).next_start()).version if overridden else None
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # the writes take moments, and belong together
-        written = write_in_place(site, repairs, target) if write else {}
+        written = write_in_place(node.site, repairs, target) if write and isinstance(node, LiveStateFiles) else {}
         if to:
             written = write_copies(repairs, to, as_folder=file is None)
     output = invocation.output
@@ -94,6 +92,5 @@ def repair(
         ):
             note("the node's CPUs and memory cannot be seen from here; run `dpctl checkpoint verify` there too.")
         if not (write or to):
-            note(
-                f"nothing was written; add --to PATH{'' if file == '-' else ' or, with the kubelet stopped, --write'}."
-            )
+            in_place = "" if file == "-" or settings.snapshot is not None else " or, with the kubelet stopped, --write"
+            note(f"nothing was written; add --to PATH{in_place}.")

@@ -44,6 +44,9 @@ class Finding:
     subject: str
     message: str
     fix: str = ""
+    evidence: tuple[str, ...] = ()
+    # The code and subject of the finding that this one follows from.
+    caused_by: tuple[str, str] | None = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The kubelet itself: whether it runs, its version and its policies."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from fractions import Fraction
@@ -60,8 +61,8 @@ class KubeletConfig:
     eviction_memory: str = "100Mi"
     reserved_memory: tuple[MemoryBlock, ...] = ()
     feature_gates: tuple[tuple[str, bool], ...] = ()
-    # The keys that a file or a flag gave; the rest are defaults.
-    stated: frozenset[str] = field(default=frozenset(), compare=False)
+    # By key, what a file or a flag gave; the rest are defaults.
+    stated: Mapping[str, object] = field(default_factory=dict, compare=False, repr=False)
     # When the newest of its files was written.
     modified: float | None = field(default=None, compare=False)
 

@@ -55,3 +55,28 @@ class PciFunction:
     device: str | None
     device_class: str | None
     driver: str | None
+    address: str
+    # As the driver names it.
+    model: str | None = None
+
+    @property
+    def passed_through(self) -> bool:
+        return "vfio" in (self.driver or "") or self.driver == "pci-stub"
+
+
+@dataclass(frozen=True)
+class HostDevice:
+    """A GPU or an SR-IOV function, as the host itself shows it."""
+
+    # The UUID of an NVIDIA GPU that tells it; otherwise the PCI address.
+    id: str
+    pci: PciFunction
+    numa: tuple[int, ...] | None
+    # The physical function of a virtual one.
+    parent: str | None = None
+    # For a GPU that NVIDIA's driver lists: the N of /dev/nvidiaN, and whether it has MIG instances.
+    in_driver: bool = False
+    minor: int | None = None
+    has_mig: bool | None = None
+    # Why no plugin would be expected to advertise it.
+    purpose: str | None = None

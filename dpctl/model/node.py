@@ -77,6 +77,8 @@ class NodeState:
     pinnable_cpus: tuple[int, ...] | None
     pinnable_memory: tuple[MemoryBlock, ...] | None
     caveats: tuple[Caveat, ...]
+    # The host's GPUs and SR-IOV functions that are in no resource, though they seem meant for one.
+    uncounted: tuple[Device, ...] = ()
 
     @property
     def devices(self) -> tuple[Device, ...]:

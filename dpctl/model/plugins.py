@@ -1,6 +1,6 @@
 """Plugin sockets and the processes behind them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from dpctl.errors import DpctlError
@@ -59,6 +59,8 @@ class Plugin:
     registered: bool | None = None
     resource: str | None = None
     inferred_from: str | None = None
+    # By method, as they came.
+    replies: tuple[tuple[str, bytes], ...] = field(default=(), compare=False, repr=False)
 
     @property
     def serves_devices(self) -> bool:

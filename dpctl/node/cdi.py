@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from dpctl.errors import DpctlError, NotFound
-from dpctl.node.host import Host
+from dpctl.node.files import Files
 from dpctl.node.structured import load_mapping
 
 SPEC_FOLDERS = ("/etc/cdi", "/var/run/cdi")
@@ -18,7 +18,7 @@ class CdiSpecs:
     unseen: tuple[str, ...]
 
 
-def read_cdi_specs(host: Host) -> CdiSpecs:
+def read_cdi_specs(host: Files) -> CdiSpecs:
     names: set[str] = set()
     broken, unseen, paths = [], [], []
     for folder in SPEC_FOLDERS:

@@ -69,8 +69,12 @@ def read_config(
         if flags.get(flag):
             # Feature gates add up; any other flag replaces its key.
             values[key] = _pairs(values.get(key)) | _pairs(flags[flag]) if key == "featureGates" else flags[flag]
+    return config_from({key: value for key, value in values.items() if value not in (None, "", "null", "~")}, modified)
+
+
+def config_from(values: Mapping[str, Any], modified: float | None) -> KubeletConfig:
     try:
-        config = _interpret({key: value for key, value in values.items() if value not in (None, "", "null", "~")})
+        config = _interpret(values)
     except ValueError as error:
         raise Unreadable(f"the kubelet's configuration is not valid: {error}", "Correct it.") from None
     return replace(config, modified=modified)
@@ -108,7 +112,7 @@ def _interpret(values: Mapping[str, Any]) -> KubeletConfig:
         eviction_memory=thresholds.get("memory.available", "0"),
         reserved_memory=tuple(_reserved_memory(values.get("reservedMemory", []))),
         feature_gates=_switches(values.get("featureGates")),
-        stated=frozenset(values),
+        stated=values,
     )
 
 

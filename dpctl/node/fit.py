@@ -19,7 +19,7 @@ from dpctl.model.node import NodeState
 from dpctl.model.podspec import PodSpec, is_built_in
 from dpctl.node.answers import require_sockets
 from dpctl.node.fit_notes import FitNotes
-from dpctl.node.read import Session, open_node
+from dpctl.node.read import LiveSession, Session, open_node
 from dpctl.node.settings import DEFAULTS, Settings
 from dpctl.node.stock import running_config, take_stock
 from dpctl.node.streams import check_force, plugins_to_stream
@@ -43,7 +43,9 @@ async def predict_fit(
         pods = [_with_full_names(pod, session.state) if pod.kind is None else pod for pod in pods]
         names = {name for pod in pods for name in pod.resource_names if not is_built_in(name)}
         await stream_for(session, names)
-        predictor = Predictor(session, policy, scope, ask=names if settings.direct else ())
+        predictor = Predictor(
+            session, policy, scope, ask=names if settings.direct and isinstance(session, LiveSession) else ()
+        )
         fits = tuple([await predictor.explain(pod) for pod in pods])
         rules = predictor.rules
         return session.state, Fit(rules.version, rules.config, fits, predictor.notes.about_node(pods))
@@ -52,7 +54,7 @@ async def predict_fit(
 def require_kubelet(session: Session) -> None:
     state = session.state
     if state.kubelet.state is KubeletState.ABSENT:
-        require_sockets(state, session.site.settings)
+        require_sockets(state, session.settings)
         raise NotFound(f"no kubelet uses {state.plugin_dir}", "Run dpctl on a node, or try --demo.")
     if error := state.error("kubelet") or state.error("pod-resources"):
         raise type(error)(error.cause, error.next_step)
@@ -60,7 +62,7 @@ def require_kubelet(session: Session) -> None:
 
 async def stream_for(session: Session, names: Collection[str]) -> None:
     """The plugins' own lists, if the settings ask for them. A plugin that is down is an answer, not a failure."""
-    state, settings = session.state, session.site.settings
+    state, settings = session.state, session.settings
     live = (name for name in names if (resource := state.resource(name)) and resource.connected is not False)
     plugins = {plugin.socket: plugin for name in live for plugin in plugins_to_stream(state, settings, name)}
     await session.stream(list(plugins.values()), None)
@@ -71,7 +73,7 @@ class Predictor:
 
     def __init__(self, session: Session, policy: str | None, scope: str | None, *, ask: Collection[str]) -> None:
         self._session, state = session, session.state
-        version = session.site.settings.kubelet_version or state.kubelet.version or NEWEST
+        version = session.settings.kubelet_version or state.kubelet.version or NEWEST
         self.rules = Rules(version, running_config(session.sources)).under(policy, scope)
         stock = take_stock(session.sources, state, self.rules.config)
         served = {plugin.resource for plugin in state.plugins if plugin.answers}
@@ -81,7 +83,7 @@ class Predictor:
         }
         self.stock: Stock = replace(stock, devices=pools)
         self._answers: dict[Question, tuple[str, ...] | str] = {}
-        self.notes = FitNotes(session.sources, state, session.site.settings, self.stock, self.rules, policy is not None)
+        self.notes = FitNotes(session.sources, state, session.settings, self.stock, self.rules, policy is not None)
 
     async def decide(self, pod: PodSpec) -> Decision:
         for _ in range(_MAX_QUESTIONS):
@@ -117,10 +119,10 @@ class Predictor:
 
     async def _ask(self, question: Question) -> tuple[str, ...] | str:
         session, resource = self._session, self._session.state.resource(question.resource)
-        assert resource is not None
+        assert resource is not None and isinstance(session, LiveSession)
         client = session.probes[plugin_for(session, resource, by_name=True).socket].client
         assert client is not None  # plugin_for returns only plugins that answered
-        timeout = session.site.settings.timeout or ALLOCATION_TIMEOUT
+        timeout = session.settings.timeout or ALLOCATION_TIMEOUT
         try:
             return await client.preferred_allocation(
                 question.offer, question.must_include, question.size, timeout=timeout

@@ -21,6 +21,7 @@ from dpctl.model.fit import Verdict
 from dpctl.model.kubelet import TOPOLOGY_POLICIES, TOPOLOGY_SCOPES
 from dpctl.model.node import NodeState
 from dpctl.model.podspec import PodSpec, Role, is_built_in, is_extended
+from dpctl.model.wording import listed
 from dpctl.node.answers import may_stream
 from dpctl.node.caveats import FINISHED_PODS
 from dpctl.node.settings import Settings
@@ -170,7 +171,8 @@ class FitNotes:
             )
         elif pins and whole_cpus and qos_class(seen) != GUARANTEED:
             fix = "Give every container equal requests and limits for CPU and memory."
-            message = f"{pod.label if pod.kind else 'the pod'} is not Guaranteed, so it gets no {' or '.join(pins)} of its own"
+            who = pod.label if pod.kind else "the pod"
+            message = f"{who} is not Guaranteed, so it gets no {' or '.join(pins)} of its own"
             yield _info("not-pinned", pod.label, message, fix if pod.kind else "Request both cpu and memory.")
         if not rules.has_sidecars and any(each.role is Role.SIDECAR for each in pod.containers):
             yield _info(
@@ -238,7 +240,7 @@ class FitNotes:
             each.holder for each in self.state.pinnings if each.holder.init and any(b.size for b in each.memory)
         )
         if "memory" in wanted and (names := sorted({holder.pod_label for holder in starting})):
-            message = f"init containers of {_listed(names)} hold memory, which is released as those pods start"
+            message = f"init containers of {listed(names)} hold memory, which is released as those pods start"
             yield _info("memory-transient", "memory", message, "Ask again once they run.")
         version = self.state.kubelet.version or self.rules.version
         holders = [
@@ -254,17 +256,21 @@ class FitNotes:
 
     def _unchecked(self, pod: PodSpec) -> Iterator[Finding]:
         if requested := list(filter(is_built_in, general_requests(as_seen(pod, self.rules)))):
-            message = f"whether other pods' requests leave enough {_listed(requested)} is known only to the API server"
+            message = f"whether other pods' requests leave enough {listed(requested)} is known only to the API server"
             yield _info("general-fit", pod.label, message)
         if pod.has_claims:
             yield _info("not-modelled", pod.label, "claims made through DRA are not checked")
         if pod.other_constraints:
-            yield _info("not-modelled", pod.label, f"not checked: {_listed(pod.other_constraints)}")
+            yield _info("not-modelled", pod.label, f"not checked: {listed(pod.other_constraints)}")
 
     def _direct_advice(self, name: str) -> str:
         serving = [plugin for plugin in self.state.plugins if plugin.resource == name]
         askable = serving and all(may_stream(self.state, plugin) for plugin in serving)
-        return "--direct asks the plugin." if askable and not self.settings.direct else ""
+        return (
+            "--direct asks the plugin."
+            if askable and not self.settings.direct and self.settings.snapshot is None
+            else ""
+        )
 
 
 def _combinations(alignment: Alignment) -> int:
@@ -286,7 +292,3 @@ def _nearest(name: str, known: Sequence[str]) -> str:
         known,
         key=lambda other: (len(words(name) & words(other)), SequenceMatcher(None, name[:300].lower(), other).ratio()),
     )
-
-
-def _listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

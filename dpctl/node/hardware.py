@@ -7,13 +7,14 @@ from collections.abc import Iterable
 from dpctl.errors import DpctlError, NotFound, Unreadable
 from dpctl.model.machine import Cpu, HugePages, Machine, NumaNode, PciFunction
 from dpctl.model.ordering import parse_ranges
-from dpctl.node.host import Host
+from dpctl.node.files import Files
 
 _NODES = "/sys/devices/system/node"
-_PCI_DEVICES = "/sys/bus/pci/devices"
+PCI_DEVICES = "/sys/bus/pci/devices"
+_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 
 
-def read_machine(host: Host) -> Machine:
+def read_machine(host: Files) -> Machine:
     try:
         try:
             ids = sorted(int(name[4:]) for name in host.names_in(_NODES) if re.fullmatch(r"node[0-9]+", name))
@@ -26,7 +27,7 @@ def read_machine(host: Host) -> Machine:
         raise Unreadable(f"{_NODES} holds an unexpected value: {error}", "Check --host-root.") from None
 
 
-def _node(host: Host, node: int) -> NumaNode:
+def _node(host: Files, node: int) -> NumaNode:
     folder = f"{_NODES}/node{node}"
     meminfo = host.text(f"{folder}/meminfo")
     return NumaNode(
@@ -39,7 +40,7 @@ def _node(host: Host, node: int) -> NumaNode:
     )
 
 
-def _whole_machine(host: Host) -> NumaNode:
+def _whole_machine(host: Files) -> NumaNode:
     """A kernel built without NUMA has no nodes, and the kubelet takes it as one."""
     meminfo = host.text("/proc/meminfo")
     cpus = parse_ranges(host.text("/sys/devices/system/cpu/online") or "")
@@ -52,7 +53,7 @@ def _meminfo_bytes(meminfo: str | None, name: str) -> int | None:
     return int(match[1]) << 10 if match else None
 
 
-def _huge_pages(host: Host, folder: str) -> tuple[HugePages, ...]:
+def _huge_pages(host: Files, folder: str) -> tuple[HugePages, ...]:
     sizes = []
     with contextlib.suppress(DpctlError):
         sizes = [int(m[1]) for name in host.names_in(folder) if (m := re.fullmatch(r"hugepages-([0-9]+)kB", name))]
@@ -64,7 +65,7 @@ def _huge_pages(host: Host, folder: str) -> tuple[HugePages, ...]:
     return tuple(pools)
 
 
-def read_cpus(host: Host, machine: Machine) -> tuple[Cpu, ...] | None:
+def read_cpus(host: Files, machine: Machine) -> tuple[Cpu, ...] | None:
     """None if sysfs does not give every CPU's core and socket."""
     cpus = []
     cores: dict[tuple[int, int, int], int] = {}
@@ -83,7 +84,7 @@ def read_cpus(host: Host, machine: Machine) -> tuple[Cpu, ...] | None:
     return tuple(cpus)
 
 
-def _own_cache(host: Host, cpu: int, node_size: int) -> int | None:
+def _own_cache(host: Files, cpu: int, node_size: int) -> int | None:
     folder = f"/sys/devices/system/cpu/cpu{cpu}/cache/index3"
     try:
         sharers = int((host.text(f"{folder}/shared_cpu_map") or "").replace(",", ""), 16).bit_count()
@@ -92,21 +93,29 @@ def _own_cache(host: Host, cpu: int, node_size: int) -> int | None:
         return None
 
 
-def read_pci(host: Host, device_ids: Iterable[str]) -> dict[str, PciFunction]:
+def read_pci(host: Files, device_ids: Iterable[str]) -> dict[str, PciFunction]:
     """For those IDs that are the address of a function on this machine."""
     try:
-        present = set(host.names_in(_PCI_DEVICES))
+        present = set(host.names_in(PCI_DEVICES))
     except DpctlError:
         return {}
-    functions = {}
-    for device_id in device_ids:
-        # lspci leaves out the domain, and some plugins follow it.
-        address = f"0000:{device_id.lower()}" if len(device_id) == len("3b:02.0") else device_id.lower()
-        if address in present:
-            folder = f"{_PCI_DEVICES}/{address}"
-            vendor, device, kind = (
-                (host.text(f"{folder}/{name}") or "").removeprefix("0x") or None
-                for name in ("vendor", "device", "class")
-            )
-            functions[device_id] = PciFunction(vendor, device, kind, host.link_name(f"{folder}/driver"))
-    return functions
+    addresses = ((device_id, pci_address(device_id)) for device_id in device_ids)
+    return {device_id: pci_function(host, address) for device_id, address in addresses if address in present}
+
+
+def pci_address(device_id: str) -> str:
+    """The ID as sysfs would name it, were it an address: lspci leaves out the domain, and some plugins follow it."""
+    return f"0000:{device_id.lower()}" if len(device_id) == len("3b:02.0") else device_id.lower()
+
+
+def pci_function(host: Files, address: str, model: str | None = None) -> PciFunction:
+    folder = f"{PCI_DEVICES}/{address}"
+    vendor, device, kind = (
+        (host.text(f"{folder}/{name}") or "").removeprefix("0x") or None for name in ("vendor", "device", "class")
+    )
+    return PciFunction(vendor, device, kind, host.link_name(f"{folder}/driver"), address, model)
+
+
+def iommu_group(host: Files, device_id: str) -> str | None:
+    address = pci_address(device_id)
+    return host.link_name(f"{PCI_DEVICES}/{address}/iommu_group") if _ADDRESS.fullmatch(address) else None

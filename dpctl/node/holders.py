@@ -68,7 +68,7 @@ class PodIndex:
 
     def awaiting_api_server(self, uid: str) -> bool:
         """A restarted kubelet that cannot reach the API server lists none of its pods, yet they run on."""
-        predates_kubelet = (self._view.pod_folders.value or {}).get(uid, False)
+        predates_kubelet = self._view.predates_kubelet(uid)
         # A static pod's UID has no dashes, and its name ends in the node's.
         heard_from_api = any(not name.endswith(f"-{self._node_name}") for _, name in self._listed)
         return self._view.pods.value is not None and predates_kubelet and "-" in uid and not heard_from_api

@@ -5,8 +5,10 @@ import os
 import re
 import stat
 from functools import cached_property
+from itertools import islice
 
 from dpctl.errors import MAX_BYTES, DpctlError, NotFound, Unreadable, file_error
+from dpctl.node.files import Kind
 
 _MAX_LINKS = 40
 _MOUNTED_APART = ("dev", "proc", "run", "sys")
@@ -87,6 +89,19 @@ class Host:
             return True if error.errno in (errno.ELOOP, errno.ENAMETOOLONG) else None
         return False
 
+    def kind(self, path: str) -> Kind:
+        if (status := self.stat(path)) is None:
+            return Kind.MISSING if self.is_missing(path) else Kind.UNSEEN
+        if not stat.S_ISDIR(status.st_mode):
+            return Kind.DEVICE if _is_device(status) else Kind.FILE
+        if "/dev/" not in f"{path}/":  # a mount's folder may be huge, and is not worth a walk
+            return Kind.DIRECTORY
+        below = (f"{folder}/{name}" for folder, _, names in os.walk(self.local(path)) for name in names)
+        has_devices = any(
+            (entry := self.stat(self.own_path(each))) and _is_device(entry) for each in islice(below, 1000)
+        )
+        return Kind.DEVICE if has_devices else Kind.DIRECTORY
+
     def names_in(self, folder: str) -> list[str]:
         try:
             return sorted(os.listdir(self.local(folder)))
@@ -164,6 +179,11 @@ class Host:
         except OSError:
             return []
         return [point for point in points if f"{point}/".startswith(f"{self.root}/")]
+
+
+def _is_device(status: os.stat_result) -> bool:
+    """Runtimes take a named pipe too."""
+    return stat.S_IFMT(status.st_mode) in (stat.S_IFCHR, stat.S_IFBLK, stat.S_IFIFO)
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:

@@ -26,6 +26,20 @@ def file_identity(status: os.stat_result | None) -> tuple[int, ...] | None:
     return status and (status.st_dev, status.st_ino, status.st_mtime_ns, status.st_size)
 
 
+def checkpoint_reading(data: Reading[bytes], path: str) -> Reading[DeviceCheckpoint]:
+    if (raw := data.value) is None:
+        return Reading(error=data.error)
+    reading = attempt(lambda: read_contents(DeviceCheckpoint, raw, path))
+    if isinstance(reading.error, Damaged):
+        reading.error.next_step = SEE_VERIFY
+    return replace(reading, raw=raw)
+
+
+def logged_pods(folders: Mapping[str, float]) -> Mapping[str, LoggedPod]:
+    matches = ((_LOG_FOLDER.fullmatch(name), modified) for name, modified in folders.items())
+    return {match[3]: LoggedPod(match[1], match[2], modified) for match, modified in matches if match}
+
+
 class KubeletReader:
     """Remembers what cannot change between reads, so that a watch stays cheap."""
 
@@ -50,19 +64,15 @@ class KubeletReader:
             return view
         socket = self._host.stat(self._layout.registration_socket)
         started = socket.st_mtime if socket else None
-        folders = attempt(lambda: self._pod_folders(started or 0))
-        return replace(view, pod_logs=attempt(self._pod_logs), pod_folders=folders, started=started)
+        logs = attempt(lambda: logged_pods(self._modified_in(self._layout.pod_logs_dir)))
+        folders = attempt(lambda: self._modified_in(self._in_root("pods")))
+        return replace(view, pod_logs=logs, pod_folders=folders, started=started)
 
     async def _read_checkpoint(self) -> Reading[DeviceCheckpoint]:
-        async def read() -> DeviceCheckpoint:
-            data = await self._host.read_in_thread(self._checkpoint_path)
-            return read_contents(DeviceCheckpoint, data, self._checkpoint_path)
-
         status = self._host.stat(self._checkpoint_path)
         if self._checkpoint.value is None or file_identity(status) != self._checkpoint_identity:
-            reading, self._checkpoint_identity = await settle(read()), file_identity(status)
-            if isinstance(reading.error, Damaged):
-                reading.error.next_step = SEE_VERIFY
+            data = await settle(self._host.read_in_thread(self._checkpoint_path))
+            reading, self._checkpoint_identity = checkpoint_reading(data, self._checkpoint_path), file_identity(status)
             # A running kubelet keeps what it last wrote, whatever becomes of the file.
             if reading.value or self._checkpoint.value is None:
                 self._checkpoint, self._checkpoint_written = reading, status.st_mtime if status else None
@@ -76,17 +86,18 @@ class KubeletReader:
 
             async with KubeletClient(local, timeout=self._timeout, shown_as=socket) as client:
                 client.only_v1alpha1 = self._only_v1alpha1
-                pods = await client.list_pods()
+                pods = Reading(await client.list_pods(), raw=client.last_reply)
                 self._only_v1alpha1 = client.only_v1alpha1
                 allocatable = await settle(client.allocatable()) if self._serves_allocatable else Reading(None)
+                raw = client.last_reply
         except DpctlError as error:
             if isinstance(error, NotFound) and self._layout.root.value:
                 error.next_step = "If the kubelet's root is elsewhere, give it with --kubelet-root."
             return Reading(error=error), Reading(error=error)
         if allocatable.value is not None:
-            return Reading(pods), Reading(allocatable.value)
+            return pods, Reading(allocatable.value, raw=raw)
         self._serves_allocatable = allocatable.error is not None
-        return Reading(pods), Reading(error=allocatable.error or Unreadable(_NOT_SERVED))
+        return pods, Reading(error=allocatable.error or Unreadable(_NOT_SERVED))
 
     def _state(self, pods: Reading[tuple[Pod, ...]]) -> tuple[KubeletState, DpctlError | None]:
         if pods.error is None:
@@ -107,18 +118,7 @@ class KubeletReader:
             return KubeletState.DOWN, NotListening(cause, "See why with `journalctl -u kubelet`.")
         return KubeletState.ABSENT, NotFound(f"no kubelet uses {self._layout.plugin_dir}")
 
-    def _pod_logs(self) -> Mapping[str, LoggedPod]:
-        folder = self._layout.pod_logs_dir
-        return {
-            match[3]: LoggedPod(match[1], match[2], modified)
-            for name, modified in self._modified_in(folder).items()
-            if (match := _LOG_FOLDER.fullmatch(name))
-        }
-
-    def _pod_folders(self, started: float) -> Mapping[str, bool]:
-        return {uid: modified < started for uid, modified in self._modified_in(self._in_root("pods")).items()}
-
-    def _modified_in(self, folder: str) -> dict[str, float]:
+    def _modified_in(self, folder: str) -> Mapping[str, float]:
         names, local, modified = self._host.names_in(folder), self._host.local(folder), {}
         for name in names:
             with contextlib.suppress(OSError):

@@ -15,7 +15,7 @@ from dpctl.node.sources import Layout, attempt
 from dpctl.rpc.dial import dial, peer_process
 
 POD_RESOURCES_SOCKET = "pod-resources/kubelet.sock"
-_USUAL_ROOTS = (
+USUAL_ROOTS = (
     "/var/lib/kubelet",
     "/var/lib/k0s/kubelet",
     "/var/snap/microk8s/common/var/lib/kubelet",
@@ -112,7 +112,7 @@ def _saved_flags(host: Host, root: str) -> dict[str, str]:
 def _root(host: Host, settings: Settings, plugin_dir: str, process: Process | None, flags: dict[str, str]) -> str:
     if settings.kubelet_root:
         return host.own_path(settings.kubelet_root)
-    candidates = list(_USUAL_ROOTS) if plugin_dir == DEFAULT_PLUGIN_DIR else [os.path.dirname(plugin_dir)]
+    candidates = list(USUAL_ROOTS) if plugin_dir == DEFAULT_PLUGIN_DIR else [os.path.dirname(plugin_dir)]
     if process and flags.get("root-dir"):
         stated = absolute_for(process.pid, flags["root-dir"])
         if host.stat(stated) or plugin_dir == DEFAULT_PLUGIN_DIR:

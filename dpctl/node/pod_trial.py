@@ -11,8 +11,9 @@ from dpctl.model.devices import resource_matches
 from dpctl.model.node import NodeState
 from dpctl.model.podspec import PodSpec, is_built_in
 from dpctl.node.fit import Predictor, require_kubelet, stream_for
-from dpctl.node.read import Session, open_node
+from dpctl.node.read import LiveSession, open_live
 from dpctl.node.settings import DEFAULTS, Settings
+from dpctl.node.site import Site
 from dpctl.node.streams import check_force
 from dpctl.node.trial import Trial, TrialRun
 from dpctl.node.trial_target import find_target
@@ -31,7 +32,7 @@ async def try_pods(
             f"--socket and --force need one resource, and the pod has {' and '.join(sorted(names))}",
             "Name one in full.",
         )
-    async with open_node(settings, for_admission=True) as session:
+    async with open_live(Site(settings), for_admission=True) as session:
         require_kubelet(session)
         if len(names) == 1 and (settings.socket or settings.force):
             await find_target(session, *names, needs_list=True)
@@ -43,7 +44,7 @@ async def try_pods(
         return session.state, [await _try_pod(session, predictor, pod, trial, names) for pod in pods]
 
 
-async def _permit(session: Session, pod: PodSpec, trial: Trial, names: set[str]) -> None:
+async def _permit(session: LiveSession, pod: PodSpec, trial: Trial, names: set[str]) -> None:
     """For all of a pod's plugins, before any of them is so much as asked its preference."""
     path = (await Predictor(session, None, None, ask=()).decide(pod)).admitted
     for devices in (devices for own in (path.grants if path else ()) for devices in next(iter(own)).devices):
@@ -51,7 +52,7 @@ async def _permit(session: Session, pod: PodSpec, trial: Trial, names: set[str])
             _run(session, trial, devices.resource).permit(devices.ids)
 
 
-async def _try_pod(session: Session, predictor: Predictor, pod: PodSpec, trial: Trial, names: set[str]) -> PodTrial:
+async def _try_pod(session: LiveSession, predictor: Predictor, pod: PodSpec, trial: Trial, names: set[str]) -> PodTrial:
     decision = await predictor.decide(pod)
     findings = [*predictor.notes.about_node([pod]), *predictor.notes.about_pod(pod, decision, searched_all=True)]
     if rejection := next(iter(decision.rejections), None):
@@ -76,7 +77,7 @@ async def _try_pod(session: Session, predictor: Predictor, pod: PodSpec, trial: 
     return PodTrial(pod, decision.admitted is not None, tuple(containers), tuple(ranked))
 
 
-def _run(session: Session, trial: Trial, name: str) -> TrialRun:
+def _run(session: LiveSession, trial: Trial, name: str) -> TrialRun:
     resource = session.state.resource(name)
     assert resource is not None  # the kubelet would allocate from it
     return TrialRun(session, trial, resource)

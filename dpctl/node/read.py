@@ -1,7 +1,8 @@
-"""Reads a node once."""
+"""Reads a node once, live or from a snapshot."""
 
 import asyncio
 import contextlib
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
 from dataclasses import replace
 from typing import TypeVar
@@ -10,16 +11,20 @@ from dpctl.checkpoint.cpus import CpuState
 from dpctl.checkpoint.files import FILE_NAMES, read_contents
 from dpctl.checkpoint.memory import MemoryState
 from dpctl.model.devices import ListedDevice
+from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import NodeState
 from dpctl.model.plugins import Plugin
 from dpctl.node.connections import kubelet_connections
+from dpctl.node.files import Files
 from dpctl.node.hardware import read_cpus, read_machine, read_pci
+from dpctl.node.inventory import read_inventory
 from dpctl.node.join import join
 from dpctl.node.settings import DEFAULTS, Settings
 from dpctl.node.site import Site
 from dpctl.node.sockets import Probe, probe
-from dpctl.node.sources import Hardware, Reading, Sources, attempt, settle
+from dpctl.node.sources import Hardware, Layout, Reading, Sources, attempt, settle
 from dpctl.node.streams import call_context, check_force, forced_resource, plugins_to_stream
+from dpctl.node.uncounted import hardware_behind, uncounted
 from dpctl.safety.rules import Call
 
 _T = TypeVar("_T", CpuState, MemoryState)
@@ -36,29 +41,40 @@ async def read_node(settings: Settings = DEFAULTS, *, resource: str | None = Non
     async with open_node(settings) as session:
         if streams:
             await session.stream(plugins_to_stream(session.state, settings, resource), resource)
-        ids = (device.id for each in session.state.resources for device in each.devices if ":" in device.id)
-        return replace(session.state, pci=read_pci(session.site.host, ids))
+        return _with_host_devices(session.state, session.files)
 
 
-class Session:
-    """One reading of a node, with its plugins' connections still open for further calls."""
+class Session(ABC):
+    """One reading of a node, to which the plugins' own lists can be added."""
 
-    def __init__(self, site: Site, sources: Sources, probes: dict[str, Probe]) -> None:
-        self.site, self.sources, self.probes = site, sources, probes
-        self.state = join(sources)
+    def __init__(self, settings: Settings, files: Files, sources: Sources) -> None:
+        self.settings, self.files = settings, files
+        self.update(sources)
 
     def update(self, sources: Sources) -> None:
         self.sources, self.state = sources, join(sources)
 
+    @abstractmethod
+    async def stream(self, plugins: list[Plugin], resource: str | None) -> None: ...
+
+
+class LiveSession(Session):
+    """Its plugins' connections are still open for further calls."""
+
+    def __init__(self, site: Site, sources: Sources, probes: dict[str, Probe]) -> None:
+        super().__init__(site.settings, site.host, sources)
+        self.site, self.probes = site, probes
+
     async def stream(self, plugins: list[Plugin], resource: str | None) -> None:
-        forced = forced_resource(self.state, self.site.settings, resource)
+        forced = forced_resource(self.state, self.settings, resource)
 
         async def first_list(plugin: Plugin) -> Reading[tuple[ListedDevice, ...]]:
-            probed = self.probes[plugin.socket]
-            if probed.client is None:
+            client = self.probes[plugin.socket].client
+            if client is None:
                 return Reading(error=plugin.error)
-            context = call_context(Call.STREAM, self.state, plugin, self.site.settings, forced)
-            return await settle(probed.client.list_devices(context))
+            context = call_context(Call.STREAM, self.state, plugin, self.settings, forced)
+            reading = await settle(client.list_devices(context))
+            return reading if reading.error else replace(reading, raw=client.last_reply)
 
         if plugins:
             listings = await asyncio.gather(*map(first_list, plugins))
@@ -67,8 +83,18 @@ class Session:
 
 @contextlib.asynccontextmanager
 async def open_node(settings: Settings, *, for_admission: bool = False) -> AsyncIterator[Session]:
+    if settings.snapshot is None:
+        async with open_live(Site(settings), for_admission=for_admission) as session:
+            yield session
+    else:
+        from dpctl.node.snapshot.saved import SavedSession
+
+        yield SavedSession(settings, for_admission=for_admission)
+
+
+@contextlib.asynccontextmanager
+async def open_live(site: Site, *, for_admission: bool = False) -> AsyncIterator[LiveSession]:
     """`for_admission` adds the CPUs' layout, and the true version where the settings only suppose one."""
-    site = Site(settings)
     sockets = site.sockets()
     connections = kubelet_connections(site.layout.pid)
     async with contextlib.AsyncExitStack() as opened:
@@ -82,15 +108,27 @@ async def open_node(settings: Settings, *, for_admission: bool = False) -> Async
         probes = {path: task.result() for path, task in probing.items()}
         plugins = site.describe((probed.plugin for probed in probes.values()), view.result(), connections)
         found = Reading(None if sockets.error else plugins, sockets.error)
-        hardware = _hardware(site)
-        if for_admission and hardware.machine.value:
-            hardware = replace(hardware, cpus=read_cpus(site.host, hardware.machine.value))
-        yield Session(site, Sources(site.layout, version.result(), view.result(), found, hardware, site.socket), probes)
+        hardware = read_hardware(site.host, site.layout, with_cpus=for_admission)
+        sources = Sources(site.layout, version.result(), view.result(), found, hardware, site.socket)
+        yield LiveSession(site, sources, probes)
 
 
-def _hardware(site: Site) -> Hardware:
+def read_hardware(files: Files, layout: Layout, *, with_cpus: bool) -> Hardware:
     def state_file(kind: type[_T]) -> Reading[_T]:
-        path = site.layout.in_root(FILE_NAMES[kind.type])
-        return attempt(lambda: read_contents(kind, site.host.read(path), path)) if path else Reading()
+        path = layout.in_root(FILE_NAMES[kind.type])
+        return attempt(lambda: read_contents(kind, files.read(path), path)) if path else Reading()
 
-    return Hardware(attempt(lambda: read_machine(site.host)), state_file(CpuState), state_file(MemoryState))
+    machine = attempt(lambda: read_machine(files))
+    cpus = read_cpus(files, machine.value) if with_cpus and machine.value else None
+    return Hardware(machine, state_file(CpuState), state_file(MemoryState), cpus)
+
+
+def _with_host_devices(state: NodeState, files: Files) -> NodeState:
+    pci = read_pci(files, (device.id for each in state.resources for device in each.devices if ":" in device.id))
+    hardware = read_inventory(files).devices
+    pci |= {device_id: each.pci for (_, device_id), each in hardware_behind(hardware, state.resources).items()}
+    # Without the kubelet's account, or with one plugin's alone, everything else would look uncounted.
+    comparable = not state.socket and state.kubelet.state is not KubeletState.ABSENT
+    missing = [each for each in uncounted(hardware, state) if each.missing] if comparable and hardware else []
+    pci |= {each.device.id: each.device.pci for each in missing}
+    return replace(state, pci=pci, uncounted=tuple(each.as_device() for each in missing))

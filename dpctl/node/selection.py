@@ -1,9 +1,11 @@
 """Narrows a node to what the user asked about."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from dpctl.model.devices import Device, Health, Holder, Resource, resource_matches
 from dpctl.model.node import HeldClaim, NodeState
+from dpctl.model.ordering import natural
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +33,19 @@ class Selection:
                 r for r in resources if resource_matches(r.name, self.resource) or (state.socket and not r.name)
             ]
         return resources
+
+    def with_uncounted(self, state: NodeState, resources: Sequence[Resource]) -> list[Resource]:
+        """The resources with the hardware that they lack. What belongs to none comes last, under no name."""
+        extra: dict[str | None, list[Device]] = {}
+        for device in state.uncounted:
+            extra.setdefault(device.resource, []).append(device)
+        merged = [
+            replace(each, devices=tuple(sorted([*each.devices, *extra[each.name]], key=lambda d: natural(d.id))))
+            if each.name and each.name in extra
+            else each
+            for each in resources
+        ]
+        return merged + ([Resource(None, tuple(extra[None]))] if None in extra and not self.resource else [])
 
     def narrow(self, resource: Resource) -> Resource:
         if not self.narrows_devices:

@@ -17,6 +17,8 @@ class Settings:
     kubelet_config: str | None = None
     kubelet_version: Version | None = None
     node_name: str | None = None
+    # The path or the bytes of a snapshot, to read in place of this machine.
+    snapshot: str | bytes | None = None
     socket: str | None = None
     direct: bool = False
     force: bool = False

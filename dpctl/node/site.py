@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import replace
 
 from dpctl.errors import InvalidRequest
 from dpctl.model.kubelet import KubeletState, Version
@@ -12,7 +11,7 @@ from dpctl.node.host import Host
 from dpctl.node.kubelet_view import KubeletReader
 from dpctl.node.locate import locate, named_socket
 from dpctl.node.settings import Settings
-from dpctl.node.sockets import find_sockets, with_registration, without_strangers
+from dpctl.node.sockets import find_sockets, with_hearing, with_registration, without_strangers
 from dpctl.node.sources import KubeletView, Reading, attempt, settle
 from dpctl.node.version import running_version
 from dpctl.rpc.connection import DEFAULT_TIMEOUT
@@ -20,6 +19,8 @@ from dpctl.rpc.connection import DEFAULT_TIMEOUT
 
 class Site:
     def __init__(self, settings: Settings) -> None:
+        if settings.snapshot is not None:
+            raise InvalidRequest("this needs a live node, not a snapshot", "Leave out --from.")
         self.settings = settings
         self.host = Host(settings.host_root)
         self.timeout = settings.timeout or DEFAULT_TIMEOUT
@@ -50,14 +51,7 @@ class Site:
         if view.state in (KubeletState.DOWN, KubeletState.ABSENT):
             connections = []
         plugins = without_strangers(list(probed), keep=self.socket)
-        written = view.checkpoint_written
-        return tuple(
-            replace(
-                with_registration(self.host, plugin, connections),
-                heard=written is None or written >= (plugin.created or 0),
-            )
-            for plugin in plugins
-        )
+        return tuple(with_hearing(with_registration(self.host, plugin, connections), view) for plugin in plugins)
 
     def _as_discovered(self, socket: str) -> str:
         """A socket that was named through a symlink must not count as a second plugin."""

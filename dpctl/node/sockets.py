@@ -11,7 +11,7 @@ from dpctl.model.ordering import natural
 from dpctl.model.plugins import Plugin, PluginState
 from dpctl.node.connections import KubeletConnection
 from dpctl.node.host import Host
-from dpctl.node.sources import Layout
+from dpctl.node.sources import KubeletView, Layout
 from dpctl.rpc.plugin import PluginClient
 
 _MAX_DEPTH = 4
@@ -26,11 +26,11 @@ class Probe:
 
 def find_sockets(host: Host, layout: Layout) -> list[str]:
     """By file type: several vendors' sockets have no .sock ending."""
-    found = list(_sockets_in(host, layout.plugin_dir, 0))
+    found = list(sockets_in(host, layout.plugin_dir))
     if registry := layout.in_root("plugins_registry"):
         with contextlib.suppress(DpctlError):
             # The kubelet passes over dot files there.
-            found += [path for path in _sockets_in(host, registry, 0) if "/." not in path.removeprefix(registry)]
+            found += [path for path in sockets_in(host, registry) if "/." not in path.removeprefix(registry)]
     # One name for each socket: its own rather than a symlink's.
     by_file = {}
     for path in sorted(found, key=lambda path: (host.link_name(path) is None, natural(path))):
@@ -39,7 +39,7 @@ def find_sockets(host: Host, layout: Layout) -> list[str]:
     return sorted((path for path in by_file.values() if os.path.basename(path) != "kubelet.sock"), key=natural)
 
 
-def _sockets_in(host: Host, folder: str, depth: int) -> Iterator[str]:
+def sockets_in(host: Host, folder: str, depth: int = 0) -> Iterator[str]:
     for name in host.names_in(folder):
         path = f"{folder}/{name}"
         mode = status.st_mode if (status := host.stat(path)) else 0
@@ -47,7 +47,7 @@ def _sockets_in(host: Host, folder: str, depth: int) -> Iterator[str]:
             yield path
         elif stat.S_ISDIR(mode) and depth < _MAX_DEPTH and not host.link_name(path):
             with contextlib.suppress(DpctlError):
-                yield from _sockets_in(host, path, depth + 1)
+                yield from sockets_in(host, path, depth + 1)
 
 
 @contextlib.asynccontextmanager
@@ -68,11 +68,16 @@ async def probe(host: Host, socket: str, timeout: float) -> AsyncIterator[Probe]
             if _in_registry(socket):
                 with contextlib.suppress(CallFailed):
                     info = await client.info()
-                    plugin = replace(plugin, info=info, endpoint=info.endpoint or socket)
+                    plugin = replace(
+                        plugin, info=info, endpoint=info.endpoint or socket, replies=(("GetInfo", client.last_reply),)
+                    )
             if plugin.serves_devices:
                 if plugin.endpoint != socket and not _same_file(host, plugin.endpoint, socket):
                     client = await connect(plugin.endpoint)
-                plugin = replace(plugin, options=await client.options())
+                options = await client.options()
+                plugin = replace(
+                    plugin, options=options, replies=(*plugin.replies, ("GetDevicePluginOptions", client.last_reply))
+                )
             result = Probe(replace(plugin, answers=True), client)
         except DpctlError as error:
             if isinstance(error, NotFound) and plugin.endpoint != socket:
@@ -94,7 +99,11 @@ def without_strangers(plugins: list[Plugin], *, keep: str | None) -> list[Plugin
     fronts = {plugin.endpoint: plugin for plugin in plugins if plugin.endpoint != plugin.socket}
     if keep in fronts:  # the user named the endpoint, which then stands for both
         front = fronts.pop(keep)
-        plugins = [replace(p, info=front.info) if p.socket == keep else p for p in plugins if p is not front]
+        plugins = [
+            replace(p, info=front.info, replies=(*front.replies, *p.replies)) if p.socket == keep else p
+            for p in plugins
+            if p is not front
+        ]
     return [p for p in plugins if p.socket == keep or not (_is_csi(p) or p.socket in fronts)]
 
 
@@ -109,6 +118,10 @@ def with_registration(host: Host, plugin: Plugin, connections: list[KubeletConne
     status = host.stat(path)
     real = os.path.realpath(host.local(path)) if status else path
     return replace(plugin, registered=bool(status and any(c.leads_to(real, status) for c in connections)))
+
+
+def with_hearing(plugin: Plugin, view: KubeletView) -> Plugin:
+    return replace(plugin, heard=view.checkpoint_written is None or view.checkpoint_written >= (plugin.created or 0))
 
 
 def _in_registry(socket: str) -> bool:

@@ -13,6 +13,7 @@ from dpctl.model.kubelet import KubeletConfig, KubeletState, Version
 from dpctl.model.machine import Cpu, Machine
 from dpctl.model.plugins import Plugin
 from dpctl.model.pods import Allocatable, Pod
+from dpctl.node.files import FileTree
 
 _T = TypeVar("_T")
 
@@ -23,6 +24,8 @@ class Reading(Generic[_T]):
 
     value: _T | None = None
     error: DpctlError | None = None
+    # The bytes of the reply or file that it was parsed from, for a snapshot.
+    raw: bytes | None = field(default=None, compare=False, repr=False)
 
 
 def attempt(read: Callable[[], _T]) -> Reading[_T]:
@@ -81,10 +84,14 @@ class KubeletView:
     allocatable: Reading[Allocatable] = Reading()
     checkpoint_written: float | None = None
     pod_logs: Reading[Mapping[str, LoggedPod]] = Reading()
-    # By UID: whether the folder is older than the running kubelet.
-    pod_folders: Reading[Mapping[str, bool]] = Reading()
+    # By UID, when each was last changed.
+    pod_folders: Reading[Mapping[str, float]] = Reading()
     # When it made its socket.
     started: float | None = None
+
+    def predates_kubelet(self, uid: str) -> bool:
+        modified = (self.pod_folders.value or {}).get(uid)
+        return modified is not None and modified < (self.started or 0)
 
 
 @dataclass(frozen=True)
@@ -109,3 +116,39 @@ class Sources:
     listings: Mapping[str, Reading[tuple[ListedDevice, ...]]] = field(default_factory=dict)
     # Resource names to fall back on, by socket: the user's word, or what a watch inferred earlier.
     name_hints: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class StartFacts:
+    """What bears on the kubelet's next start."""
+
+    # False for a folder that was copied from another machine.
+    on_node: bool
+    running: bool
+    # Of the installed binary, which after an upgrade is not the running one's.
+    version: Version | None
+
+
+@dataclass(frozen=True)
+class ContainerVariable:
+    pod_uid: str
+    container: str
+    name: str
+    value: str
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Everything that any command could ask of a node."""
+
+    sources: Sources
+    files: FileTree
+    start: StartFacts
+    # Why nobody can register, and a kubelet process that has that socket only in its own mount namespace.
+    registration: DpctlError | None
+    hidden_kubelet: int | None
+    # The device variables of running containers; None if their processes cannot be seen.
+    variables: tuple[ContainerVariable, ...] | None
+    # Sockets in directories that the kubelet does not use.
+    strays: tuple[Plugin, ...] = ()
+    redacted: bool = False

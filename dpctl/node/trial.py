@@ -20,10 +20,11 @@ from dpctl.model.ordering import natural
 from dpctl.model.plugins import Plugin
 from dpctl.model.podspec import Role
 from dpctl.node.naming import BY_HINT
-from dpctl.node.read import Session, open_node
+from dpctl.node.read import LiveSession, open_live
 from dpctl.node.resources import Account, accounts
 from dpctl.node.response_checks import check_response
 from dpctl.node.settings import DEFAULTS, Settings
+from dpctl.node.site import Site
 from dpctl.node.streams import call_context, possible_resources
 from dpctl.node.trial_target import find_target, free_devices, named_devices, plugin_for
 from dpctl.rpc.plugin import ALLOCATION_TIMEOUT, CallContext
@@ -51,16 +52,16 @@ async def try_allocate(trial: Trial, settings: Settings = DEFAULTS) -> tuple[Nod
         raise InvalidRequest("no plugin is named", "Give a RESOURCE, as `dpctl list` shows it, or --socket.")
     if trial.count < 1:
         raise InvalidRequest("the count must be at least 1")
-    async with open_node(settings) as session:
+    async with open_live(Site(settings)) as session:
         resource = await find_target(session, trial.resource, needs_list=not (settings.force and trial.device_ids))
         allocation = await TrialRun(session, trial, resource).run()
         return session.state, allocation
 
 
 class TrialRun:
-    def __init__(self, session: Session, trial: Trial, resource: Resource) -> None:
+    def __init__(self, session: LiveSession, trial: Trial, resource: Resource) -> None:
         self._session, self._trial, self._resource = session, trial, resource
-        self._settings = session.site.settings
+        self._settings = session.settings
         self._timeout = self._settings.timeout or ALLOCATION_TIMEOUT
         self._findings: list[Finding] = []
         self._healthy_at_first = self._healthy_to_kubelet()

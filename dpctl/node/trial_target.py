@@ -12,7 +12,7 @@ from dpctl.model.kubelet import KubeletState
 from dpctl.model.plugins import Plugin
 from dpctl.node.answers import may_stream, require_devices, stream_failures, unknown_resource
 from dpctl.node.naming import may_be_connected
-from dpctl.node.read import Session
+from dpctl.node.read import LiveSession
 from dpctl.node.selection import Selection
 from dpctl.node.streams import plugins_to_stream, possible_resources
 
@@ -20,9 +20,9 @@ from dpctl.node.streams import plugins_to_stream, possible_resources
 _MIN_PREFIX = 12
 
 
-async def find_target(session: Session, wanted: str | None, *, needs_list: bool) -> Resource:
+async def find_target(session: LiveSession, wanted: str | None, *, needs_list: bool) -> Resource:
     """Opens a stream only with --direct, or where there is no kubelet to ask."""
-    settings = session.site.settings
+    settings = session.settings
     if session.state.socket:
         _name_socket(session, wanted)
     no_kubelet = session.state.kubelet.state in (KubeletState.ABSENT, KubeletState.DOWN)
@@ -43,7 +43,7 @@ async def find_target(session: Session, wanted: str | None, *, needs_list: bool)
     return resources[0]
 
 
-def plugin_for(session: Session, resource: Resource, *, by_name: bool = False) -> Plugin:
+def plugin_for(session: LiveSession, resource: Resource, *, by_name: bool = False) -> Plugin:
     """The one socket that certainly serves the resource. With `by_name`, --socket may be about another."""
     state = session.state
     if state.socket and (resource.socket == state.socket or not by_name):
@@ -86,7 +86,7 @@ def named_devices(resource: Resource, given: Sequence[str], *, force: bool) -> l
     return [by_id.get(device_id) or Device(resource.name, device_id, Health.UNKNOWN, None, None) for device_id in ids]
 
 
-def free_devices(session: Session, resource: Resource, count: int, numa: Sequence[int]) -> list[Device]:
+def free_devices(session: LiveSession, resource: Resource, count: int, numa: Sequence[int]) -> list[Device]:
     """At least `count` of them, on `numa` if that is given."""
     free = [device for device in resource.devices if device.available]
     state = session.state
@@ -115,7 +115,7 @@ def free_devices(session: Session, resource: Resource, count: int, numa: Sequenc
     return free
 
 
-def _name_socket(session: Session, wanted: str | None) -> None:
+def _name_socket(session: LiveSession, wanted: str | None) -> None:
     """With both RESOURCE and --socket, the user's word ties them together unless the node contradicts it."""
     state = session.state
     plugin = next(plugin for plugin in state.plugins if plugin.socket == state.socket)
@@ -133,14 +133,14 @@ def _name_socket(session: Session, wanted: str | None) -> None:
         raise InvalidRequest(f"{plugin.socket} serves {plugin.resource}, not {wanted}", "Leave out one of the two.")
 
 
-def _unlisted(session: Session, needs_list: bool) -> Resource:
+def _unlisted(session: LiveSession, needs_list: bool) -> Resource:
     """For a named socket whose devices no source has told."""
     state = session.state
     resource = Resource(None, (), state.socket, holders_known=False)
     plugin = plugin_for(session, resource)
     if not needs_list:
         return replace(resource, name=plugin.resource)
-    askable = may_stream(state, plugin) and not session.site.settings.direct
+    askable = may_stream(state, plugin) and not session.settings.direct
     direct = "add --direct to ask the plugin" if askable else "name a device with --id and --force"
     if plugin.resource is None and plugin.registered is not False:
         names = ", ".join(shlex.quote(r.label) for r in state.resources if r.socket is None)

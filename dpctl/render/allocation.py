@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from dpctl.model.allocation import Allocation, ContainerResponse, Finding, PodTrial, Severity
+from dpctl.model.allocation import Allocation, ContainerResponse, Finding, PodTrial
 from dpctl.model.node import NodeState
 from dpctl.render import documents
 from dpctl.render.documents import Json
 from dpctl.render.folding import fold_ids
-from dpctl.render.text import BAD, DOUBTFUL, GOOD, HEADING, NAME, NONE, QUIET, Line, Span, field, numa_text, paragraph
+from dpctl.render.text import GOOD, HEADING, NAME, NONE, SEVERITY_STYLES, Line, Span, field, numa_text, paragraph
 
 _MOST_LINES = 32
-_SEVERITY_STYLES = {Severity.ERROR: BAD, Severity.WARNING: DOUBTFUL, Severity.INFO: QUIET}
 _HOW = {
     "request": "by --id",
     "only-choice": "the only ones that fit",
@@ -61,7 +60,7 @@ def finding_lines(findings: Sequence[Finding], width: int | None, *, checked: bo
         return field("Findings", ["none"], width, style=GOOD) if checked else []
     lines: list[Line] = [[Span("Findings:", HEADING)]]
     for finding in findings:
-        lead = Span(f"{finding.severity.value:<9}", _SEVERITY_STYLES[finding.severity])
+        lead = Span(f"{finding.severity.value:<9}", SEVERITY_STYLES[finding.severity])
         lines += paragraph(f"{finding.code}: {finding.message}. {finding.fix}".rstrip(), width, lead=lead, indent=2)
     return lines
 

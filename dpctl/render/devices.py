@@ -1,6 +1,7 @@
 """What `list` shows."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import astuple
 from functools import cache
 
 from dpctl.model.devices import Health, Holder, Numa, Resource
@@ -22,7 +23,7 @@ from dpctl.render.text import (
     span,
 )
 
-_PCI_COLUMNS = [Column(title, Fit.BELOW) for title in ("VENDOR", "DEVICE", "CLASS", "DRIVER")]
+_PCI_COLUMNS = [Column(title, Fit.BELOW) for title in ("VENDOR", "DEVICE", "CLASS", "DRIVER", "ADDRESS", "MODEL")]
 
 
 def device_table(resources: Sequence[Resource], pci: Mapping[str, PciFunction], *, wide: bool) -> Table:
@@ -41,7 +42,7 @@ def device_table(resources: Sequence[Resource], pci: Mapping[str, PciFunction], 
 
     @cache
     def pci_cells(function: PciFunction | None) -> list[Span]:
-        values = (function.vendor, function.device, function.device_class, function.driver) if function else [None] * 4
+        values = astuple(function) if function else [None] * len(_PCI_COLUMNS)
         return [span(value or NONE) for value in values]
 
     columns = [
@@ -130,4 +131,6 @@ def _pci(function: PciFunction) -> Json:
         "device": function.device,
         "class": function.device_class,
         "driver": function.driver,
+        "address": function.address,
+        "model": function.model,
     }

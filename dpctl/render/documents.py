@@ -58,7 +58,8 @@ def finding(value: Finding) -> Json:
         "severity": value.severity,
         "subject": value.subject,
         "message": value.message,
-        "evidence": [],
+        "evidence": value.evidence,
         "fix": value.fix or None,
-        "causedBy": None,
+        "causedBy": value.caused_by and value.caused_by[0],
+        "causedBySubject": value.caused_by and value.caused_by[1],
     }

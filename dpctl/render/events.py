@@ -7,6 +7,7 @@ from datetime import datetime
 from dpctl.model.devices import resource_label
 from dpctl.model.events import Event, EventType
 from dpctl.model.node import NodeState
+from dpctl.model.wording import counted
 from dpctl.render import documents
 from dpctl.render.documents import Json
 from dpctl.render.output import Format, as_yaml
@@ -16,7 +17,6 @@ from dpctl.render.text import (
     UNKNOWN,
     Line,
     Span,
-    counted,
     escaped,
     health_cell,
     holder_text,

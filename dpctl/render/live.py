@@ -17,11 +17,12 @@ from dpctl.model.events import Event, EventType
 from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import NodeState
 from dpctl.model.plugins import PluginState
+from dpctl.model.wording import counted
 from dpctl.node.watch import Update
 from dpctl.render.devices import device_table, summary_table
 from dpctl.render.events import event_cells
 from dpctl.render.output import Output
-from dpctl.render.text import BAD, GOOD, HEADING, QUIET, Line, Span, abbreviated, counted, span
+from dpctl.render.text import BAD, GOOD, HEADING, QUIET, Line, Span, abbreviated, span
 
 _EVENTS_KEPT, _EVENTS_ALWAYS_SHOWN = 12, 4
 _LONG_RESOURCE = 24

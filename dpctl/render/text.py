@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
+from dpctl.model.allocation import Severity
 from dpctl.model.devices import Health, Holder, Numa
 from dpctl.model.ordering import format_ranges
 from dpctl.model.pods import ClaimedDevice
@@ -13,6 +14,7 @@ NONE, UNKNOWN = "<none>", "<unknown>"
 GOOD, BAD, DOUBTFUL, QUIET, HEADING, NAME = "green", "bold red", "yellow", "dim", "bold", "bold cyan"
 
 _LABEL_WIDTH = len("Device nodes: ")
+SEVERITY_STYLES = {Severity.ERROR: BAD, Severity.WARNING: DOUBTFUL, Severity.INFO: QUIET}
 _HEALTH_STYLES = {Health.HEALTHY: GOOD, Health.UNHEALTHY: BAD, Health.UNKNOWN: DOUBTFUL}
 _LONG_HEX = re.compile(r"\b([0-9a-f]{8})(?:(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{24,})", re.IGNORECASE)
 
@@ -84,10 +86,6 @@ def field(label: str, values: Sequence[str], width: int | None, *, style: str = 
         lead = Span(("" if number else f"{label}:").ljust(_LABEL_WIDTH), HEADING)
         lines += paragraph(value, width, style if values else QUIET, lead=lead, indent=indent)
     return lines
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def count_cell(count: int | None) -> Span:

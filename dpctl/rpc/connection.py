@@ -68,6 +68,11 @@ class Connection:
     def closed(self) -> bool:
         return self._channel.closed.is_set()
 
+    @property
+    def last_reply(self) -> bytes:
+        """The latest message as it came, with any fields that dpctl does not know."""
+        return self._channel.codec.last_received
+
     async def wait_closed(self) -> None:
         """Returns when either side has closed the connection."""
         await self._channel.closed.wait()

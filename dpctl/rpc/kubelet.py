@@ -8,6 +8,7 @@ from typing import TypeVar
 from dpctl.errors import CallFailed
 from dpctl.model.pods import Allocatable, Claim, ClaimedDevice, Container, KubeletDevice, MemoryBlock, Pod
 from dpctl.proto import v1 as api
+from dpctl.rpc.codec import decode
 from dpctl.rpc.connection import Connection
 
 _T = TypeVar("_T")
@@ -46,7 +47,7 @@ class KubeletClient(Connection):
             if error.status == "UNIMPLEMENTED" or error.details.endswith("disabled"):
                 return None
             raise
-        return Allocatable(_devices(reply.devices), tuple(sorted(reply.cpu_ids)), _memory(reply.memory))
+        return _allocatable(reply)
 
     async def _call_politely(self, method: str, call: Callable[[], Awaitable[_T]]) -> _T:
         pauses = iter(_RETRY_PAUSES)
@@ -60,6 +61,18 @@ class KubeletClient(Connection):
                     error.next_step = "Another client is using up the kubelet's rate limit; try again."
                     raise
             await asyncio.sleep(pause * random.uniform(0.5, 1.5))
+
+
+def decode_pods(data: bytes) -> tuple[Pod, ...]:
+    return _pods(decode(data, api.ListPodResourcesResponse))
+
+
+def decode_allocatable(data: bytes) -> Allocatable:
+    return _allocatable(decode(data, api.AllocatableResourcesResponse))
+
+
+def _allocatable(reply: api.AllocatableResourcesResponse) -> Allocatable:
+    return Allocatable(_devices(reply.devices), tuple(sorted(reply.cpu_ids)), _memory(reply.memory))
 
 
 def _pods(reply: api.ListPodResourcesResponse) -> tuple[Pod, ...]:

@@ -11,7 +11,9 @@ from dpctl.errors import CallFailed, ConnectionLost, Refused
 from dpctl.model.allocation import ContainerResponse
 from dpctl.model.devices import Device, ListedDevice, Numa
 from dpctl.model.plugins import PluginInfo, PluginOptions
+from dpctl.proto import pluginregistration as registry
 from dpctl.proto import v1beta1 as api
+from dpctl.rpc.codec import decode
 from dpctl.rpc.connection import Connection
 from dpctl.rpc.responses import container_response
 from dpctl.safety.recognise import Evidence
@@ -45,16 +47,12 @@ class PluginClient(Connection):
     async def options(self, *, timeout: float | None = None) -> PluginOptions:
         timeout = timeout or self.timeout
         call = api.DevicePluginStub(self._channel).get_device_plugin_options(timeout=timeout)
-        reply = await self._call("GetDevicePluginOptions", call, timeout)
-        return PluginOptions(reply.pre_start_required, reply.get_preferred_allocation_available)
+        return _options(await self._call("GetDevicePluginOptions", call, timeout))
 
     async def info(self) -> PluginInfo:
         """Only sockets in plugins_registry serve this."""
-        from dpctl.proto.pluginregistration import RegistrationStub
-
-        call = RegistrationStub(self._channel).get_info(timeout=self.timeout)
-        reply = await self._call("GetInfo", call, self.timeout)
-        return PluginInfo(reply.type, reply.name, reply.endpoint, tuple(reply.supported_versions))
+        call = registry.RegistrationStub(self._channel).get_info(timeout=self.timeout)
+        return _info(await self._call("GetInfo", call, self.timeout))
 
     async def watch_devices(self, context: CallContext = _NO_CONTEXT) -> AsyncGenerator[tuple[ListedDevice, ...], None]:
         """Every list that the plugin sends, until it ends the stream. A client opens one stream at most."""
@@ -141,6 +139,26 @@ class PluginClient(Connection):
         folder = os.path.dirname(os.path.realpath(self._path))
         signs = ("kubelet.sock", "kubelet_internal_checkpoint", "../pod-resources/kubelet.sock")
         return any(os.path.exists(os.path.join(folder, sign)) for sign in signs)
+
+
+def decode_options(data: bytes) -> PluginOptions:
+    return _options(decode(data, api.DevicePluginOptions))
+
+
+def decode_info(data: bytes) -> PluginInfo:
+    return _info(decode(data, registry.PluginInfo))
+
+
+def decode_devices(data: bytes) -> tuple[ListedDevice, ...]:
+    return _listed(decode(data, api.ListAndWatchResponse))
+
+
+def _options(reply: api.DevicePluginOptions) -> PluginOptions:
+    return PluginOptions(reply.pre_start_required, reply.get_preferred_allocation_available)
+
+
+def _info(reply: registry.PluginInfo) -> PluginInfo:
+    return PluginInfo(reply.type, reply.name, reply.endpoint, tuple(reply.supported_versions))
 
 
 def _listed(reply: api.ListAndWatchResponse) -> tuple[ListedDevice, ...]:

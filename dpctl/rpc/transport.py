@@ -25,11 +25,13 @@ class Oversized(Exception):
 
 class StrictCodec(CodecBase):
     __content_subtype__ = "proto"
+    last_received = b""
 
     def encode(self, message: Any, message_type: Any) -> bytes:
         return bytes(message)
 
     def decode(self, data: bytes, message_type: Any) -> Any:
+        self.last_received = data
         return decode(data, message_type)
 
 
@@ -39,7 +41,8 @@ class SocketChannel(Channel):
     def __init__(self, sock: socket.socket) -> None:
         # With room beyond one stream's window, a stream that is not being read cannot starve a heartbeat.
         config = Configuration(http2_connection_window_size=8 << 20, http2_stream_window_size=4 << 20)
-        super().__init__(path="connected", codec=StrictCodec(), config=config)
+        self.codec = StrictCodec()
+        super().__init__(path="connected", codec=self.codec, config=config)
         # grpclib's default is an address, and it has no public way to change that.
         self._authority = "localhost"
         # Some plugins put raw UTF-8 into their error texts.

@@ -15,12 +15,13 @@ from dpctl.errors import DpctlError
 from dpctl.model.kubelet import Version
 from dpctl.node.settings import Settings
 from dpctl.sim.gpu_node import GpuNode
+from dpctl.sim.scenarios import Scenario
 
 _READY = b"ready"
 
 
 @contextlib.contextmanager
-def demo_node(settings: Settings, *, lively: bool = False) -> Iterator[Settings]:
+def demo_node(settings: Settings, scenario: Scenario, *, lively: bool = False) -> Iterator[Settings]:
     """Enter it outside any event loop. `lively` makes pods, faults and a plugin restart happen."""
     try:
         root = Path(tempfile.mkdtemp(prefix="dpctl-demo-"))
@@ -32,7 +33,7 @@ def demo_node(settings: Settings, *, lively: bool = False) -> Iterator[Settings]
     # A process of its own, so that the kernel can tell the stand-in kubelet's connections from ours.
     if (child := os.fork()) == 0:
         ours.close()
-        _serve(root, theirs, lively)
+        _serve(root, theirs, scenario, lively and scenario in (Scenario.HELD_FAULT, Scenario.HEALTHY))
     theirs.close()
     try:
         if (word := ours.recv(4096)) != _READY:
@@ -46,12 +47,12 @@ def demo_node(settings: Settings, *, lively: bool = False) -> Iterator[Settings]
         os.waitpid(child, 0)
 
 
-def _serve(root: Path, parent: socket.socket, lively: bool) -> None:
+def _serve(root: Path, parent: socket.socket, scenario: Scenario, lively: bool) -> None:
     """Ends when the parent's socket closes, so it cleans up however the parent went."""
 
     async def run() -> None:
         node = GpuNode(root)
-        await node.start()
+        await node.start(scenario)
         parent.send(_READY)
         parent.setblocking(False)
         story = asyncio.create_task(node.live()) if lively else None

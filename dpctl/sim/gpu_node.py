@@ -17,6 +17,8 @@ from dpctl.node.hardware import read_machine
 from dpctl.node.host import Host
 from dpctl.sim.kubelet import SimKubelet
 from dpctl.sim.plugin import SimPlugin
+from dpctl.sim.scenarios import Scenario
+from dpctl.sim.server import leave_stale
 
 _GIB = 1 << 30
 _CPUS = ([*range(24), *range(48, 72)], [*range(24, 48), *range(72, 96)])
@@ -54,7 +56,7 @@ class GpuNode:
             )
         }
 
-    async def start(self) -> None:
+    async def start(self, scenario: Scenario) -> None:
         await self._kubelet.start()
         for resource in self._plugins:
             await self._start_plugin(resource)
@@ -63,10 +65,36 @@ class GpuNode:
         await self._run("ml", "train-1", "main", {_GPU: gpus[4:6], _NIC: nics[1:2]}, cpus=_cores(24, 12), node=1)
         await self._run("lab", "notebook", "jupyter", {_SHARED: [f"{gpus[7]}::0"]})
         finished = await self._run("ml", "eval-42", "main", {_GPU: gpus[6:7]})
-        self._plugins[_GPU].set_healthy(gpus[5], False)
-        while gpus[5] in self._kubelet.endpoints[_GPU].healthy:
-            await asyncio.sleep(0.001)
+        await self._break(scenario)
         self._kubelet.delete_pod(finished)
+
+    async def _break(self, scenario: Scenario) -> None:
+        plugin, kubelet = self._plugins[_GPU], self._kubelet
+        match scenario:
+            case Scenario.HELD_FAULT | Scenario.IDLE_FAULT:
+                plugin.set_healthy(gpu := self._gpus[5 if scenario is Scenario.HELD_FAULT else 3], False)
+                await self._until_uncounted(gpu)
+            case Scenario.DEAD_PLUGIN | Scenario.WRONG_DIRECTORY:
+                plugin.stop()
+                await self._until_uncounted(self._gpus[0])
+                plugin.socket.unlink(missing_ok=True)
+                if scenario is Scenario.DEAD_PLUGIN:
+                    leave_stale(plugin.socket)
+                else:
+                    elsewhere = self._root / "var/lib/k0s/kubelet/device-plugins" / plugin.socket.name
+                    await SimPlugin(elsewhere, _GPU, self._devices[_GPU], self._gpu_response).start()
+            case Scenario.FROZEN_PLUGIN:
+                plugin.frozen = True
+            case Scenario.BROKEN_ALLOCATION:
+                (self._root / "etc/cdi/nvidia.json").unlink()
+            case Scenario.KUBELET_DOWN:
+                await kubelet.stop()
+                config = kubelet.root / "config.yaml"
+                config.write_text(config.read_text().replace('"static"', '"none"'))
+
+    async def _until_uncounted(self, gpu: str) -> None:
+        while gpu in self._kubelet.endpoints[_GPU].healthy:
+            await asyncio.sleep(0.001)
 
     async def live(self) -> None:
         """Things for a watch to see, over and over."""
@@ -150,14 +178,22 @@ class GpuNode:
             for cpu in cpus:
                 topology = f"sys/devices/system/cpu/cpu{cpu}/topology"
                 files |= {f"{topology}/physical_package_id": str(node), f"{topology}/core_id": str(cpu % 24)}
-        for nic in self._nics:
-            ids = {"vendor": "0x8086", "device": "0x1889", "class": "0x020000"}
-            files |= {f"sys/bus/pci/devices/{nic}/{name}": value for name, value in ids.items()}
+        functions = {nic: ("0x8086", "0x1889", "0x020000", index // 2, "iavf") for index, nic in enumerate(self._nics)}
+        for index, gpu in enumerate(self._gpus):
+            address = f"0000:{0x18 + 0x1E * index:02x}:00.0"
+            functions[address] = "0x10de", "0x2330", "0x030200", index // 4, "nvidia"
+            information = f"Model: NVIDIA H100 80GB HBM3\nGPU UUID: {gpu}\nDevice Minor: {index}\nGPU Excluded: No"
+            files[f"proc/driver/nvidia/gpus/{address}/information"] = information
+        for address, values in functions.items():
+            for name, value in zip(("vendor", "device", "class", "numa_node"), values, strict=False):
+                files[f"sys/bus/pci/devices/{address}/{name}"] = str(value)
         for name, text in files.items():
             (self._root / name).parent.mkdir(parents=True, exist_ok=True)
             (self._root / name).write_text(f"{text}\n")
+        for address, values in functions.items():
+            (self._root / f"sys/bus/pci/devices/{address}/driver").symlink_to(f"../../drivers/{values[-1]}")
         for nic in self._nics:
-            (self._root / f"sys/bus/pci/devices/{nic}/driver").symlink_to("../../drivers/iavf")
+            (self._root / f"sys/bus/pci/devices/{nic}/physfn").symlink_to(f"../{nic[:-1]}0")
         (self._root / "dev/infiniband").mkdir(parents=True)
         numbered = [*(f"nvidia{n}" for n in range(8)), *(f"infiniband/uverbs{n}" for n in range(4))]
         for name in ("kvm", "nvidiactl", "nvidia-uvm", *numbered):

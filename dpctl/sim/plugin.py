@@ -25,6 +25,7 @@ class SimPlugin(api.DevicePluginBase):
     ) -> None:
         self.socket, self.resource = socket, resource
         self._devices, self._respond, self._has_preference = devices, respond, has_preference
+        self.frozen = False
         self._unhealthy: set[str] = set()
         self._streams: set[asyncio.Event] = set()
         self._server = UnixServer(socket, [self, _Registration(resource)])
@@ -41,6 +42,8 @@ class SimPlugin(api.DevicePluginBase):
             changed.set()
 
     async def get_device_plugin_options(self, message: api.Empty) -> api.DevicePluginOptions:
+        if self.frozen:
+            await asyncio.Event().wait()
         return api.DevicePluginOptions(get_preferred_allocation_available=self._has_preference)
 
     async def list_and_watch(self, message: api.Empty) -> AsyncIterator[api.ListAndWatchResponse]:

@@ -40,6 +40,12 @@ class UnixServer:
         self._path.unlink(missing_ok=True)
 
 
+def leave_stale(path: Path) -> None:
+    """The file that a killed process leaves."""
+    with socket.socket(socket.AF_UNIX) as dead, short_address(os.fspath(path), exists=False) as address:
+        dead.bind(address)
+
+
 class _Server(Server):
     def __init__(self, services: Sequence[Any], codec: StrictCodec) -> None:
         super().__init__(services, codec=codec)

@@ -65,6 +65,15 @@ class Dpctl:
     def json(self, *args, **options) -> dict:
         return json.loads(self(*args, "-o", "json", **options).stdout)
 
+    def doctor(self, *args) -> dict:
+        """Its JSON, with each finding also under its code, and the exit status checked."""
+        result = subprocess.run(self.argv("doctor", "-o", "json", *args), capture_output=True, text=True, timeout=90)
+        document = json.loads(result.stdout or "null")
+        assert document, result.stderr
+        grave = [finding["code"] for finding in document["findings"] if finding["severity"] != "info"]
+        assert result.returncode == bool(grave), result.stderr
+        return document | {"grave": grave} | {finding["code"]: finding for finding in document["findings"][::-1]}
+
     def fails(self, *args, exits=3, **options) -> str:
         """The message of a command that must print no result."""
         result = self(*args, exits=exits, **options)

@@ -126,7 +126,16 @@ class ScriptedNode:
         self._socket(path, "bind").listen(64)
 
     def add_pod(
-        self, name: str, containers: dict, *, init=None, uid=None, namespace="default", logs=True, more=b""
+        self,
+        name: str,
+        containers: dict,
+        *,
+        init=None,
+        uid=None,
+        namespace="default",
+        logs=True,
+        more=b"",
+        response=b"",
     ) -> str:
         """`containers` and `init` map a container's name to {resource: IDs}. `more` goes into each container."""
         uid, listed = uid or f"uid-{name}", b""
@@ -136,7 +145,7 @@ class ScriptedNode:
                 devices = {id_: self._healthy[resource][id_] for id_ in ids}
                 nodes = {node for numa in devices.values() for node in numa or [-1]}
                 stored = {node: tuple(id_ for id_ in ids if node in (devices[id_] or [-1])) for node in nodes}
-                self._entries.append(DeviceEntry(uid, container, resource, stored, b""))
+                self._entries.append(DeviceEntry(uid, container, resource, stored, response))
                 groups += device_groups(2, resource, devices)
             listed += field(3, field(1, container) + groups + more) if container in containers else b""
         self._pods[uid] = field(1, field(1, name) + field(2, namespace) + listed)

@@ -1,0 +1,1 @@
+"""A node saved in one file, to be examined elsewhere."""

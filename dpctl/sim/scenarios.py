@@ -1,0 +1,14 @@
+"""The faults that the demo's node can be given."""
+
+from enum import StrEnum
+
+
+class Scenario(StrEnum):
+    HELD_FAULT = "held-fault"
+    HEALTHY = "healthy"
+    IDLE_FAULT = "idle-fault"
+    DEAD_PLUGIN = "dead-plugin"
+    FROZEN_PLUGIN = "frozen-plugin"
+    WRONG_DIRECTORY = "wrong-directory"
+    BROKEN_ALLOCATION = "broken-allocation"
+    KUBELET_DOWN = "kubelet-down"

@@ -1,0 +1,236 @@
+"""doctor on scripted nodes: the host's hardware, what is normal, and the options. Real kubelets provoke each code."""
+
+import re
+
+import pytest
+
+from dpctl.doctor.codes import CODES
+from dpctl.sim.scenarios import Scenario
+from tests.harness.machine import gpu_uuid, write_function, write_gpu, write_pci
+from tests.harness.running import PROJECT, Dpctl, by_id, counts
+from tests.harness.wire import device, env, field
+
+GPU, NIC = "nvidia.com/gpu", "intel.com/sriov"
+MISSING = "device-not-advertised"
+
+
+@pytest.fixture
+def pci(node):
+    node.write("proc/driver/rtc", "")
+    return node.root / "sys/bus/pci/devices"
+
+
+def host_gpus(node, pci, count, **last):
+    for number in range(count):
+        write_gpu(node.root / "proc/driver", pci, number, **(last if number == count - 1 else {}))
+
+
+def advertise(node, ids, resource=GPU):
+    return node.add_plugin(resource, {id_: [0] for id_ in ids}, socket=f"nvidia-{resource.partition('/')[2]}.sock")
+
+
+def test_a_dead_idle_gpu_is_found_and_listed(node, pci):
+    host_gpus(node, pci, 3)
+    plugin = advertise(node, map(gpu_uuid, range(3)))
+    assert node.dpctl.doctor()["findings"] == []
+    node.fail_device(plugin, gpu_uuid(1))
+    report = node.dpctl.doctor()
+    assert report["grave"] == [MISSING] and report[MISSING]["subject"] == gpu_uuid(1)
+    assert "0000:19:00.0, NVIDIA H100" in report[MISSING]["evidence"][0] and plugin.calls == []
+    listed = node.dpctl.json("list")
+    assert [(d["resource"], d["health"], d["pci"]["address"], d["pci"]["model"]) for d in listed["devices"]] == [
+        (GPU, health, f"0000:{0x18 + n:02x}:00.0", "NVIDIA H100")
+        for n, health in enumerate(("Healthy", "Unknown", "Healthy"))
+    ]
+    assert counts(listed) == {GPU: (None, 2, 0, 2)}
+    assert list(by_id(node.dpctl.json("list", "--unhealthy"))) == [gpu_uuid(1)]
+    assert node.dpctl.doctor("--ignore", f"{MISSING}={gpu_uuid(1)}")["findings"] == []
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        [f"{gpu_uuid(n)}::{replica}" for n in range(2) for replica in range(3)],
+        [f"{gpu_uuid(n)}-{share}" for n in range(2) for share in range(3)],
+        ["nvidia0/vgpu0", "nvidia1"],
+        ["0000:18:00.0", "19:00.0"],
+    ],
+    ids=["replicas", "hami", "gke", "addresses"],
+)
+def test_ids_that_name_their_gpu(node, pci, ids):
+    host_gpus(node, pci, 2)
+    advertise(node, ids)
+    assert node.dpctl.doctor()["findings"] == []
+    host_gpus(node, pci, 3)
+    assert node.dpctl.doctor()[MISSING]["subject"] == gpu_uuid(2)
+
+
+def test_a_missing_replica_blames_its_gpu(node):
+    plugin = advertise(node, [f"{gpu_uuid(n)}::{replica}" for n in range(2) for replica in range(4)])
+    node.fail_device(plugin, f"{gpu_uuid(1)}::3")
+    assert node.dpctl.doctor()[MISSING]["subject"] == gpu_uuid(1)
+
+
+def test_mig(node, pci):
+    host_gpus(node, pci, 2)
+    advertise(node, ["MIG-0650a168-e770-4ea8-8ac3-8a1d419763e0"], "nvidia.com/mig-1g.5gb")
+    report = node.dpctl.doctor()
+    assert report["findings"] == [] and any("MIG" in each["why"] for each in report["skipped"])
+    for name in ("gpu0/mig/gi1/access", "gpu1/mig/config"):
+        node.write(f"proc/driver/nvidia/capabilities/{name}", "")
+    assert [finding["subject"] for finding in node.dpctl.doctor()["findings"]] == ["gpus"]
+    assert gpu_uuid(1) in node.dpctl.doctor()[MISSING]["evidence"][0]
+
+
+@pytest.mark.parametrize("last", [{"excluded": "Yes"}, {"model": "NVIDIA T400"}])
+def test_gpus_left_out_on_purpose(node, pci, last):
+    host_gpus(node, pci, 3, **last)
+    write_pci(pci, "0000:b0:00.0", "0x10de", "0x030200", "vfio-pci")
+    write_pci(pci, "0000:b0:00.1", "0x10de", "0x040300", None)
+    advertise(node, map(gpu_uuid, range(2)))
+    assert [finding["code"] for finding in node.dpctl.doctor()["findings"]] == ["device-left-out"] * 2
+    assert len(node.dpctl.json("list")["devices"]) == 2
+
+
+def test_gpus_with_no_plugin_or_no_driver(node, pci):
+    write_pci(pci, "0000:b0:00.0", "0x10de", "0x030200", None)
+    assert "No GPU driver" in node.dpctl.doctor()[MISSING]["fix"]
+    write_pci(pci, "0000:b0:00.0", "0x10de", "0x030200", "vfio-pci")
+    host_gpus(node, pci, 2)
+    assert "2 GPUs" in node.dpctl.doctor()[MISSING]["message"]
+    assert [(d["resource"], d["health"]) for d in node.dpctl.json("list")["devices"]] == [(None, "Unknown")] * 2
+
+
+def test_a_gpu_whose_uuid_the_driver_has_lost(node, pci):
+    host_gpus(node, pci, 2, uuid="GPU-????????-????-????-????-????????????")
+    plugin = advertise(node, map(gpu_uuid, range(2)))
+    assert node.dpctl.doctor()["findings"] == []
+    node.fail_device(plugin, gpu_uuid(1))
+    assert node.dpctl.doctor()[MISSING]["subject"] == "0000:19:00.0"
+
+
+def test_virtual_functions(node, pci):
+    for number in range(3):
+        write_function(pci, f"0000:3b:02.{number}", "vfio-pci" if number == 2 else "iavf")
+    write_function(pci, "0000:af:02.0")
+    assert node.dpctl.doctor()["grave"] == []
+    plugin = node.add_plugin(NIC, {"0000:3b:02.0": [0], "0000:3b:02.1": [0]})
+    assert node.dpctl.doctor()["grave"] == []
+    node.fail_device(plugin, "0000:3b:02.1")
+    assert node.dpctl.doctor()[MISSING]["evidence"] == ["0000:3b:02.1, 8086:1234, driver iavf"]
+    node.fail_device(plugin, "0000:3b:02.0")
+    report = node.dpctl.doctor()
+    assert report["grave"] == ["resource-empty", MISSING, MISSING] and report[MISSING]["causedBy"] == "resource-empty"
+
+
+def test_what_is_normal_gets_no_warning(node):
+    plugin = node.add_plugin("example.com/gpu", {"gpu0": [0], "gpu1": [1], "gpu2": None, "gpu3": None})
+    node.add_plugin("devices.kubevirt.io/sev", {}, socket="kubevirt-sev.sock")
+    node.delete_pod(node.add_pod("gone", {"main": {plugin.resource: ["gpu0", "gpu3"]}}, response=device("/dev/gone")))
+    node.add_pod("next", {"main": {plugin.resource: ["gpu0"]}}, init={"setup": {plugin.resource: ["gpu0"]}})
+    node.add_pod("starting", {"a": {plugin.resource: ["gpu1"]}}, init={"b": {plugin.resource: ["gpu1"]}}, logs=False)
+    node.stale_socket(node.plugin_dir / "old.sock")
+    report = node.dpctl.doctor()
+    assert [finding["code"] for finding in report["findings"]] == ["resource-empty", "socket-stale"] and not report[
+        "grave"
+    ]
+    assert node.dpctl("doctor", "--fail-on", "info", "-o", "name", exits=1).stdout.startswith("resource-empty=")
+
+
+@pytest.mark.parametrize(
+    ("response", "words"),
+    [
+        (field(5, field(1, "nvidia.com/gpu=0")), "defines nvidia.com/gpu=0"),
+        (env("NVIDIA_VISIBLE_DEVICES", "nvidia.com/gpu=0"), "defines nvidia.com/gpu=0"),
+        (env("NVIDIA_VISIBLE_DEVICES", gpu_uuid(9)), f"names {gpu_uuid(9)}, which is not in"),
+        (device("/etc/hostname"), "not a device node"),
+    ],
+)
+def test_broken_allocations(node, pci, response, words):
+    host_gpus(node, pci, 1)
+    node.write("var/run/other", "")
+    advertise(node, [gpu_uuid(0)])
+    node.add_pod("train", {"main": {GPU: [gpu_uuid(0)]}}, response=response)
+    finding = node.dpctl.doctor()["allocation-broken"]
+    assert finding["subject"] == "default/train" and words in finding["evidence"][0]
+
+
+def test_a_path_that_is_not_mounted_is_skipped_not_broken(node):
+    advertise(node, [gpu_uuid(0)])
+    node.add_pod("train", {"main": {GPU: [gpu_uuid(0)]}}, response=device("/run/nvidia/dev0"))
+    report = node.dpctl.doctor()
+    assert report["findings"] == []
+    assert {"code": "allocation-broken", "why": "/run/nvidia/dev0 cannot be seen from here"} in report["skipped"]
+
+
+def test_hazards_are_remarks(node):
+    node.write("var/lib/kubelet/config.yaml", "cpuManagerPolicy: static")
+    advertise(node, [gpu_uuid(0)])
+    node.add_pod("train", {"main": {GPU: [gpu_uuid(0)]}}, response=env("NVIDIA_VISIBLE_DEVICES", gpu_uuid(0)))
+    findings = node.dpctl.doctor("--kubelet-version", "1.26.5")["findings"]
+    assert [(f["code"], f["severity"]) for f in findings] == [
+        ("device-access-at-risk", "info"),
+        ("kubelet-known-bug", "info"),
+    ]
+
+
+def test_a_refused_stream_is_skipped_with_the_reason(node):
+    plugin = advertise(node, [gpu_uuid(0)])
+    assert "--direct" not in str(node.dpctl.doctor()["skipped"])
+    skipped = node.dpctl.doctor("--direct")["skipped"]
+    assert any(each["code"] == "list-too-large" and "NVIDIA" in each["why"] for each in skipped) and plugin.calls == []
+
+
+def test_ten_hung_sockets_and_one_that_is_no_plugin(node):
+    for number in range(10):
+        node.silent_socket(node.plugin_dir / f"hung{number}.sock")
+    plugin = node.add_plugin(
+        NIC, {}, directory=node.registry, info=("DevicePlugin", NIC, "/elsewhere/x.sock"), registered=False
+    )
+    report = node.dpctl.doctor("--timeout", "1s")
+    assert report["grave"] == ["plugin-unresponsive"] * 10 + ["plugin-wrong-directory"] and plugin.calls == []
+
+
+def test_options(node):
+    node.kill_plugin(node.add_plugin("example.com/gpu", {"gpu0": [0]}))
+    report = node.dpctl.doctor()
+    assert [(f["code"], f["causedBy"]) for f in report["findings"]] == [
+        ("resource-lost", None),
+        ("socket-stale", "resource-lost"),
+    ]
+    assert [(f["code"], f["causedBy"]) for f in node.dpctl.doctor("--ignore", "resource-lost")["findings"]] == [
+        ("socket-stale", None)
+    ]
+    for output in ("table", "wide", "yaml", "name"):
+        assert "resource-lost" in node.dpctl("doctor", "-o", output, exits=1).stdout
+    node.dpctl("doctor", "--fail-on", "never")
+    assert "Did you mean socket-stale?" in node.dpctl.fails("doctor", "--ignore", "stale-socket", exits=2)
+
+
+def test_a_machine_that_is_no_node(folder):
+    (folder / "etc").mkdir()
+    (folder / "etc/hostname").write_text("x")
+    assert "device-plugins" in Dpctl(options=["--host-root", folder]).fails("doctor")
+
+
+ROOTS = {
+    "healthy": None,
+    "held-fault": "held-device-unhealthy",
+    "idle-fault": MISSING,
+    "dead-plugin": "resource-lost",
+    "frozen-plugin": "plugin-unresponsive",
+    "wrong-directory": "plugin-wrong-directory",
+    "broken-allocation": "allocation-broken",
+    "kubelet-down": "state-file-invalid",
+}
+
+
+@pytest.mark.parametrize("scenario", Scenario)
+def test_each_demo_scenario_has_one_kind_of_root_cause(scenario):
+    findings = Dpctl().doctor("--demo", "--scenario", scenario, "--timeout", "2s")["findings"]
+    assert {finding["code"] for finding in findings if not finding["causedBy"]} == {ROOTS[scenario]} - {None}
+
+
+def test_the_manual_has_an_entry_for_each_code():
+    entries = re.findall(r"^\| `([a-z-]+)` \| (\w+) \|", (PROJECT / "docs/doctor.md").read_text(), re.MULTILINE)
+    assert dict(entries) == CODES
