@@ -20,7 +20,8 @@ $(READY): $(VENV)/.ready
 
 demo: $(VENV)/.ready ## Show the main commands on a simulated node
 	@for command in list plugins topology 'allocate nvidia.com/gpu --count 2 --dry-run' \
-			'fit --request gpu=2 --request cpu=8 --request memory=16Gi' 'checkpoint inspect' 'watch --for 10s'; do \
+			'fit --request gpu=2 --request cpu=8 --request memory=16Gi' 'doctor --fail-on never' \
+			'checkpoint inspect' 'watch --for 10s'; do \
 		printf '\n$$ dpctl --demo %s\n' "$$command"; $(BIN)/dpctl --demo $$command || exit; \
 	done
 

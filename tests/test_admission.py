@@ -68,8 +68,8 @@ def test_an_init_container_is_reused_and_a_sidecar_is_not():
 
 def test_reusable_devices_pin_the_next_container():
     pod, node = spec({GPU: 2}, init=[{GPU: 1}]), stock({GPU: [0, 1, 1]})
-    assert cause(pod, node, rules()).startswith(f"container app0 needs 2 {GPU} on one NUMA node; node 0 has 1 free")
-    assert "must stay on the nodes" in cause(pod, node, rules())
+    assert cause(pod, node, rules()).startswith(f"after the containers before it, container app0 needs 2 {GPU}")
+    assert "must include node 0, where an init container was placed" in cause(pod, node, rules())
 
 
 def test_an_empty_topology_is_fatal_only_before_1_26():
@@ -194,7 +194,7 @@ def test_remedies_work_and_are_the_best():
         pod = spec({GPU: count, "cpu": cpus})
         if (decision := decided(pod, node, kubelet)).verdict == "admit":
             continue
-        found, complete = remedies(pod, node, kubelet, decision)
+        found, complete = remedies(pod, node, kubelet, {}, decision)
         subsets = (gone for size in range(6) for gone in combinations(node.tenants, size))
         fewest = next((gone for gone in subsets if decided(pod, node.without(gone), kubelet).admitted), None)
         finish = [remedy for remedy in found if isinstance(remedy, FinishPods)]
@@ -216,7 +216,7 @@ def test_remedies_work_and_are_the_best():
 
 def test_the_largest_of_thousands_is_exact():
     node, pod = stock({GPU: [0] * 5003 + [1] * 4000}), spec({GPU: 8000})
-    assert RequestLess({GPU: 5003}) in remedies(pod, node, rules(), decided(pod, node, rules()))[0]
+    assert RequestLess({GPU: 5003}) in remedies(pod, node, rules(), {}, decided(pod, node, rules()))[0]
 
 
 def test_34_nodes_are_answered_where_narrow_sets_decide_and_else_refused():
@@ -240,3 +240,34 @@ def test_the_general_fit_rejects_only_what_can_never_fit():
         "OutOfcpu",
         "Node didn't have enough resource: cpu, requested: 15500, used: 0, capacity: 15000",
     )
+
+
+def test_freeing_some_pods_can_help_where_freeing_all_does_not():
+    node = stock({GPU: [0, 0, 0, 1, 1, 1, 1]}, held={"a": ["gpu0", "gpu1"], "b": ["gpu3"]})
+    pod = spec({GPU: 4}, init=[{GPU: 2}])
+    found, _ = remedies(pod, node, rules(), {}, decided(pod, node, rules()))
+    assert [holder.pod for holder in found[0].pods] == ["b"]
+
+
+def test_nodes_that_have_nothing_do_not_change_a_merge(monkeypatch):
+    rng, cases = random.Random(4), []
+    for _ in range(150):
+        hosts = rng.sample(range(7), 2)
+        node = stock({name: rng.choices(hosts, k=3) for name in (GPU, NIC)}, numa=7, held={"a": ["gpu0", "nic1"]})
+        cases.append(
+            (spec({GPU: rng.randint(1, 2), NIC: 2}), node, rules("best-effort", version=rng.choice(("1.23", "1.34"))))
+        )
+    quick = [outcome(*case) for case in cases]
+    monkeypatch.setattr("dpctl.admission.merge._telling_nodes", lambda _, machine: machine)
+    assert quick == [outcome(*case) for case in cases]
+
+
+def test_34_nodes_with_devices_on_two():
+    node = stock({GPU: [0, 0, 1, 1]}, numa=34, cores=1, held={"other": ["gpu0", "gpu2"]})
+    assert outcome(spec({GPU: 2}), node, rules("best-effort")) == (0, 1)
+
+
+def test_large_lots_count_towards_the_limit():
+    node = stock({GPU: [0, 1] * 16_000})
+    with pytest.raises(LimitExceeded, match="every pick of devices"):
+        decided(spec({GPU: 20_000}, init=[{GPU: 20_000}]), node, rules("restricted"))

@@ -120,7 +120,9 @@ def test_direct_asks_for_the_list_and_the_preference_and_never_allocates(node, g
 
 def test_a_failing_preference_is_a_rejection(node, gpus):
     gpus.before["GetPreferredAllocation"] = lambda call: call.abort(grpc.StatusCode.INVALID_ARGUMENT, "no")
-    message = fit(node, {GPU: 1}, options=["--direct"], exits=1)["message"]
+    result = fit(node, {GPU: 1}, options=["--direct"], exits=1)
+    message = result["message"]
+    assert result["remedies"] == []
     assert "GetPreferredAllocation rpc failed with err: rpc error: code = InvalidArgument desc = no" in message
 
 
@@ -152,6 +154,8 @@ def test_without_a_kubelet_there_is_no_answer(node, gpus):
         ("-f x --request cpu=1", "both describe the pod"),
         ("--request cpu", "NAME=QUANTITY"),
         ("--request memory=1GB", "not a quantity"),
+        ("--request mem=1Gi", "this node has no resource mem"),
+        ("--request cpu=1 --socket example.com_gpu.sock", "which no pod asks for"),
         ("--request gpu=0.5", "whole number"),
         (f"--request gpu=1 --request {GPU}=2", "given twice"),
     ],
@@ -189,3 +193,22 @@ def test_memory_that_a_starting_pod_will_release_is_named(node, gpus):
     node.write("var/lib/kubelet/memory_manager_state", encode_memory_state(1, "Static", nodes, entries))
     result = fit(node, {"cpu": 1, "memory": "4Gi"}, exits=1)
     assert "default/a" in result["codes"]["memory-transient"]["message"]
+
+
+def test_a_remedy_says_what_it_rests_on(node):
+    configure(node, "single-numa-node")
+    node.add_plugin(GPU, GPUS)
+    result = fit(node, {GPU: 5, "cpu": "500m"}, exits=1)
+    assert (
+        result["remedies"][-1]["policy"] == "restricted" and {"hidden-devices", "general-fit"} <= result["codes"].keys()
+    )
+
+
+def test_too_many_picks_under_best_effort_are_sampled_and_one_pod_over_the_limit_spares_the_rest(node):
+    configure(node, "best-effort")
+    node.add_plugin(GPU, {f"gpu{n}": [n % 2] for n in range(9000)})
+    result = fit(node, {GPU: 5000}, {GPU: 1})
+    assert "one-pick" in result["codes"] and [each["numa"] for each in result["containers"]] == [[0, 1], None]
+    pods = (pod("large", container("a", {GPU: 5000}), container("b", {GPU: 1})), pod("small", container("a", {GPU: 1})))
+    result = node.dpctl("fit", "-f", "-", "--policy", "restricted", "-o", "name", input=json.dumps(pods), exits=3)
+    assert result.stdout == "small\n" and "for default/large, the answer needs more than the limit" in result.stderr

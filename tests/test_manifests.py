@@ -53,6 +53,10 @@ FORMS = {
     "among other kinds": f"# chart\n---\n{SERVICE}---\n---\n{POD}...\n",
     "list": yaml.safe_dump({"kind": "List", "items": [yaml.safe_load(SERVICE), yaml.safe_load(POD)]}),
     "json with a comment": f"// exported\n{AS_JSON}",
+    "helm": f"WARNING: insecure. Location: /x\nNAME: r\nMANIFEST:\n---\n{POD}\nNOTES:\n1. Get it: by: this\n",
+    "beside code": f"```python\nx = {{1: 2\n```\n\n```yaml\n{POD}```\n",
+    "after a fence in a config map": f"data:\n  a: |\n   ```\nkind: ConfigMap\n---\n{POD}",
+    "after a repeated key elsewhere": f"{SERVICE}spec:\n  selector: {{a: 1, a: 2}}\n---\n{POD}",
     "json array": f"[{AS_JSON}]",
     "json stream": json.dumps(yaml.safe_load(SERVICE)) + AS_JSON,
     "flow": '{"kind": Pod, metadata: {name: train, namespace: ml}, spec: ' + json.dumps(TEMPLATE["spec"]) + "}",
@@ -148,6 +152,8 @@ def test_generate_name():
             "gpu: 2\n        example.com/gpu: 1",
             "line 13 of f: spec.containers[0].resources.limits.example.com/gpu is given twice",
         ),
+        ("    resources:", "    resouces:", "line 10 of f: spec.containers[0].resouces is no field of a container"),
+        ("    resources:", "  resources:", "spec.resources is the pod's own, and cannot hold example.com/gpu"),
         ("limits:", "requests:", "has no limit"),
         ("limits:", "limit:", "line 11 of f: spec.containers[0].resources.limit is no field of resources"),
         ("      limits:", "    limits:", "line 11 of f: spec.containers[0].limits is no field of a container"),
@@ -178,3 +184,15 @@ def test_a_broken_manifest_gets_the_line_and_cause(old, new, words):
 )
 def test_limits(text, words):
     assert words in error_of(text, LimitExceeded)
+
+
+def test_requests_outside_any_template_are_named():
+    model = "kind: InferenceService\nspec:\n  predictor:\n    model:\n      resources:\n        limits: {a.com/b: 8}\n"
+    assert "line 5 of f: spec.predictor.model.resources is in no pod template" in error_of(model)
+    claim = "kind: PersistentVolumeClaim\nspec: {resources: {requests: {storage: 1Gi}}}\n"
+    assert read(f"{model}---\n{claim}---\n{POD}")[0].unjudged == ("line 5 of f: spec.predictor.model.resources",)
+
+
+def test_a_template_whose_containers_lack_their_dash_is_not_passed_over():
+    broken = {"kind": "Job", "spec": {"template": {"spec": {"containers": TEMPLATE["spec"]["containers"][0]}}}}
+    assert "should be a list" in error_of(f"{POD}---\n{yaml.safe_dump(broken)}")

@@ -113,7 +113,7 @@ def _whole_cores_only(pool: CpuPool, count: int, rules: Rules) -> Refusal | None
     uneven = f"SMT Alignment Error: requested {count} cpus not multiple cpus per core = {threads}"
     if count % threads:
         return Refusal(
-            SMT, uneven, "cpu", f"full-pcpus-only gives whole cores of {threads} CPUs, and {count} are asked"
+            SMT, uneven, "cpu", f"full-pcpus-only gives whole cores of {threads} CPUs, and the request is {count}"
         )
     shared_cores = {cpu.core for cpu in cpus if cpu.id in pool.reserved}
     available = sum(cpu.id in pool.free and cpu.core not in shared_cores for cpu in cpus)
@@ -123,6 +123,6 @@ def _whole_cores_only(pool: CpuPool, count: int, rules: Rules) -> Refusal | None
         f"SMT Alignment Error: not enough free physical CPUs: available physical CPUs = {available}, "
         f"requested CPUs = {count}, CPUs per core = {threads}"
     )
-    cause = f"full-pcpus-only finds {available} free CPUs on cores without a reserved one, and {count} are asked"
+    cause = f"full-pcpus-only finds {available} free CPUs on cores without a reserved one, and the request is {count}"
     cause += "; those of init containers do not count" if pool.reusable else ""
     return Refusal(SMT, scarce if available or rules.since(32) else uneven, "cpu", cause)

@@ -11,6 +11,7 @@ from dpctl.admission.hints import Hints
 from dpctl.admission.masks import Effort, nodes_of
 from dpctl.admission.memory import allocate_memory, memory_hints
 from dpctl.admission.merge import NO_AFFINITY, Affinity, merge
+from dpctl.admission.pick import size_of
 from dpctl.admission.refusals import NO_ALIGNMENT, Refusal
 from dpctl.admission.rules import Rules
 from dpctl.admission.stock import Stock
@@ -18,7 +19,7 @@ from dpctl.model.fit import DeviceGrant, Grant, Verdict
 from dpctl.model.podspec import PodSpec
 
 # What following one outcome costs, in the time of trying one mask.
-_STEPS_PER_OUTCOME = 20
+_STEPS_PER_OUTCOME, _IDS_PER_STEP = 20, 30
 
 
 @dataclass(frozen=True)
@@ -59,17 +60,22 @@ class Decision:
     demands: Sequence[Demand]
     admitted: Path | None = None
     rejections: list[Rejection] = field(default_factory=list)
+    # False if one pick of devices was followed where others could lead elsewhere.
+    exhaustive: bool = True
 
     @property
     def verdict(self) -> Verdict:
         return Verdict.REJECT if self.admitted is None else Verdict.DEPENDS if self.rejections else Verdict.ADMIT
 
 
-def decide(pod: PodSpec, stock: Stock, rules: Rules, answers: Answers, effort: Effort) -> Decision:
+def decide(
+    pod: PodSpec, stock: Stock, rules: Rules, answers: Answers, effort: Effort, *, exhaustive: bool = True
+) -> Decision:
     """Raises Unanswered for a pool whose plugin is `asked`, and LimitExceeded."""
     pod = as_seen(pod, rules)
     admission = _Admission(container_demands(pod, stock.devices, rules), rules, answers, effort)
     decision = admission.decision
+    decision.exhaustive = exhaustive
     for path in admission.run(Path(stock)):
         decision.admitted = decision.admitted.also(path) if decision.admitted else path
     if decision.admitted and (refusal := general_refusal(pod, stock)):
@@ -105,7 +111,8 @@ class _Admission:
             if self._merges_each:
                 paths = [aligned for path in paths for aligned in self._aligned(path, demand)]
             # An arbitrary pick matters only to the hints of a later container that asks for the same resource.
-            later = {name for each in self._demands[index + 1 :] for name in each.devices if self._merges_each}
+            matters = self._merges_each and self.decision.exhaustive
+            later = {name for each in self._demands[index + 1 :] for name in each.devices} if matters else set()
             distinct: dict[Hashable, Path] = {}
             for path in (after for before in paths for after in self._allocated(before, demand, later)):
                 key = _state(path.stock)
@@ -158,9 +165,8 @@ class _Admission:
                 if isinstance(choice, Refusal)
                 else allocate_devices(pool, choice, demand.role, self._answers, every_outcome=name in later)
             ):
-                self._effort.spend(
-                    _STEPS_PER_OUTCOME * len(outcomes), "every pick of devices that the kubelet can make"
-                )
+                copying = (size_of(pool.free) + size_of(pool.reusable)) // _IDS_PER_STEP
+                self._effort.spend(_STEPS_PER_OUTCOME * len(outcomes) + copying, "every pick of devices")
                 if isinstance(result, Refusal):
                     self.decision.rejections.append(Rejection(result, demand, path))
                 else:

@@ -122,7 +122,9 @@ def allocate_devices(
             raise Unanswered(question)
         if isinstance(answer, str):
             error = f"device plugin GetPreferredAllocation rpc failed with err: {answer}"
-            yield allocation_failed(pool.name, error, f"the plugin for {pool.name} fails GetPreferredAllocation")
+            yield allocation_failed(
+                pool.name, error, f"the plugin for {pool.name} fails GetPreferredAllocation; see its log"
+            )
             return
         choice = choice.preferring(answer)
     elif choice.asks and pool.has_preference:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from dpctl.admission.decide import Alignment, Rejection
 from dpctl.admission.hints import Hints
-from dpctl.admission.masks import narrowness, nodes_of
+from dpctl.admission.masks import mask_of, narrowness, nodes_of
 from dpctl.admission.refusals import TOPOLOGY
 from dpctl.admission.rules import Rules
 from dpctl.admission.stock import Stock
@@ -38,7 +38,7 @@ def cause_of(rejection: Rejection, rules: Rules, *, several_containers: bool) ->
     else:
         text = _misalignment(needs, hints, stock, rules)
     earlier = any(grant.devices or grant.cpus or grant.memory_numa for each in rejection.path.grants for grant in each)
-    return f"{who} {text}{', after the containers before it' if earlier else ''}"
+    return f"{'after the containers before it, ' * earlier}{who} {text}"
 
 
 def _misalignment(needs: Mapping[str, Need], hints: Mapping[str, Hints], stock: Stock, rules: Rules) -> str:
@@ -56,8 +56,8 @@ def _misalignment(needs: Mapping[str, Need], hints: Mapping[str, Hints], stock: 
         where = "one NUMA node" if width == 1 else f"{width} NUMA nodes, the fewest that could hold it"
         together = [needs[kind] for kind in hints if is_memory(kind)] if is_memory(name) else [need]
         text = f"needs {' and '.join(map(_wanted, together))} on {where}; {_free_by_node(together)}"
-        if (pool and pool.reusable) or (name == "cpu" and stock.cpus and stock.cpus.reusable):
-            return f"{text}, and it must stay on the nodes of those that init containers were given"
+        if not is_memory(name) and _init_nodes(name, stock):
+            return f"{text}; it must include {_alternatives([_init_nodes(name, stock)])}, where an init container was placed"
         return text + (_memory_groups(stock) if is_memory(name) else "")
     widths = {name: min(map(int.bit_count, own)) for name, own in masks.items()}
     narrow, wide = (pick(widths, key=widths.__getitem__) for pick in (min, max))
@@ -65,10 +65,16 @@ def _misalignment(needs: Mapping[str, Need], hints: Mapping[str, Hints], stock: 
         return (
             f"needs {widths[wide]} NUMA nodes for {_wanted(needs[wide])} but only {widths[narrow]} for "
             f"{_wanted(needs[narrow])}, and the restricted policy wants the same nodes for both"
-        )
+        ) + (_memory_groups(stock) if is_memory(wide) else "")
     limited = [name for name in masks if not single or len(masks[name]) < stock.machine.bit_count()]
     places = (f"{_wanted(needs[name])} only on {_alternatives(masks[name])}" for name in limited)
     return f"needs everything on the same NUMA node{'s' * (widths[wide] > 1)}; there is room for {', '.join(places)}"
+
+
+def _init_nodes(resource: str, stock: Stock) -> int:
+    if pool := stock.devices.get(resource):
+        return mask_of(node for numa in pool.reusable for node in numa or ())
+    return mask_of(stock.cpus.nodes_of(stock.cpus.reusable) if stock.cpus else ())
 
 
 def _memory_shortage(needs: Sequence[Need], rejection: Rejection) -> str:
@@ -101,7 +107,12 @@ def _free_by_node(needs: Sequence[Need]) -> str:
     """The fullest nodes are left to the table."""
     free = needs[0].free_by_node
     named = sorted(sorted(free, key=lambda node: -free[node])[:_MOST_NAMED])
-    amounts = (" and ".join(format_amount(n.resource, n.free_by_node[node]) for n in needs) for node in named)
+    amounts = (
+        " and ".join(
+            format_amount(n.resource, n.free_by_node[node]) + f" of {n.resource}" * (len(needs) > 1) for n in needs
+        )
+        for node in named
+    )
     parts = [f"node {node} has {amount}" for node, amount in zip(named, amounts, strict=True)]
     more = ["and no other has more"] * (len(free) > len(named))
     return ", ".join([f"{parts[0]} free", *parts[1:], *more])

@@ -5,7 +5,7 @@ wherever the narrow sets decide.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from dpctl.admission.masks import Effort, of_width, subsets
@@ -35,6 +35,9 @@ class Hints:
     @cached_property
     def all(self) -> list[int]:
         return list(filter(self.fits, subsets(self.nodes, self.effort))) if self.possible else []
+
+    def among(self, nodes: int) -> list[int]:
+        return self.all if self.nodes & ~nodes == 0 else replace(self, nodes=self.nodes & nodes).all
 
     @cached_property
     def preferred(self) -> list[int]:

@@ -6,7 +6,7 @@ from math import comb
 
 from dpctl.errors import LimitExceeded
 
-# About a second's work. It covers every set of 14 nodes for several resources, and the narrow sets of 64.
+# About a second's work.
 MAX_STEPS = 300_000
 
 
@@ -20,7 +20,7 @@ class Effort:
         if steps > self._left:
             raise LimitExceeded(
                 f"the answer needs more than the limit of {MAX_STEPS:,} steps, to try {on}",
-                "Try a smaller request, or --policy single-numa-node --scope pod, which has the fewest cases.",
+                "Try a smaller request, or fewer containers.",
             )
         self._left -= steps
 

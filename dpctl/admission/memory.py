@@ -59,7 +59,7 @@ def memory_hints(pool: MemoryPool, sizes: Mapping[str, int], effort: Effort) -> 
 
     # A mask is either a group in use or made of unused nodes, and of those the widest stands the best chance.
     widest = {*pool.groups.values(), nodes - sum(pool.groups)} - {0}
-    return Hints(effort, nodes, hosts, fits_idle, fits, any(map(fits, widest)))
+    return Hints(effort, nodes, hosts | sum(pool.groups), fits_idle, fits, any(map(fits, widest)))
 
 
 def allocate_memory(

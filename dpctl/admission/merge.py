@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from dpctl.admission.hints import Hints
-from dpctl.admission.masks import Effort, narrowness, nodes_of, subsets
+from dpctl.admission.masks import Effort, mask_of, narrowness, nodes_of, subsets
 from dpctl.admission.rules import Rules
 
 
@@ -33,7 +33,8 @@ def merge(
         return Affinity(None if single and winner == machine else winner, True)
     if rules.policy != "best-effort":
         return None
-    real = [hints.all for hints in lists if hints.possible]
+    within = machine if closest else _telling_nodes(lists, machine)
+    real = [hints.among(within) for hints in lists if hints.possible]
     merged = intersections(real, effort) if real else []
     if not rules.prefers_only_equal_masks:
         return Affinity(min(merged, key=narrowness, default=machine), False)
@@ -41,6 +42,13 @@ def merge(
     target = max((min(map(int.bit_count, masks)) for masks in real), default=0)
     ranked = ((mask.bit_count() > target, abs(mask.bit_count() - target), order(mask), mask) for mask in merged)
     return Affinity(min(ranked)[-1] if merged else machine, False)
+
+
+def _telling_nodes(lists: Sequence[Hints], machine: int) -> int:
+    """Nodes that have nothing are all alike, and the winner can use only the lowest few of them."""
+    hosts = mask_of(node for hints in lists for node in nodes_of(hints.hosts))
+    widest = max((hints.hosts.bit_count() for hints in lists), default=0)
+    return hosts | mask_of(nodes_of(machine & ~hosts)[:widest])
 
 
 def _preferred(lists: Sequence[Hints], machine: int, rules: Rules, effort: Effort) -> set[int]:

@@ -6,6 +6,8 @@ from dataclasses import replace
 from fractions import Fraction
 
 from dpctl.admission.decide import Decision, decide
+from dpctl.admission.devices import Answers, Unanswered
+from dpctl.admission.general import general_refusal
 from dpctl.admission.masks import MAX_STEPS, Effort, nodes_of
 from dpctl.admission.rules import Rules
 from dpctl.admission.stock import Stock, Tenant
@@ -23,11 +25,18 @@ _MOST_AMOUNTS = 128
 _Admits = Callable[[PodSpec, Stock, Rules], bool]
 
 
-def remedies(pod: PodSpec, stock: Stock, rules: Rules, decision: Decision) -> tuple[list[Remedy], bool]:
-    """Those found, and whether every search ran to its end. A remedy holds for any preference of the plugins."""
-    stock = replace(stock, devices={name: replace(pool, asked=False) for name, pool in stock.devices.items()})
+def remedies(
+    pod: PodSpec, stock: Stock, rules: Rules, answers: Answers, decision: Decision
+) -> tuple[list[Remedy], bool]:
+    """Those found, and whether every search ran to its end.
+
+    No plugin is asked again, so a remedy holds for any preference, and a plugin that failed to give one fails always.
+    """
+    failing = {question.resource for question, answer in answers.items() if isinstance(answer, str)}
+    stock = replace(stock, devices={name: replace(pool, asked=name in failing) for name, pool in stock.devices.items()})
+    refusals = [*(rejection.refusal for rejection in decision.rejections), general_refusal(pod, stock)]
     wanted = {name for demand in decision.demands for name in demand.amounts}
-    wanted |= {rejection.refusal.resource for rejection in decision.rejections if rejection.refusal.resource}
+    wanted |= {refusal.resource for refusal in refusals if refusal and refusal.resource}
     found, complete = list[Remedy](), True
     for search in (_finish_pods, _request_less, _change_policy):
         try:
@@ -37,12 +46,23 @@ def remedies(pod: PodSpec, stock: Stock, rules: Rules, decision: Decision) -> tu
     return found, complete
 
 
+def applied(remedy: Remedy, pod: PodSpec, stock: Stock, rules: Rules) -> tuple[PodSpec, Stock, Rules]:
+    if isinstance(remedy, FinishPods):
+        return pod, stock.without(tenant for tenant in stock.tenants if tenant.pod in remedy.pods), rules
+    if isinstance(remedy, RequestLess):
+        return _capped(pod, remedy.limits), stock, rules
+    return pod, stock, rules.under(remedy.policy, remedy.scope)
+
+
 def _tester() -> _Admits:
     effort = Effort(MAX_STEPS // 3)
 
     def admits(pod: PodSpec, stock: Stock, rules: Rules) -> bool:
         effort.spend(_STEPS_PER_DECISION, "remedies")
-        return decide(pod, stock, rules, {}, effort).verdict is Verdict.ADMIT
+        try:
+            return decide(pod, stock, rules, {}, effort).verdict is Verdict.ADMIT
+        except Unanswered:
+            return False
 
     return admits
 
@@ -55,23 +75,30 @@ def _finish_pods(pod: PodSpec, stock: Stock, rules: Rules, wanted: set[str], adm
     def helps(leaving: Sequence[Tenant]) -> bool:
         return admits(pod, stock.without(leaving), rules)
 
-    if not shares or not helps([tenant for tenant, _ in shares]):
+    best = [tenant for tenant, _ in shares] if shares and helps([tenant for tenant, _ in shares]) else None
+    # An earlier container takes the first place that fits, so with several, more room can also mean a worse start.
+    if best is None and (
+        len(pod.containers) == 1 or not admits(pod, stock.without(stock.tenants), rules.under("none", None))
+    ):
         return
-    best, fewest = [tenant for tenant, _ in shares], False
+    alike: dict[Hashable, list[Tenant]] = {}
+    for tenant, share in shares:
+        alike.setdefault(frozenset(share.items()), []).append(tenant)
     try:
         # Clearing one node at a time gives a small set quickly, in case the full search is cut short.
         for node in (None, *nodes_of(stock.machine)):
             local = [tenant for tenant, share in shares if node is None or any(node in at for _, at in share)]
-            if len(best) > 1 and (enough := _pruned(local, helps)):
-                best = min(best, enough, key=len)
-        alike: dict[Hashable, list[Tenant]] = {}
-        for tenant, share in shares:
-            alike.setdefault(frozenset(share.items()), []).append(tenant)
-        smaller = (each for size in range(1, len(best)) for each in _selections(list(alike.values()), size))
-        best, fewest = next(filter(helps, smaller), best), True
+            if (best is None or len(best) > 1) and (enough := _pruned(local, helps)):
+                best = min(best or enough, enough, key=len)
+        sizes = range(1, len(best or shares))
+        best = next(filter(helps, (each for size in sizes for each in _selections(list(alike.values()), size))), best)
+        fewest = True
     except LimitExceeded:
-        pass
-    yield FinishPods(tuple(tenant.pod for tenant in stock.tenants if any(tenant is each for each in best)), fewest)
+        if best is None:
+            raise
+        fewest = False
+    if best:
+        yield FinishPods(tuple(tenant.pod for tenant in stock.tenants if any(tenant is each for each in best)), fewest)
 
 
 def _share(tenant: Tenant, stock: Stock, wanted: set[str]) -> dict[tuple[str, tuple[int, ...]], int]:
@@ -105,9 +132,8 @@ def _selections(groups: Sequence[Sequence[Tenant]], size: int) -> Iterator[list[
 
 
 def _request_less(pod: PodSpec, stock: Stock, rules: Rules, wanted: set[str], admits: _Admits) -> Iterator[Remedy]:
-    amounts = {
-        name: below for name in pod.resource_names if name in wanted and (below := _lesser(pod, name, stock, rules))
-    }
+    names = dict.fromkeys([*pod.resource_names, *pod.own_requests])
+    amounts = {name: below for name in names if name in wanted and (below := _lesser(pod, name, stock, rules))}
 
     def largest(name: str, others: Mapping[str, int]) -> int | None:
         """Less does not always fit better, so this works downwards rather than bisecting."""
@@ -142,7 +168,8 @@ def _request_less(pod: PodSpec, stock: Stock, rules: Rules, wanted: set[str], ad
 
 def _lesser(pod: PodSpec, name: str, stock: Stock, rules: Rules) -> range:
     """The amounts below the largest container's, downwards, from the most that the node could ever give."""
-    asked, step = max(container.requests.get(name, Fraction()) for container in pod.containers), 1
+    parts = (pod.own_requests, *(container.requests for container in pod.containers))
+    asked, step = max(requests.get(name, Fraction()) for requests in parts), 1
     if is_memory(name):
         step = 1 << 20 if name == "memory" else int(parse_quantity(name.removeprefix("hugepages-")))
     elif name == "cpu" and stock.cpus and rules.config.has_cpu_option("full-pcpus-only"):
@@ -159,7 +186,7 @@ def _capped(pod: PodSpec, caps: Mapping[str, int]) -> PodSpec:
         return {name: min(amount, Fraction(caps.get(name, amount))) for name, amount in quantities.items()}
 
     containers = (replace(each, requests=capped(each.requests), limits=capped(each.limits)) for each in pod.containers)
-    return replace(pod, containers=tuple(containers))
+    return replace(pod, containers=tuple(containers), own_requests=capped(pod.own_requests))
 
 
 def _first(values: range, passes: Callable[[int], bool]) -> int:

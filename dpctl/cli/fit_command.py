@@ -27,7 +27,7 @@ def fit(
     """Predict whether the kubelet would admit a pod, and why not.
 
     A rejection comes with the kubelet's own reason, the cause, and what would make the pod fit. With -o wide,
-    the hints and their merge are shown. No plugin is called unless you add --direct.
+    the hints and their merge are shown. No plugin is called unless you add --direct or --socket.
 
     \b
     Examples:
@@ -56,6 +56,6 @@ def fit(
     else:
         output.show(*fit_sections(result, output))
     say_findings([*result.findings, *(finding for pod in result.pods for finding in pod.findings)])
-    end_if_unanswered(stream_failures(state))
+    end_if_unanswered([*stream_failures(state), *result.unanswered])
     if any(pod.verdict is not Verdict.ADMIT for pod in result.pods):
         raise typer.Exit(Exit.BAD_NEWS)

@@ -45,8 +45,9 @@ class Case:
     def direct_advice(self, *plugins: Plugin) -> str:
         """Never a command that would be refused."""
         askable = plugins and all(may_stream(self.state, plugin) for plugin in plugins)
-        asked = self.settings.direct or self.settings.snapshot is not None
-        return " `dpctl doctor --direct` examines its device list." if askable and not asked else ""
+        return (
+            " On the node, `dpctl doctor --direct` examines its list." if askable and not self.settings.direct else ""
+        )
 
 
 def about_process(plugin: Plugin) -> list[str]:

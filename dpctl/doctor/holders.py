@@ -117,7 +117,7 @@ def _renumbered(case: Case, entry: DeviceEntry, response: ContainerResponse) -> 
     saved = {match[1] for node in response.devices if (match := _VFIO_GROUP.fullmatch(node.host_path))}
     for device_id in entry.device_ids if saved else ():
         if (group := iommu_group(case.survey.files, device_id)) and group not in saved:
-            yield f"{device_id} is now in IOMMU group {group}, and the pod has {some(f'/dev/vfio/{n}' for n in sorted(saved))}"
+            yield f"{device_id} is now in IOMMU group {group}, and the pod was given group {some(sorted(saved))}"
 
 
 def _departed_gpus(response: ContainerResponse, uuids: set[str] | None) -> Iterator[str]:

@@ -82,10 +82,11 @@ def check_start_order(case: Case) -> Iterator[Outcome]:
     """Admission does not wait for plugins. Afterwards the node is healthy, and only times are left to tell."""
     view = case.survey.sources.view
     entries = view.checkpoint.value.entries if view.checkpoint.value and view.started and case.kubelet_is_up else ()
+    earlier = {uid for uid, pod in (view.pod_logs.value or {}).items() if pod.modified < (view.started or 0)}
     for resource in case.resources():
         made = min((plugin.created for plugin in case.plugins_of(resource.name) if plugin.created), default=0)
         uids = {entry.pod_uid for entry in entries if entry.resource == resource.name}
-        ended = sorted(uid for uid in uids if view.predates_kubelet(uid) and case.state.pods[uid].active is False)
+        ended = sorted(uid for uid in uids & earlier if case.state.pods[uid].active is False)
         if ended and resource.connected and (delay := made - (view.started or 0)) > 0:
             pods = (case.state.pods[uid] for uid in ended)
             names = some(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import TypeAlias, TypeVar
 
+from dpctl.errors import DpctlError
 from dpctl.model.allocation import Finding
 from dpctl.model.devices import Holder
 from dpctl.model.kubelet import KubeletConfig, Version
@@ -53,11 +54,13 @@ class ContainerFit:
     role: Role
     # One for each way in which the pod can be admitted. The first of every container belong together.
     grants: tuple[Grant, ...] = ()
+    # False if there were too many ways to follow, so that `grants` has just an example.
+    exhaustive: bool = True
 
     def certain(self, part: Callable[[Grant], _T]) -> _T | None:
         """That part of its grant, unless an arbitrary pick can change it."""
         values = {part(grant) for grant in self.grants}
-        return values.pop() if len(values) == 1 else None
+        return values.pop() if len(values) == 1 and self.exhaustive else None
 
 
 @dataclass(frozen=True)
@@ -139,6 +142,8 @@ class Fit:
     config: KubeletConfig
     pods: tuple[PodFit, ...]
     findings: tuple[Finding, ...] = ()
+    # For each pod that is over a limit.
+    unanswered: tuple[DpctlError, ...] = ()
 
 
 def format_amount(resource: str, amount: int) -> str:

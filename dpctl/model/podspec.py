@@ -26,6 +26,8 @@ class ContainerSpec:
     has_env_from: bool = False
     mount_paths: tuple[str, ...] = ()
     device_paths: tuple[str, ...] = ()
+    # Memory as it is spelled, where that is like 1.5Gi, which the API server rewrites as 1536Mi.
+    uneven_sizes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class PodSpec:
     has_claims: bool = False
     # Fields such as nodeSelector, which the kubelet checks against objects of the API server.
     other_constraints: tuple[str, ...] = ()
+    # On a file's first pod: where that file has requests or limits outside any pod template.
+    unjudged: tuple[str, ...] = ()
 
     @property
     def label(self) -> str:

@@ -7,7 +7,7 @@ from dpctl.admission.decide import Decision, decide
 from dpctl.admission.demand import as_seen, qos_class
 from dpctl.admission.devices import Question, Unanswered
 from dpctl.admission.explain import cause_of, describe_merge
-from dpctl.admission.masks import Effort
+from dpctl.admission.masks import MAX_STEPS, Effort
 from dpctl.admission.remedies import remedies
 from dpctl.admission.rules import NEWEST, Rules
 from dpctl.admission.stock import Stock
@@ -17,8 +17,10 @@ from dpctl.model.fit import ContainerFit, Fit, PodFit, Verdict
 from dpctl.model.kubelet import TOPOLOGY_POLICIES, TOPOLOGY_SCOPES, KubeletState
 from dpctl.model.node import NodeState
 from dpctl.model.podspec import PodSpec, is_built_in
+from dpctl.model.wording import listed
 from dpctl.node.answers import require_sockets
-from dpctl.node.fit_notes import FitNotes
+from dpctl.node.fit_notes import Basis, node_notes
+from dpctl.node.pod_notes import pod_notes, remedy_notes
 from dpctl.node.read import LiveSession, Session, open_node
 from dpctl.node.settings import DEFAULTS, Settings
 from dpctl.node.stock import running_config, take_stock
@@ -46,9 +48,16 @@ async def predict_fit(
         predictor = Predictor(
             session, policy, scope, ask=names if settings.direct and isinstance(session, LiveSession) else ()
         )
-        fits = tuple([await predictor.explain(pod) for pod in pods])
-        rules = predictor.rules
-        return session.state, Fit(rules.version, rules.config, fits, predictor.notes.about_node(pods))
+        fits, unanswered = [], []
+        for pod in pods:
+            try:
+                fits.append(await predictor.explain(pod))
+            except LimitExceeded as error:
+                unanswered.append(LimitExceeded(f"for {pod.label}, {error.cause}", error.next_step))
+        if unanswered and not fits:
+            raise unanswered[0]
+        rules, findings = predictor.rules, node_notes(predictor.basis, pods)
+        return session.state, Fit(rules.version, rules.config, tuple(fits), findings, tuple(unanswered))
 
 
 def require_kubelet(session: Session) -> None:
@@ -65,6 +74,11 @@ async def stream_for(session: Session, names: Collection[str]) -> None:
     state, settings = session.state, session.settings
     live = (name for name in names if (resource := state.resource(name)) and resource.connected is not False)
     plugins = {plugin.socket: plugin for name in live for plugin in plugins_to_stream(state, settings, name)}
+    named = next((plugin for plugin in state.plugins if plugin.socket == state.socket), None)
+    if named and named.resource not in (None, *names):
+        raise InvalidRequest(f"{named.socket} serves {named.resource}, which no pod asks for", "Leave out --socket.")
+    if named and isinstance(named.error, NotFound):
+        raise named.error
     await session.stream(list(plugins.values()), None)
 
 
@@ -83,30 +97,33 @@ class Predictor:
         }
         self.stock: Stock = replace(stock, devices=pools)
         self._answers: dict[Question, tuple[str, ...] | str] = {}
-        self.notes = FitNotes(session.sources, state, session.settings, self.stock, self.rules, policy is not None)
+        self.basis = Basis(session.sources, state, session.settings, self.stock, self.rules, policy is not None)
 
     async def decide(self, pod: PodSpec) -> Decision:
-        for _ in range(_MAX_QUESTIONS):
-            try:
-                return decide(pod, self.stock, self.rules, self._answers, Effort())
-            except Unanswered as unanswered:
-                self._answers[unanswered.question] = await self._ask(unanswered.question)
-        raise LimitExceeded(
-            f"{pod.label} needs more than the limit of {_MAX_QUESTIONS} preferences from plugins", "Leave out --direct."
-        )
+        if self.rules.policy != "best-effort":
+            return await self._decide(pod, MAX_STEPS, exhaustive=True)
+        try:
+            return await self._decide(pod, MAX_STEPS // 2, exhaustive=True)
+        except LimitExceeded:
+            # This policy takes any merge, so picks change the placement, and the verdict only through memory.
+            return await self._decide(pod, MAX_STEPS, exhaustive=len(pod.containers) == 1)
 
     async def explain(self, pod: PodSpec) -> PodFit:
         decision, seen = await self.decide(pod), as_seen(pod, self.rules)
         path = decision.rejections[0].path if decision.rejections else decision.admitted
         assert path is not None
         grants = decision.admitted.grants if decision.admitted else [{}] * len(seen.containers)
-        containers = (ContainerFit(c.name, c.role, tuple(own)) for c, own in zip(seen.containers, grants, strict=True))
+        containers = (
+            ContainerFit(spec.name, spec.role, tuple(own), decision.exhaustive or index == 0)
+            for index, (spec, own) in enumerate(zip(seen.containers, grants, strict=True))
+        )
         merges = (describe_merge(alignment, self.stock.machine) for alignment in path.alignments)
-        fit = PodFit(pod, qos_class(seen), decision.verdict, tuple(containers), merges=tuple(merges))
+        findings = pod_notes(self.basis, pod, decision)
+        fit = PodFit(pod, qos_class(seen), decision.verdict, tuple(containers), merges=tuple(merges), findings=findings)
         if decision.verdict is Verdict.ADMIT:
-            return replace(fit, findings=self.notes.about_pod(pod, decision, searched_all=True))
+            return fit
         rejection = decision.rejections[0]
-        found, searched_all = remedies(pod, self.stock, self.rules, decision)
+        found, searched_all = remedies(pod, self.stock, self.rules, self._answers, decision)
         return replace(
             fit,
             reason=rejection.refusal.reason,
@@ -114,8 +131,17 @@ class Predictor:
             cause=cause_of(rejection, self.rules, several_containers=len(pod.containers) > 1),
             needs=path.stock.needs(rejection.demand) if rejection.demand else (),
             remedies=tuple(found),
-            findings=self.notes.about_pod(pod, decision, searched_all=searched_all),
+            findings=tuple(dict.fromkeys([*findings, *remedy_notes(self.basis, pod, found, searched_all)])),
         )
+
+    async def _decide(self, pod: PodSpec, steps: int, *, exhaustive: bool) -> Decision:
+        for _ in range(_MAX_QUESTIONS):
+            try:
+                return decide(pod, self.stock, self.rules, self._answers, Effort(steps), exhaustive=exhaustive)
+            except Unanswered as unanswered:
+                self._answers[unanswered.question] = await self._ask(unanswered.question)
+        cause = f"the answer needs more than the limit of {_MAX_QUESTIONS} preferences from plugins"
+        raise LimitExceeded(cause, "Leave out --direct.")
 
     async def _ask(self, question: Question) -> tuple[str, ...] | str:
         session, resource = self._session, self._session.state.resource(question.resource)
@@ -139,6 +165,9 @@ def _with_full_names(pod: PodSpec, state: NodeState) -> PodSpec:
         known = [each.label for each in state.resources if resource_matches(each.name, name)]
         if len(known) > 1 and not is_built_in(name):
             raise InvalidRequest(f"{name} could mean {' or '.join(known)}", "Name it in full.")
+        if not (known or is_built_in(name) or "/" in name):
+            advice = f"It has {listed(['cpu', 'memory', *(each.label for each in state.resources)])}."
+            raise InvalidRequest(f"this node has no resource {name}", advice)
         return known[0] if known and not is_built_in(name) else name
 
     (container,) = pod.containers

@@ -11,6 +11,8 @@ from dpctl.model.devices import resource_matches
 from dpctl.model.node import NodeState
 from dpctl.model.podspec import PodSpec, is_built_in
 from dpctl.node.fit import Predictor, require_kubelet, stream_for
+from dpctl.node.fit_notes import node_notes
+from dpctl.node.pod_notes import pod_notes
 from dpctl.node.read import LiveSession, open_live
 from dpctl.node.settings import DEFAULTS, Settings
 from dpctl.node.site import Site
@@ -38,23 +40,17 @@ async def try_pods(
             await find_target(session, *names, needs_list=True)
         elif settings.direct:
             await stream_for(session, names)
-        for pod in pods if trial.call else ():
-            await _permit(session, pod, trial, names)
+        # For all of the plugins, before any of them is so much as asked its preference.
+        for resource in (each for each in session.state.resources if each.name in names and trial.call):
+            if resource.connected is not False and resource.devices:
+                TrialRun(session, trial, resource).permit(())
         predictor = Predictor(session, None, None, ask=names if trial.call else ())
         return session.state, [await _try_pod(session, predictor, pod, trial, names) for pod in pods]
 
 
-async def _permit(session: LiveSession, pod: PodSpec, trial: Trial, names: set[str]) -> None:
-    """For all of a pod's plugins, before any of them is so much as asked its preference."""
-    path = (await Predictor(session, None, None, ask=()).decide(pod)).admitted
-    for devices in (devices for own in (path.grants if path else ()) for devices in next(iter(own)).devices):
-        if devices.resource in names:
-            _run(session, trial, devices.resource).permit(devices.ids)
-
-
 async def _try_pod(session: LiveSession, predictor: Predictor, pod: PodSpec, trial: Trial, names: set[str]) -> PodTrial:
     decision = await predictor.decide(pod)
-    findings = [*predictor.notes.about_node([pod]), *predictor.notes.about_pod(pod, decision, searched_all=True)]
+    findings = [*node_notes(predictor.basis, [pod]), *pod_notes(predictor.basis, pod, decision)]
     if rejection := next(iter(decision.rejections), None):
         cause = cause_of(rejection, predictor.rules, several_containers=len(pod.containers) > 1)
         message = (
@@ -66,18 +62,18 @@ async def _try_pod(session: LiveSession, predictor: Predictor, pod: PodSpec, tri
     for spec, grants in zip(pod.containers, decision.admitted.grants if decision.admitted else (), strict=False):
         allocations: list[Allocation] = []
         for devices in (devices for devices in next(iter(grants)).devices if devices.resource in names):
-            allocation = await _run(session, trial, devices.resource).run_picked(devices.ids, devices.chosen_by)
+            resource = session.state.resource(devices.resource)
+            assert resource is not None  # the kubelet would allocate from it
+            allocation = await TrialRun(session, trial, resource).run_picked(devices.ids, devices.chosen_by)
             allocations.append(replace(allocation, container=spec.name))
             findings += allocation.findings
+            if allocation.error:
+                break
         responses = {each.resource or "": each.response for each in allocations if each.response}
         merged, clashes = merge_responses(responses, spec)
         containers.append(ContainerTrial(spec.name, tuple(allocations), merged if responses else None))
         findings += clashes
+        if allocations and allocations[-1].error:  # the kubelet would stop here too
+            break
     ranked = sorted(dict.fromkeys(findings), key=lambda finding: list(Severity).index(finding.severity))
     return PodTrial(pod, decision.admitted is not None, tuple(containers), tuple(ranked))
-
-
-def _run(session: LiveSession, trial: Trial, name: str) -> TrialRun:
-    resource = session.state.resource(name)
-    assert resource is not None  # the kubelet would allocate from it
-    return TrialRun(session, trial, resource)

@@ -52,7 +52,7 @@ def take_stock(sources: Sources, state: NodeState, config: KubeletConfig) -> Sto
     pods = PodIndex(sources.view, state.name)
 
     def is_active(uid: str | None) -> bool:
-        return not uid or not (pods.identify(uid).active is False or _was_rejected(sources, uid))
+        return not uid or not (pods.identify(uid).active is False or was_rejected(sources, uid))
 
     resources = {
         resource.name: replace(resource, devices=tuple(_held_by_active(resource, is_active)))
@@ -88,11 +88,12 @@ def topology_is_guessed(sources: Sources, resource: Resource) -> bool:
     return not _awaited(sources, resource) and not (died_since_start and _past_topology(sources, resource))
 
 
-def _was_rejected(sources: Sources, uid: str) -> bool:
+def was_rejected(sources: Sources, uid: str) -> bool:
     """Before 1.34 the list names rejected pods too, and they alone never get a folder."""
     version, view = sources.version.value, sources.view
-    never_started = uid not in (view.pod_logs.value or {}) and view.pod_folders.value is not None
-    return (version is None or version.before(1, 34)) and never_started and uid not in (view.pod_folders.value or {})
+    logs, folders = view.pod_logs.value, view.pod_folders.value
+    never_started = logs is not None and folders is not None and uid not in logs and uid not in folders
+    return never_started and (version is None or version.before(1, 34))
 
 
 def _is_known_to_kubelet(sources: Sources, resource: Resource) -> bool:

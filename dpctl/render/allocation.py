@@ -24,6 +24,7 @@ def allocation_lines(state: NodeState, allocation: Allocation, width: int | None
     picked = fold_ids(allocation.device_ids) if len(picked) > _MOST_LINES else picked
     calls = ["Allocate"] * allocation.called + ["PreStartContainer"] * allocation.pre_start_called
     sent = f"{' and '.join(calls)}; the kubelet recorded nothing" if calls else "no Allocate"
+    sent += ", and the plugin refused" * bool(allocation.error)
     return [
         *field("Resource", [allocation.resource or allocation.socket or NONE], width),
         *field("Devices", picked, width),

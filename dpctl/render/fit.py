@@ -1,10 +1,11 @@
 """What `fit` shows."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from dpctl.model.fit import (
     ChangePolicy,
     ContainerFit,
+    DeviceGrant,
     FinishPods,
     Fit,
     Grant,
@@ -17,6 +18,7 @@ from dpctl.model.fit import (
 )
 from dpctl.model.ordering import format_ranges
 from dpctl.model.podspec import Role
+from dpctl.model.wording import listed
 from dpctl.render.folding import fold_ids
 from dpctl.render.output import Output
 from dpctl.render.table import Column, Table
@@ -52,7 +54,9 @@ def fit_sections(fit: Fit, output: Output) -> list[list[Line]]:
 
 def _pod_sections(fit: PodFit, output: Output) -> Iterator[list[Line]]:
     width = output.width
-    verdict = "depends on which devices the kubelet happens to pick" if fit.verdict is Verdict.DEPENDS else fit.verdict
+    verdict = "depends on which devices are picked" if fit.verdict is Verdict.DEPENDS else fit.verdict.value
+    unknown = [finding.subject for finding in fit.findings if finding.code == "resource-unknown"]
+    verdict += f", without {listed(unknown)}" if unknown and fit.verdict is Verdict.ADMIT else ""
     head = [
         *field("Pod", [f"{fit.pod.label} ({fit.qos})"], width, style=NAME),
         *field("Verdict", [verdict], width, style=_STYLES[fit.verdict]),
@@ -68,10 +72,11 @@ def _pod_sections(fit: PodFit, output: Output) -> Iterator[list[Line]]:
     if output.wide:
         yield output.table(_hint_table(fit))
     if fit.verdict is not Verdict.ADMIT:
-        found = [remedy_text(remedy, several=len(fit.containers) > 1) for remedy in fit.remedies]
-        none = "not with other pods gone, a smaller request or another policy"
-        complete = all(finding.code != "remedies-incomplete" for finding in fit.findings)
-        yield field("Would fit", found or [none if complete else "no remedy was found"], width)
+        found = (remedy_text(remedy, several=len(fit.containers) > 1) for remedy in fit.remedies)
+        either = [f"or {text}" if index else text for index, text in enumerate(found)]
+        yield field(
+            "Would fit", either or ["no way was found by ending pods, asking for less or another policy"], width
+        )
 
 
 def remedy_text(remedy: Remedy, *, several: bool) -> str:
@@ -104,7 +109,13 @@ def _need_table(fit: PodFit) -> Table:
         ]
         for need in fit.needs
     ]
-    return Table([*map(Column, ("RESOURCE", "NEEDS", "FREE")), *(Column(f"NODE{node}") for node in nodes)], rows)
+    return Table(
+        [
+            *map(Column, ("RESOURCE", "NEEDS", "FREE")),
+            *(Column(f"{'NODE' if len(nodes) <= 4 else 'N'}{node}") for node in nodes),
+        ],
+        rows,
+    )
 
 
 def _container_table(fit: PodFit, wide: bool) -> Table:
@@ -116,12 +127,17 @@ def _container_table(fit: PodFit, wide: bool) -> Table:
         return [
             span(container.name + ("" if container.role is Role.APP else f"({container.role})")),
             span(
-                either(lambda grant: format_ranges(grant.numa or ()) or "any") + " (misaligned)" * loose,
+                "e.g. " * (not container.exhaustive)
+                + either(lambda grant: format_ranges(grant.numa or ()) or "any")
+                + " (misaligned)" * loose,
                 DOUBTFUL * loose,
             ),
             span(either(lambda grant: _cpus(grant, wide))),
             span(either(lambda grant: f"on {format_ranges(grant.memory_numa)}" if grant.memory_numa else "")),
-            span(either(lambda grant: _devices(grant, wide))),
+            span(
+                ", ".join(_devices(picks, wide) for picks in zip(*(g.devices for g in container.grants), strict=True))
+                or "-"
+            ),
         ]
 
     columns = [Column("CONTAINER"), Column("NUMA"), Column("CPUS"), Column("MEMORY"), Column("DEVICES", Squeeze.BELOW)]
@@ -133,13 +149,13 @@ def _cpus(grant: Grant, wide: bool) -> str:
     return f"{text} ({format_ranges(grant.cpus)})" if wide and text else text
 
 
-def _devices(grant: Grant, wide: bool) -> str:
-    parts = []
-    for each in grant.devices:
-        where = f" {'on' if each.forced else 'among'} {format_ranges(each.numa)}" if each.numa else ""
-        ids = f" ({','.join(fold_ids(each.ids))})" if wide and each.chosen_by != "arbitrary" else ""
-        parts.append(f"{len(each.ids)} {each.resource}{where}{ids}")
-    return ", ".join(parts)
+def _devices(picks: Sequence[DeviceGrant], wide: bool) -> str:
+    """One resource, over every way in which the container can be served."""
+    first, nodes = picks[0], {node for pick in picks for node in pick.numa}
+    forced = all(pick.forced and pick.numa == first.numa for pick in picks)
+    where = f" {'on' if forced else 'among'} {format_ranges(nodes)}" if nodes else ""
+    known = wide and first.chosen_by != "arbitrary" and {*picks} == {first}
+    return f"{len(first.ids)} {first.resource}{where}" + (f" ({','.join(fold_ids(first.ids))})" if known else "")
 
 
 def _hint_table(fit: PodFit) -> Table:
@@ -161,6 +177,6 @@ def _hint_table(fit: PodFit) -> Table:
 
 def _some(texts: Iterable[str], between: str) -> str:
     """The JSON has them all."""
-    listed = list(texts)
-    more = [f"+{len(listed) - _MOST_SHOWN} more"] * (len(listed) > _MOST_SHOWN + 1)
-    return between.join([*listed[: _MOST_SHOWN if more else None], *more])
+    all_texts = list(texts)
+    more = [f"+{len(all_texts) - _MOST_SHOWN} more"] * (len(all_texts) > _MOST_SHOWN + 1)
+    return between.join([*all_texts[: _MOST_SHOWN if more else None], *more])

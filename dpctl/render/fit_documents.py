@@ -55,9 +55,11 @@ def _container(fit: ContainerFit) -> Json:
             {
                 "resource": first.resource,
                 "count": len(first.ids),
-                "numa": sorted({node for pick in picks for node in pick.numa}),
-                "forced": all(pick.forced and pick.numa == first.numa for pick in picks),
-                "deviceIDs": first.ids if {*picks} == {first} and first.chosen_by != "arbitrary" else None,
+                "numa": sorted({node for pick in picks for node in pick.numa}) if fit.exhaustive else None,
+                "forced": fit.exhaustive and all(pick.forced and pick.numa == first.numa for pick in picks),
+                "deviceIDs": first.ids
+                if fit.exhaustive and {*picks} == {first} and first.chosen_by != "arbitrary"
+                else None,
             }
         )
     return {

@@ -66,7 +66,7 @@ def require_unused(devices: Iterable[Device], *, beside_kubelet: bool) -> None:
             continue
         raise Refused(
             f"refused to allocate {device.id}: {objection}",
-            "Choose a device from `dpctl list --free`, or name it with --id and add --force.",
+            "See `dpctl list --free`. Only `allocate RESOURCE --id ID --force` sends such a device.",
         )
 
 

@@ -18,11 +18,19 @@ class Cursor:
     line: int | None = None
 
     def __getitem__(self, key: str) -> "Cursor":
-        members = self._mapping()
-        child = Cursor(members.get(key), self.file, f"{self.path}.{key}".lstrip("."), members.lines.get(key, self.line))
-        if key in members.repeated:
+        child = self.child(key)
+        if key in self._mapping().repeated:
             raise child.error("is given twice", "Remove one" + ("." if self.path else ", or put --- between objects."))
         return child
+
+    def child(self, key: str) -> "Cursor":
+        """For a key that is only passed through: if it is repeated, the last counts."""
+        members = self._mapping()
+        return Cursor(members.get(key), self.file, f"{self.path}.{key}".lstrip("."), members.lines.get(key, self.line))
+
+    @property
+    def where(self) -> str:
+        return f"line {self.line} of {self.file}: {self.path}" if self.line else f"{self.file}: {self.path}"
 
     def __bool__(self) -> bool:
         return bool(self.value)
@@ -50,8 +58,7 @@ class Cursor:
             raise self._wrong_shape("a quantity such as 2, 500m or 1.5Gi") from None
 
     def error(self, problem: str, next_step: str = "Correct it there.") -> Unreadable:
-        where = f"line {self.line} of {self.file}" if self.line else self.file
-        return Unreadable(f"{where}: {self.path} {problem}", next_step)
+        return Unreadable(f"{self.where} {problem}", next_step)
 
     def _mapping(self) -> Map:
         if not isinstance(self.value, Map | None):

@@ -8,10 +8,12 @@ from dpctl.errors import MAX_MANIFEST_BYTES, Unreadable
 from dpctl.workload.tree import Malformed, Value, parse, too_large
 
 _FENCE = re.compile(r" {0,3}(?:```|~~~)[\w -]*")
-# A prompt with whatever was typed at it, or the start and end of a here-document.
+_LANGUAGES = ("", "yaml", "yml", "json", "jsonc", "text", "console", "sh", "shell", "bash")
+_TEXT_BLOCK = re.compile(r"[:-] [|>][-+0-9]{0,2}\s*$")
+# A prompt with whatever was typed at it, the start and end of a here-document, or a tool's warning.
 _SHELL = re.compile(
     r"(?:\(\S+\) )?(?:\[?[\w.-]+@[\w.-]+[^\n$#%]*[$#%]|[\w~/.-]*[$%\u276f]|PS [^>\n]*>)(?: .*)?"
-    r"|(?:sudo )?(?:cat|kubectl|oc|helm) [^:]*(?::\S+[^:]*)*|EOF"
+    r"|(?:sudo )?(?:cat|kubectl|oc|helm) [^:]*(?::\S+[^:]*)*|EOF|(?:WARNING|Warning): .*"
 )
 _TEMPLATE = re.compile(r"\{\{.*?(?:\}\}|$)|\{%.*?(?:%\}|$)|\$\{[^}]*\}|\$\(\w+\)|\$[A-Za-z_]\w*|<%.*?%>")
 RENDER_IT = "Render it first, for example with `helm template` or envsubst."
@@ -42,13 +44,15 @@ def template_in(text: str) -> str | None:
 def _blocks(lines: list[str]) -> list[tuple[int, list[str]]]:
     """Each stretch between fences, prompts and commands, dedented, with the number of lines before it."""
     fences = [number for number, line in enumerate(lines) if _FENCE.fullmatch(line.rstrip())]
-    # A manifest's own fences are inside a block scalar, below a line that starts a manifest.
-    fenced = bool(fences) and not any(line.startswith(("apiVersion:", "kind:")) for line in lines[: fences[0]])
+    # A manifest's own fences are inside a block of text.
+    fenced = bool(fences) and not any(_TEXT_BLOCK.search(line) for line in lines[: fences[0]])
     edges = [-1, *(fences if fenced else []), len(lines)]
     blocks = []
     for index in range(fenced, len(edges) - 1, 1 + fenced):
         start = edges[index] + 1
-        inside = _dedented(lines[start : edges[index + 1]])
+        if fenced and lines[start - 1].strip(" \t`~").partition(" ")[0].lower() not in _LANGUAGES:
+            continue
+        inside = list(takewhile(lambda line: line != "NOTES:", _dedented(lines[start : edges[index + 1]])))  # Helm's
         cuts = [-1, *(n for n, line in enumerate(inside) if len(line) < 500 and _SHELL.fullmatch(line)), len(inside)]
         blocks += [(start + cut + 1, _dedented(inside[cut + 1 : end])) for cut, end in pairwise(cuts)]
     return [(start, block) for start, block in blocks if any(block)]

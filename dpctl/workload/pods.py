@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from fractions import Fraction
 
 from dpctl.errors import InvalidRequest, Unreadable
@@ -11,29 +12,27 @@ from dpctl.model.podspec import ContainerSpec, PodSpec, Role, is_extended, is_me
 from dpctl.model.quantity import parse_quantity
 from dpctl.workload.cursor import Cursor
 from dpctl.workload.paste import RENDER_IT, load_documents, template_in
-from dpctl.workload.tree import Map
+from dpctl.workload.templates import Place, objects_in, places_in
 
 _REFUSED = "The API server would refuse it; correct it there."
+_UNEVEN_SIZE = re.compile(r"[0-9]*\.[0-9]+[KMGT]i")
 _CRITICAL_CLASSES = ("system-node-critical", "system-cluster-critical")
-# These hold copies or schemas of pods, which nobody would run.
-_NOT_TEMPLATES = ("metadata", "status", "openAPIV3Schema", "data")
-# Path steps that every template has, and so do not tell one from another.
-_COMMON_STEPS = re.compile(r"spec|(?:pod|job)?template(?:spec)?|podspec|.*replicaspecs", re.IGNORECASE)
 
 
 def read_pods(data: bytes, name: str = "the manifest") -> list[PodSpec]:
     """At least one, or a DpctlError. `name` is for messages."""
-    objects = [each for document in load_documents(data, name) for each in _objects(Cursor(document, name))]
-    if pods := [pod for each in objects for pod in _pods_in(each)]:
-        return pods
+    objects = [each for document in load_documents(data, name) for each in objects_in(Cursor(document, name))]
+    found = [(owner, list(places_in(owner))) for owner in objects]
+    pods = [pod for owner, places in found for pod in _pods_in(owner, [place for place in places if place.is_pod])]
+    outside = [place.at for _, places in found for place in places if not place.is_pod]
+    if pods:
+        return [replace(pods[0], unjudged=tuple(at.where for at in outside)), *pods[1:]]
+    if outside:
+        raise outside[0].error("is in no pod template", "Give the pod that is made from it, or use --request.")
     kinds = list(dict.fromkeys(filter(None, (each["kind"].text()[:40] for each in objects))))
     only = f", only {', '.join(kinds[:5])}" if kinds else ""
-    next_step = (
-        "Check the indentation of its containers."
-        if "Pod" in kinds
-        else "Give a Pod, or an object with a pod template."
-    )
-    raise Unreadable(f"{name} holds no pod with containers{only}", next_step)
+    advice = "Check its indentation." if "Pod" in kinds else "Give a Pod, or an object with a pod template."
+    raise Unreadable(f"{name} holds no pod with containers{only}", advice)
 
 
 def pod_from_requests(requests: Sequence[str]) -> PodSpec:
@@ -55,60 +54,14 @@ def pod_from_requests(requests: Sequence[str]) -> PodSpec:
     return PodSpec("request", (ContainerSpec("main", Role.APP, amounts, amounts),), kind=None)
 
 
-def _objects(document: Cursor) -> Iterator[Cursor]:
-    if isinstance(document.value, list):
-        yield from (each for item in document for each in _objects(item))
-    elif isinstance(document.value, Map):
-        kind = document["kind"].text()
-        if kind.endswith("List") and isinstance(document.value.get("items"), list):
-            yield from _objects(document["items"])
-        else:
-            yield document
-
-
-def _pods_in(owner: Cursor) -> list[PodSpec]:
-    found = list(_specs(owner, owner, (), 1))
-    if not found:
-        return []
-    metadata, kind = owner["metadata"], owner["kind"].text() or "Pod"
-    name = metadata["name"].text() or f"{metadata['generateName'].text() or 'pod-'}*"
-    pods = []
-    for spec, steps, replicas in found:
-        own_name = "/".join([name, *steps]) if len(found) > 1 else name
+def _pods_in(owner: Cursor, places: Sequence[Place]) -> Iterator[PodSpec]:
+    for place in places:
+        metadata, kind = owner["metadata"], owner["kind"].text() or "Pod"
+        name = metadata["name"].text() or f"{metadata['generateName'].text() or 'pod-'}*"
+        name = "/".join([name, *place.steps]) if len(places) > 1 else name
         uid = metadata["uid"].text() if kind == "Pod" else None
-        identity = PodSpec(own_name, (), metadata["namespace"].text() or None, kind, uid or None, replicas)
-        pods.append(_with_spec(identity, spec))
-    return pods
-
-
-def _specs(
-    at: Cursor, owner: Cursor, steps: tuple[str, ...], replicas: int
-) -> Iterator[tuple[Cursor, tuple[str, ...], int]]:
-    """Any mapping with a list of containers, wherever a custom resource keeps it, and the steps that name it."""
-    if isinstance(at.value, list):
-        for index, item in enumerate(at):
-            names = (item.value.get(key) for key in ("name", "groupName")) if isinstance(item.value, Map) else ()
-            yield from _specs(
-                item, owner, (*steps[:-1], next((n for n in names if isinstance(n, str)), str(index))), replicas
-            )
-    elif isinstance(at.value, Map):
-        if _is_pod_spec(at, owner):
-            yield at, steps, replicas
-            return
-        counts = (at.value.get(key) for key in ("replicas", "parallelism"))
-        replicas *= next((int(n) for n in counts if isinstance(n, str) and re.fullmatch("[0-9]{1,6}", n)), 1)
-        for key, value in at.value.items():
-            if key not in _NOT_TEMPLATES and isinstance(value, Map | list):
-                yield from _specs(at[key], owner, steps if _COMMON_STEPS.fullmatch(key) else (*steps, key), replicas)
-
-
-def _is_pod_spec(at: Cursor, owner: Cursor) -> bool:
-    containers = at["containers"].value
-    if owner["kind"].text() == "Pod" and at.path == f"{owner.path}.spec".lstrip("."):
-        return bool(containers)
-    return isinstance(containers, list) and any(
-        isinstance(each, Map) and each.keys() & {"image", "resources"} for each in containers
-    )
+        identity = PodSpec(name, (), metadata["namespace"].text() or None, kind, uid or None, place.replicas)
+        yield _with_spec(identity, place.at)
 
 
 def _with_spec(pod: PodSpec, spec: Cursor) -> PodSpec:
@@ -125,8 +78,12 @@ def _with_spec(pod: PodSpec, spec: Cursor) -> PodSpec:
         "node affinity": spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"],
         "host ports": any(port["hostPort"] or spec["hostNetwork"].text() == "true" for port in ports),
         "sysctls": spec["securityContext"]["sysctls"],
+        "the operating system": spec["os"]["name"].text() not in ("", "linux"),
+        "the overhead of its runtime class": spec["runtimeClassName"] and not spec["overhead"],
     }
     own_requests, own_limits = (_quantities(spec["resources"][key]) for key in ("requests", "limits"))
+    for name in (name for name in (*own_requests, *own_limits) if name != "cpu" and not is_memory(name)):
+        raise spec["resources"].error(f"is the pod's own, and cannot hold {name}", "Indent it under its container.")
     # A pod-level request that is left out takes the containers' sum, and only without that the limit.
     summed = {name for container in containers.values() for name in container.requests}
     return replace(
@@ -142,7 +99,10 @@ def _with_spec(pod: PodSpec, spec: Cursor) -> PodSpec:
 
 def _container(at: Cursor, role: Role, fallback_name: str) -> ContainerSpec:
     resources = at["resources"]
-    if astray := [key for key in at.names() if key.lower() in ("limits", "requests", "resource", "ressources")]:
+    slips = (key for key in at.names() if key != "resources")
+    if astray := [
+        key for key in slips if get_close_matches(key.lower()[:20], ("resources", "limits", "requests"), 1, 0.85)
+    ]:
         raise at[astray[0]].error("is no field of a container", "Limits and requests go under resources.")
     if astray := [key for key in resources.names() if key not in ("limits", "requests", "claims")]:
         raise resources[astray[0]].error("is no field of resources", "Amounts go under limits or requests.")
@@ -162,6 +122,9 @@ def _container(at: Cursor, role: Role, fallback_name: str) -> ContainerSpec:
         bool(at["envFrom"]),
         tuple(each["mountPath"].text() for each in at["volumeMounts"]),
         tuple(each["devicePath"].text() for each in at["volumeDevices"]),
+        tuple(
+            text for key in ("requests", "limits") if _UNEVEN_SIZE.fullmatch(text := resources[key]["memory"].text())
+        ),
     )
 
 

@@ -219,9 +219,10 @@ def test_one_device_under_two_pods(newest):
 def test_allocations_that_no_longer_resolve(newest):
     pci, address = newest.dir / "pci", "0000:3b:02.0"
     write_function(pci, address, "vfio-pci", iommu_group="7")
-    script = f"mount --bind {pci} /sys/bus/pci/devices; mkdir /run/cdi /run/vfio; mknod /run/gpu0 c 1 3; mknod /run/vfio/7 c 1 3"
-    # A copy of /dev, private to the node, to which the group can be added.
-    script += "; mkdir /run/dev; mount -t tmpfs none /run/dev; cp -a /dev/null /dev/zero /dev/urandom /run/vfio /run/dev; mount --bind /run/dev /dev"
+    script = f"""mount --bind {pci} /sys/bus/pci/devices; mkdir /run/cdi /run/dev; mknod /run/gpu0 c 1 3
+        # A /dev of the node's own, to which the group can be added.
+        mount -t tmpfs none /run/dev; cp -a /dev/null /dev/zero /dev/urandom /run/dev; mount --bind /run/dev /dev
+        mkdir /dev/vfio; mknod /dev/vfio/7 c 1 3"""
     newest.run("sh", "-ec", script, check=True)
     spec = {
         "cdiVersion": "0.5.0",

@@ -102,6 +102,12 @@ def test_the_general_fit_and_unknown_resources():
         assert node.submit(manifest)["reason"] == "OutOfcpu"
 
 
+def test_a_static_pod_fails_on_a_size_that_the_api_server_would_rewrite():
+    with under("none", **PINNING) as node:
+        manifest = pod("p", container("main", {"cpu": 1, "memory": "1.5Gi"}))
+        assert "static-pod" in predict(node, manifest)["said"] and "as int64" in node.submit(manifest)["message"]
+
+
 def test_a_failing_preference():
     with under("none") as node:
         plugin = node.add_plugin(GPU, GPUS, prefer_last=True)
