@@ -97,7 +97,7 @@ def test_wide_adds_what_sysfs_says(busy):
     (path.parent / "driver").symlink_to("../../../bus/pci/drivers/mlx5_core")
     (busy.root / "sys/bus/pci/devices").mkdir(parents=True)
     (busy.root / "sys/bus/pci/devices/0000:3b:02.0").symlink_to("/sys/devices/pci0000:3a/0000:3b:02.0")
-    assert busy.dpctl("list", "nic", "-o", "wide", "--no-headers").stdout.split()[-4:] == [
+    assert busy.dpctl("list", "nic", "-o", "wide", "--no-headers").stdout.split()[-6:-2] == [
         "15b3",
         "101e",
         "020000",

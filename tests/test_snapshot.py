@@ -30,6 +30,7 @@ def busy(node):
         "payroll",
         {"main": {GPU: [gpu_uuid(0)]}},
         namespace="finance",
+        uid="uid-1",
         response=response + field(5, field(1, "a.com/b=c")),
     )
     node.write("etc/cdi/a.json", json.dumps({"kind": "a.com/b", "devices": [{"name": "c", "env": [SECRET]}]}))

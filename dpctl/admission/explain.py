@@ -57,7 +57,8 @@ def _misalignment(needs: Mapping[str, Need], hints: Mapping[str, Hints], stock: 
         together = [needs[kind] for kind in hints if is_memory(kind)] if is_memory(name) else [need]
         text = f"needs {' and '.join(map(_wanted, together))} on {where}; {_free_by_node(together)}"
         if not is_memory(name) and _init_nodes(name, stock):
-            return f"{text}; it must include {_alternatives([_init_nodes(name, stock)])}, where an init container was placed"
+            kept = _alternatives([_init_nodes(name, stock)])
+            return f"{text}; it must include {kept}, where an init container was placed"
         return text + (_memory_groups(stock) if is_memory(name) else "")
     widths = {name: min(map(int.bit_count, own)) for name, own in masks.items()}
     narrow, wide = (pick(widths, key=widths.__getitem__) for pick in (min, max))
