@@ -27,7 +27,7 @@ if TYPE_CHECKING:
         Unreadable,
         Unresponsive,
     )
-    from dpctl.model.allocation import Allocation, ContainerResponse, Finding
+    from dpctl.model.allocation import Allocation, ContainerResponse, DeviceNode, Finding, Mount
     from dpctl.model.devices import Device, Health, Holder, ListedDevice, Resource
     from dpctl.model.diagnosis import Diagnosis
     from dpctl.model.events import Event, EventType
@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from dpctl.node.watch import Update, watch_node
     from dpctl.rpc.kubelet import KubeletClient
     from dpctl.rpc.plugin import CallContext, PluginClient
+    from dpctl.sim.plugin import DevicePlugin
     from dpctl.workload.pods import read_pods
 
 # Loaded on first use, so that each command imports only what it needs.
@@ -66,6 +67,7 @@ _MODULES = (
     "checkpoint.files",
     "rpc.plugin",
     "rpc.kubelet",
+    "sim.plugin",
     "node.read",
     "node.trial",
     "node.watch",
@@ -76,12 +78,13 @@ _MODULES = (
 
 __all__ = [
     "Allocation", "CallContext", "CallFailed", "ConnectionLost", "ContainerResponse", "CpuState", "Damaged", "Device",
-    "DeviceCheckpoint", "DeviceEntry", "Diagnosis", "DpctlError", "DraState", "Event", "EventType", "Finding", "Fit",
-    "Health", "Holder", "InvalidRequest", "KubeletClient", "LimitExceeded", "ListedDevice", "Machine", "MemoryState",
-    "NodeState", "NotFound", "NotListening", "PermissionDenied", "Plugin", "PluginClient", "PluginState", "PodFit",
-    "PodSpec", "ProtocolViolation", "Refused", "Resource", "Settings", "Snapshot", "StateFile", "Trial", "Unreadable",
-    "Unresponsive", "Update", "Verdict", "Version", "diagnose_node", "predict_fit", "read_node", "read_pods",
-    "read_state_files", "take_snapshot", "try_allocate", "watch_node",
+    "DeviceCheckpoint", "DeviceEntry", "DeviceNode", "DevicePlugin", "Diagnosis", "DpctlError", "DraState", "Event",
+    "EventType", "Finding", "Fit", "Health", "Holder", "InvalidRequest", "KubeletClient", "LimitExceeded",
+    "ListedDevice", "Machine", "MemoryState", "Mount", "NodeState", "NotFound", "NotListening", "PermissionDenied",
+    "Plugin", "PluginClient", "PluginState", "PodFit", "PodSpec", "ProtocolViolation", "Refused", "Resource",
+    "Settings", "Snapshot", "StateFile", "Trial", "Unreadable", "Unresponsive", "Update", "Verdict", "Version",
+    "diagnose_node", "predict_fit", "read_node", "read_pods", "read_state_files", "take_snapshot", "try_allocate",
+    "watch_node",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

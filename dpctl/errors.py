@@ -4,6 +4,8 @@ MAX_BYTES = 64 << 20  # of one gRPC message or one state file
 MAX_MANIFEST_BYTES = 8 << 20  # with its aliases expanded
 MAX_SNAPSHOT_BYTES = 128 << 20
 MAX_NESTING = 100
+# Not dpctl's: the gRPC library's default, which the kubelet does not raise.
+KUBELET_MESSAGE_LIMIT = 4 << 20
 
 
 class DpctlError(Exception):
@@ -77,6 +79,12 @@ class CallFailed(DpctlError):
         super().__init__(cause, next_step)
         self.status = status
         self.details = details
+
+    @property
+    def as_in_go(self) -> str:
+        """As it would stand in one of the kubelet's messages."""
+        code = "Canceled" if self.status == "CANCELLED" else self.status.title().replace("_", "")
+        return f"rpc error: code = {code} desc = {self.details}"
 
 
 def file_error(path: str, error: OSError) -> DpctlError:

@@ -10,6 +10,7 @@ import typer
 from dpctl import __version__
 from dpctl.cli import (
     allocate_command,
+    conform_command,
     diff_command,
     doctor_command,
     fit_command,
@@ -76,6 +77,7 @@ def build_app() -> typer.Typer:
         fit_command.fit,
         doctor_command.doctor,
         snapshot_command.snapshot,
+        conform_command.conform,
     ):
         app.command()(with_shared_options(command))
     checkpoint.callback()(with_shared_options(_checkpoint))

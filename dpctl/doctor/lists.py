@@ -7,7 +7,14 @@ from collections.abc import Iterator, Sequence
 from dpctl.doctor.case import Case
 from dpctl.doctor.codes import NEED_LISTS, Outcome, found, skipped
 from dpctl.doctor.plugins import OFTEN_EMPTY
-from dpctl.errors import CallFailed, ConnectionLost, LimitExceeded, ProtocolViolation, Unresponsive
+from dpctl.errors import (
+    KUBELET_MESSAGE_LIMIT,
+    CallFailed,
+    ConnectionLost,
+    LimitExceeded,
+    ProtocolViolation,
+    Unresponsive,
+)
 from dpctl.model.allocation import Severity
 from dpctl.model.devices import Health, ListedDevice, Resource
 from dpctl.model.ordering import natural
@@ -16,8 +23,6 @@ from dpctl.model.wording import counted, some
 from dpctl.node.answers import may_stream
 from dpctl.node.resources import accounts
 
-# The gRPC library's default, which the kubelet does not raise.
-KUBELET_MESSAGE_LIMIT = 4 << 20
 _FIX_PLUGIN = "This is a fault in the plugin; report it to its authors."
 
 

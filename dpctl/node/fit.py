@@ -154,8 +154,7 @@ class Predictor:
                 question.offer, question.must_include, question.size, timeout=timeout
             )
         except CallFailed as error:
-            code = {"CANCELLED": "Canceled"}.get(error.status) or error.status.title().replace("_", "")
-            return f"rpc error: code = {code} desc = {error.details}"
+            return error.as_in_go
 
 
 def _with_full_names(pod: PodSpec, state: NodeState) -> PodSpec:

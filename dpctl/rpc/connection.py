@@ -42,6 +42,8 @@ _NOT_GRPC = (
 class Connection:
     """The base of the clients. Use one with `async with`; it is closed on every way out."""
 
+    _authority = "localhost"
+
     def __init__(
         self, socket: str | os.PathLike[str], *, timeout: float = DEFAULT_TIMEOUT, shown_as: str | None = None
     ) -> None:
@@ -54,7 +56,7 @@ class Connection:
 
     async def __aenter__(self) -> Self:
         sock = dial(self._path, self.socket)
-        self._open_channel = SocketChannel(sock)
+        self._open_channel = SocketChannel(sock, self._authority)
         self.process = peer_process(sock)
         return self
 

@@ -71,7 +71,7 @@ class PluginClient(Connection):
         stream = self._stream("ListAndWatch", cast(AsyncGenerator[api.ListAndWatchResponse, None], replies))
         async with contextlib.aclosing(stream):
             async for reply in stream:
-                yield _listed(reply)
+                yield listed_devices(reply)
 
     async def list_devices(self, context: CallContext = _NO_CONTEXT) -> tuple[ListedDevice, ...]:
         """The first list of a stream, which is then closed."""
@@ -150,7 +150,7 @@ def decode_info(data: bytes) -> PluginInfo:
 
 
 def decode_devices(data: bytes) -> tuple[ListedDevice, ...]:
-    return _listed(decode(data, api.ListAndWatchResponse))
+    return listed_devices(decode(data, api.ListAndWatchResponse))
 
 
 def _options(reply: api.DevicePluginOptions) -> PluginOptions:
@@ -161,7 +161,7 @@ def _info(reply: registry.PluginInfo) -> PluginInfo:
     return PluginInfo(reply.type, reply.name, reply.endpoint, tuple(reply.supported_versions))
 
 
-def _listed(reply: api.ListAndWatchResponse) -> tuple[ListedDevice, ...]:
+def listed_devices(reply: api.ListAndWatchResponse) -> tuple[ListedDevice, ...]:
     # The codec shares topology objects between devices, so each is converted once.
     numa: dict[int, Numa] = {id(None): None}
     for device in reply.devices:

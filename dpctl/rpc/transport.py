@@ -38,13 +38,13 @@ class StrictCodec(CodecBase):
 class SocketChannel(Channel):
     """A channel over one connected socket. It never redials: that could reach another plugin instance."""
 
-    def __init__(self, sock: socket.socket) -> None:
+    def __init__(self, sock: socket.socket, authority: str = "localhost") -> None:
         # With room beyond one stream's window, a stream that is not being read cannot starve a heartbeat.
         config = Configuration(http2_connection_window_size=8 << 20, http2_stream_window_size=4 << 20)
         self.codec = StrictCodec()
         super().__init__(path="connected", codec=self.codec, config=config)
         # grpclib's default is an address, and it has no public way to change that.
-        self._authority = "localhost"
+        self._authority = authority
         # Some plugins put raw UTF-8 into their error texts.
         self._h2_config.header_encoding = "utf-8"
         self._socket: socket.socket | None = sock

@@ -7,6 +7,7 @@ import random
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from dpctl.model.allocation import ContainerResponse, DeviceNode, Mount
 from dpctl.model.devices import Numa
@@ -16,7 +17,7 @@ from dpctl.node.config import read_config
 from dpctl.node.hardware import read_machine
 from dpctl.node.host import Host
 from dpctl.sim.kubelet import SimKubelet
-from dpctl.sim.plugin import SimPlugin
+from dpctl.sim.plugin import DevicePlugin
 from dpctl.sim.scenarios import Scenario
 from dpctl.sim.server import leave_stale
 
@@ -47,7 +48,7 @@ class GpuNode:
         self._kubelet = SimKubelet(root, read_machine(host), read_config(host, None, "/var/lib/kubelet", None, {}))
         classic, registry = self._kubelet.plugin_dir, self._kubelet.root / "plugins_registry"
         self._plugins = {
-            resource: SimPlugin(socket, resource, self._devices[resource], respond, has_preference=resource == _GPU)
+            resource: DevicePlugin(socket, resource, self._devices[resource], respond, has_preference=resource == _GPU)
             for resource, socket, respond in (
                 (_GPU, classic / "nvidia-gpu.sock", self._gpu_response),
                 (_SHARED, classic / "nvidia-gpu.shared.sock", self._gpu_response),
@@ -82,9 +83,12 @@ class GpuNode:
                     leave_stale(plugin.socket)
                 else:
                     elsewhere = self._root / "var/lib/k0s/kubelet/device-plugins" / plugin.socket.name
-                    await SimPlugin(elsewhere, _GPU, self._devices[_GPU], self._gpu_response).start()
+                    await DevicePlugin(elsewhere, _GPU, self._devices[_GPU], self._gpu_response).start()
             case Scenario.FROZEN_PLUGIN:
-                plugin.frozen = True
+                plugin.stop()
+                await self._until_uncounted(self._gpus[0])
+                self._plugins[_GPU] = _Frozen(plugin.socket, _GPU, self._devices[_GPU], self._gpu_response)
+                await self._start_plugin(_GPU)
             case Scenario.BROKEN_ALLOCATION:
                 (self._root / "etc/cdi/nvidia.json").unlink()
             case Scenario.KUBELET_DOWN:
@@ -198,6 +202,14 @@ class GpuNode:
         numbered = [*(f"nvidia{n}" for n in range(8)), *(f"infiniband/uverbs{n}" for n in range(4))]
         for name in ("kvm", "nvidiactl", "nvidia-uvm", *numbered):
             os.mkfifo(self._root / "dev" / name)  # the one kind of device node that needs no root
+
+
+class _Frozen(DevicePlugin):
+    """The stand-in kubelet does not make this call, so it has connected all the same."""
+
+    async def get_device_plugin_options(self, message: object) -> NoReturn:
+        while True:
+            await asyncio.sleep(3600)
 
 
 def _nodes(*paths: str) -> tuple[DeviceNode, ...]:

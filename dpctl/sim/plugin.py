@@ -1,19 +1,30 @@
-"""A well-behaved device plugin."""
+"""A well-behaved device plugin, for the demo and for people's own."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
 
 from grpclib import GRPCError, Status
 
+from dpctl.errors import CallFailed, DpctlError
 from dpctl.model.allocation import ContainerResponse
 from dpctl.model.devices import Health, Numa
 from dpctl.proto import pluginregistration as registry
 from dpctl.proto import v1beta1 as api
+from dpctl.rpc.connection import Connection
 from dpctl.sim.server import UnixServer
 
+_POLL = 0.2
+_log = logging.getLogger("dpctl")
 
-class SimPlugin(api.DevicePluginBase):
+
+class DevicePlugin(api.DevicePluginBase):
+    """Serves `devices`, which gives each ID's NUMA nodes. `respond` is called only with IDs among them.
+
+    With `has_preference`, it prefers devices that are on the same nodes.
+    """
+
     def __init__(
         self,
         socket: Path,
@@ -25,10 +36,39 @@ class SimPlugin(api.DevicePluginBase):
     ) -> None:
         self.socket, self.resource = socket, resource
         self._devices, self._respond, self._has_preference = devices, respond, has_preference
-        self.frozen = False
         self._unhealthy: set[str] = set()
         self._streams: set[asyncio.Event] = set()
         self._server = UnixServer(socket, [self, _Registration(resource)])
+
+    async def run(self) -> None:
+        """Serves and registers, again after each kubelet restart, until cancelled. A bad name raises CallFailed."""
+        kubelet, registered = self.socket.with_name("kubelet.sock"), None
+        try:
+            while True:
+                # A starting kubelet makes its own socket anew, and removes the plugins'.
+                if (current := _identity(kubelet)) and (current != registered or not self.socket.exists()):
+                    self.stop()
+                    await self.start()
+                    registered = current if await self._register(kubelet) else None
+                await asyncio.sleep(_POLL)
+        finally:
+            self.stop()
+
+    async def _register(self, kubelet: Path) -> bool:
+        request = api.RegisterRequest("v1beta1", self.socket.name, self.resource, self._options())
+        try:
+            async with _RegistrationClient(kubelet, timeout=30) as client:
+                await client.register(request)
+        except DpctlError as error:
+            if isinstance(error, CallFailed) and "ResourceName" in error.details:
+                raise
+            _log.warning("%s did not register, and will try again: %s", self.resource, error.cause)
+            await asyncio.sleep(1)
+            return False
+        return True
+
+    def _options(self) -> api.DevicePluginOptions:
+        return api.DevicePluginOptions(get_preferred_allocation_available=self._has_preference)
 
     async def start(self) -> None:
         await self._server.start()
@@ -37,14 +77,14 @@ class SimPlugin(api.DevicePluginBase):
         self._server.stop()
 
     def set_healthy(self, device_id: str, healthy: bool) -> None:
+        if healthy == (device_id not in self._unhealthy):
+            return
         (self._unhealthy.discard if healthy else self._unhealthy.add)(device_id)
         for changed in self._streams:
             changed.set()
 
     async def get_device_plugin_options(self, message: api.Empty) -> api.DevicePluginOptions:
-        if self.frozen:
-            await asyncio.Event().wait()
-        return api.DevicePluginOptions(get_preferred_allocation_available=self._has_preference)
+        return self._options()
 
     async def list_and_watch(self, message: api.Empty) -> AsyncIterator[api.ListAndWatchResponse]:
         changed = asyncio.Event()
@@ -77,6 +117,20 @@ class SimPlugin(api.DevicePluginBase):
         health = Health.UNHEALTHY if device_id in self._unhealthy else Health.HEALTHY
         topology = None if numa is None else api.TopologyInfo([api.NumaNode(node) for node in numa])
         return api.Device(device_id, health.value, topology)
+
+
+class _RegistrationClient(Connection):
+    async def register(self, request: api.RegisterRequest) -> None:
+        call = api.RegistrationStub(self._channel).register(request, timeout=self.timeout)
+        await self._call("Register", call, self.timeout)
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_mtime_ns
 
 
 class _Registration(registry.RegistrationBase):

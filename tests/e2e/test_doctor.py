@@ -202,7 +202,8 @@ def test_one_device_under_two_pods(newest):
         newest.submit(pod(name, container("main", {GPU: 1})))
     newest.stop_kubelet()
     first, second = read_state_files(newest.checkpoint_path.read_bytes())[0].contents.entries
-    entries = [first, replace(second, stored_ids=first.stored_ids)]
+    # The spare device stays in use, or the restarted kubelet would find too few for both pods and reject one.
+    entries = [first, replace(second, stored_ids=first.stored_ids), replace(second, container="init")]
     newest.checkpoint_path.write_bytes(encode_device_checkpoint(entries, {GPU: tuple(GPUS)}))
     newest.start_kubelet()
     plugin.stop()

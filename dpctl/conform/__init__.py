@@ -1,0 +1,1 @@
+"""Tests a device plugin against a stand-in kubelet."""

@@ -1,0 +1,96 @@
+"""The directories that the stand-in kubelet uses, and the refusal to use a real one's."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from dpctl.checkpoint.devices import DeviceCheckpoint
+from dpctl.checkpoint.files import FILE_NAMES, read_contents
+from dpctl.conform.isolation import KUBELET_ROOT
+from dpctl.errors import DpctlError, Refused, file_error
+from dpctl.node.host import Host
+from dpctl.node.locate import POD_RESOURCES_SOCKET
+from dpctl.node.next_start import is_served
+from dpctl.node.settings import DEFAULT_PLUGIN_DIR, Settings
+from dpctl.node.sockets import sockets_in
+
+_INSTEAD = "Leave out --plugin-dir and give the plugin's COMMAND, which then gets a private directory."
+
+
+@dataclass(frozen=True)
+class Place:
+    plugin_dir: Path
+    # None if the plugin directory is not laid out as a kubelet's.
+    registry: Path | None
+    # The folder that the plugin is shown as /var/lib/kubelet, if it is shown one.
+    private_root: str | None = None
+
+    @property
+    def kubelet_socket(self) -> Path:
+        return self.plugin_dir / "kubelet.sock"
+
+    def ours(self, path: str) -> Path:
+        """For a path that the plugin names, perhaps from inside a container that mounts these folders."""
+        for name, folder in (("device-plugins", self.plugin_dir), ("plugins_registry", self.registry)):
+            if folder and path.startswith(prefix := f"{KUBELET_ROOT}/{name}/"):
+                return folder / path.removeprefix(prefix).lstrip("/")
+        inside = self.private_root and path.startswith(f"{KUBELET_ROOT}/")
+        return Path(f"{self.private_root}{path.removeprefix(KUBELET_ROOT)}" if inside else path)
+
+    def theirs(self, path: Path) -> str:
+        return str(path).replace(self.private_root, KUBELET_ROOT, 1) if self.private_root else str(path)
+
+    def sockets(self, folder: Path | None) -> list[Path]:
+        with contextlib.suppress(DpctlError):
+            found = map(Path, sockets_in(Host(), str(folder))) if folder else ()
+            return [path for path in found if path != self.kubelet_socket and not path.name.startswith(".")]
+        return []
+
+
+@contextlib.contextmanager
+def open_place(settings: Settings) -> Iterator[Place]:
+    if settings.plugin_dir:
+        yield _given(settings)
+        return
+    with tempfile.TemporaryDirectory(prefix="dpctl-", ignore_cleanup_errors=True) as root:
+        place = Place(Path(root, "device-plugins"), Path(root, "plugins_registry"), root)
+        for name in ("device-plugins", "plugins_registry", "plugins", "pod-resources"):
+            os.mkdir(f"{root}/{name}")
+        yield place
+
+
+def held_on_this_node(settings: Settings) -> set[str]:
+    """The IDs that this machine's own kubelet has given to pods, each without its replica number."""
+    path = f"{DEFAULT_PLUGIN_DIR}/{FILE_NAMES['device']}"
+    try:
+        entries = read_contents(DeviceCheckpoint, Host(settings.host_root).read(path), path).entries
+    except DpctlError:
+        return set()
+    return {device_id.partition("::")[0] for entry in entries for device_id in entry.device_ids}
+
+
+def _given(settings: Settings) -> Place:
+    host = Host(settings.host_root)
+    named = Path(host.local(host.own_path(settings.plugin_dir or "")))
+    folder = named.resolve()
+    root = named.parent if named.name == "device-plugins" else None
+    root = Path(host.local(host.own_path(settings.kubelet_root))) if settings.kubelet_root else root
+    registry = (root / "plugins_registry").resolve() if root else None
+    # A kubelet's registry is as much its own as its plugin directory.
+    neighbours = [
+        each.parent for each in (folder, registry) if each and each.name in ("device-plugins", "plugins_registry")
+    ]
+    sockets = [folder / "kubelet.sock", *(each / POD_RESOURCES_SOCKET for each in neighbours)]
+    if live := next((socket for socket in sockets if is_served(Host(), str(socket))), None):
+        raise Refused(f"refused to use {settings.plugin_dir}: a live kubelet serves {live}", _INSTEAD)
+    if os.path.lexists(folder / FILE_NAMES["device"]):
+        raise Refused(f"refused to use {settings.plugin_dir}: it has a real kubelet's checkpoint", _INSTEAD)
+    try:
+        for each in filter(None, (folder, registry)):
+            each.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise file_error(str(error.filename), error) from error
+    return Place(folder, registry)
