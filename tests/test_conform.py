@@ -16,6 +16,8 @@ from tests.harness.faulty_plugin import COMMAND, GPU
 from tests.harness.running import PROJECT, Dpctl, until
 
 dpctl = Dpctl()
+# pytest changes the real one between tests, which would race with the threads that start the runs.
+ENVIRONMENT = dict(os.environ)
 # Each fault, with the one check that must blame it.
 FAULTS = {
     "bad-version": "fail registers",
@@ -72,7 +74,7 @@ def report(faults: str) -> list[dict]:
         folder = f"{root}/device-plugins"
         options = ["--plugin-dir", folder, "--timeout", "5s", "--wait", "10s", "--trigger", f"touch {folder}/broken"]
         argv = dpctl.argv("conform", "-o", "json", *options, "--", *COMMAND, folder, *faults.split())
-        result = subprocess.run(argv, capture_output=True, text=True, timeout=110)
+        result = subprocess.run(argv, capture_output=True, text=True, timeout=110, env=ENVIRONMENT)
     assert "Traceback" not in result.stderr and "real hardware" in result.stderr, result.stderr
     checks = json.loads(result.stdout)["checks"]
     assert result.returncode == any(check["status"] == "fail" for check in checks)

@@ -65,10 +65,34 @@ def test_ids_that_name_their_gpu(node, pci, ids):
     assert node.dpctl.doctor()[MISSING]["subject"] == gpu_uuid(2)
 
 
-def test_a_missing_replica_blames_its_gpu(node):
-    plugin = advertise(node, [f"{gpu_uuid(n)}::{replica}" for n in range(2) for replica in range(4)])
-    node.fail_device(plugin, f"{gpu_uuid(1)}::3")
-    assert node.dpctl.doctor()[MISSING]["subject"] == gpu_uuid(1)
+@pytest.mark.parametrize(
+    ("replicas", "blamed"),
+    [(["0123", "013"], [1]), (["012", "012", "01"], [2]), (["012", "01"], []), (["0123", "0123", "01"], [])],
+)
+def test_a_missing_replica_blames_its_gpu(node, replicas, blamed):
+    advertise(node, [f"{gpu_uuid(n)}::{replica}" for n, own in enumerate(replicas) for replica in own])
+    assert [finding["subject"] for finding in node.dpctl.doctor()["findings"]] == list(map(gpu_uuid, blamed))
+
+
+def test_a_lone_compute_gpu_and_a_passed_through_twin_are_not_excused(node, pci):
+    host_gpus(node, pci, 2, model="NVIDIA L40S")
+    advertise(node, [gpu_uuid(0)])
+    for address in ("0000:b0:00.0", "0000:b1:00.0"):
+        write_pci(pci, address, "0x10de", "0x030200", "vfio-pci")
+    node.add_plugin("nvidia.com/GH100", {"0000:b0:00.0": [0]}, socket="kubevirt-GH100.sock")
+    node.add_plugin("squat.ai/video", {})
+    write_function(pci, "0000:3b:02.0")
+    findings = node.dpctl.doctor()["findings"]
+    assert [finding["subject"] for finding in findings if finding["severity"] != "info"] == [
+        "0000:b1:00.0",
+        gpu_uuid(1),
+    ]
+
+
+def test_a_dead_pod_resources_socket_and_a_named_socket_that_is_missing(node):
+    assert "nope.sock" in node.dpctl.fails("doctor", "--socket", "nope.sock")
+    node.stale_socket(node.kubelet_root / "pod-resources/kubelet.sock")
+    assert node.dpctl.doctor()["grave"] == ["pod-resources-down"]
 
 
 def test_mig(node, pci):
@@ -80,9 +104,11 @@ def test_mig(node, pci):
         node.write(f"proc/driver/nvidia/capabilities/{name}", "")
     assert [finding["subject"] for finding in node.dpctl.doctor()["findings"]] == ["gpus"]
     assert gpu_uuid(1) in node.dpctl.doctor()[MISSING]["evidence"][0]
+    node.write("proc/driver/nvidia/capabilities/gpu1/mig/gi2/access", "")
+    assert node.dpctl.doctor()[MISSING]["message"] == "the host has 2 MIG instances, and the kubelet counts 1"
 
 
-@pytest.mark.parametrize("last", [{"excluded": "Yes"}, {"model": "NVIDIA T400"}])
+@pytest.mark.parametrize("last", [{"excluded": "Yes"}, {"model": "NVIDIA T400", "kind": "0x030000"}])
 def test_gpus_left_out_on_purpose(node, pci, last):
     host_gpus(node, pci, 3, **last)
     write_pci(pci, "0000:b0:00.0", "0x10de", "0x030200", "vfio-pci")
@@ -94,7 +120,7 @@ def test_gpus_left_out_on_purpose(node, pci, last):
 
 def test_gpus_with_no_plugin_or_no_driver(node, pci):
     write_pci(pci, "0000:b0:00.0", "0x10de", "0x030200", None)
-    assert "No GPU driver" in node.dpctl.doctor()[MISSING]["fix"]
+    assert "driver is not bound" in node.dpctl.doctor()[MISSING]["fix"]
     write_pci(pci, "0000:b0:00.0", "0x10de", "0x030200", "vfio-pci")
     host_gpus(node, pci, 2)
     assert "2 GPUs" in node.dpctl.doctor()[MISSING]["message"]

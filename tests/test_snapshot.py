@@ -96,10 +96,11 @@ def test_it_keeps_replies_whole_and_leaves_the_rest_of_the_configuration_out(nod
         lambda data: data,
         lambda data: data.replace(b'"Checksum":', b'"Checksum":1'),
         lambda data: data[: data.index(b"RegisteredDevices") - 9],
+        lambda data: data.replace(b"AllocResp", b"AllocRasp"),
         lambda data: json.dumps(json.loads(data), indent=2).encode("utf-16"),
         lambda data: "\n".join(textwrap.wrap(data.decode(), 40)).encode(),
     ],
-    ids=["valid", "wrong checksum", "cut", "utf-16", "wrapped"],
+    ids=["valid", "wrong checksum", "cut", "misspelt key", "utf-16", "wrapped"],
 )
 def test_redacting_removes_secrets_and_names_and_keeps_verdicts(node, busy, tmp_path, edit):
     def verdicts(saved):

@@ -26,6 +26,7 @@ CODES = {
     "held-device-unhealthy": _ERROR,
     "allocation-broken": _ERROR,
     "kubelet-view-stale": _ERROR,
+    "pod-resources-down": _WARNING,
     "plugin-duplicate": _WARNING,
     "resource-empty": _WARNING,
     "device-unhealthy": _WARNING,

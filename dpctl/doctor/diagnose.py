@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from dpctl.doctor.case import KUBELET, Case
 from dpctl.doctor.codes import CODES
-from dpctl.doctor.hardware import check_hardware, check_topology
+from dpctl.doctor.hardware import check_hardware
 from dpctl.doctor.holders import check_allocations, check_holders
 from dpctl.doctor.kubelet import check_kubelet, check_start_order, check_state_files, stops_kubelet
 from dpctl.doctor.lists import check_lists
 from dpctl.doctor.plugins import check_resources, check_sockets, strays
+from dpctl.doctor.topology import check_topology
 from dpctl.errors import InvalidRequest
 from dpctl.model.allocation import Finding, Severity
 from dpctl.model.diagnosis import Diagnosis, SkippedCheck

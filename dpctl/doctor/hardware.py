@@ -1,28 +1,16 @@
-"""The host's hardware against what the kubelet counts, and where the devices are said to be."""
+"""The host's hardware against what the kubelet counts."""
 
-import contextlib
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from dpctl.admission.decide import align
-from dpctl.admission.demand import Demand
-from dpctl.admission.devices import DevicePool
-from dpctl.admission.masks import Effort, mask_of, nodes_of
-from dpctl.admission.rules import NEWEST, Rules
-from dpctl.admission.stock import Stock
 from dpctl.doctor.case import Case
 from dpctl.doctor.codes import Outcome, found, skipped
-from dpctl.errors import LimitExceeded
-from dpctl.model.allocation import Severity
-from dpctl.model.devices import Device, Resource
+from dpctl.model.devices import Resource
 from dpctl.model.machine import HostDevice
-from dpctl.model.podspec import Role
-from dpctl.model.wording import counted, some
+from dpctl.model.wording import counted
 from dpctl.node.inventory import read_inventory
 from dpctl.node.uncounted import Uncounted, hardware_behind, uncounted
 
-_REJECTING = ("restricted", "single-numa-node")
 _ON_PURPOSE = "If it is left out on purpose, add --ignore device-not-advertised={}."
 
 
@@ -55,6 +43,7 @@ def check_hardware(case: Case) -> Iterator[Outcome]:
             )
         else:
             yield _not_advertised(case, subject, what, group)
+    yield from _check_mig(case, inventory.devices)
     behind = hardware_behind(inventory.devices, state.resources)
     for resource in case.resources():
         yield from _check_replicas(resource)
@@ -81,9 +70,11 @@ def _not_advertised(case: Case, subject: str, functions: str, group: Sequence[Un
     if functions:
         fix = "Restart the plugin, which looks for functions only at start, and check its selectors."
     elif any(each.device.pci.driver in (None, "nouveau") and not each.device.in_driver for each in group):
-        fix = "No GPU driver is bound to it: see `dmesg`, and install or reload the driver."
+        fix = "The vendor's driver is not bound to it: see `dmesg`, and install or reload the driver."
     elif subject == "gpus":
         fix = "See the log of the GPU plugin on this node. It needs the vendor's runtime or CDI spec to find the GPUs."
+    elif not group[0].device.in_driver:
+        fix = "See `dmesg` and the plugin's log."
     else:
         fix = "Look for an Xid in `dmesg`. NVIDIA's plugin keeps such a GPU out until it is restarted."
     message = f"the host has {what}, which the kubelet does not count{f' in {resource}' if resource else ''}"
@@ -102,6 +93,17 @@ def _describe(device: HostDevice) -> str:
     )
 
 
+def _check_mig(case: Case, devices: Sequence[HostDevice]) -> Iterator[Outcome]:
+    """Their IDs do not name their GPU, so only the numbers can be compared."""
+    advertised = {device.id.partition("::")[0] for device in case.state.devices if device.id.startswith("MIG-")}
+    divided = [device for device in devices if device.mig_instances and not device.purpose]
+    if 0 < len(advertised) < (instances := sum(device.mig_instances or 0 for device in divided)):
+        message = f"the host has {instances} MIG instances, and the kubelet counts {len(advertised)}"
+        evidence = [f"{device.mig_instances} on {_describe(device)}" for device in divided[:8]]
+        fix = f"Look for an Xid in `dmesg`, and compare with `nvidia-smi -L`. {_ON_PURPOSE.format('mig')}"
+        yield found("device-not-advertised", "mig", message, evidence, fix)
+
+
 def _check_replicas(resource: Resource) -> Iterator[Outcome]:
     """NVIDIA's plugin marks only one replica of a faulty GPU, and goes on offering the others."""
     replicas = Counter(device.id.partition("::")[0] for device in resource.devices if "::" in device.id)
@@ -109,86 +111,13 @@ def _check_replicas(resource: Resource) -> Iterator[Outcome]:
     for gpu, _, number in (device.id.partition("::") for device in resource.devices):
         if number.isascii() and number.isdecimal() and len(number) < 9:
             highest[gpu] = max(highest.get(gpu, 0), int(number) + 1)
-    most = max(highest.values(), default=0)
+    usual, agreeing = Counter(highest.values()).most_common(1)[0] if highest else (0, 0)
     for gpu, expected in highest.items() if resource.connected else ():
-        # GPUs can have different numbers of replicas, but hardly just one apart.
-        if replicas[gpu] < (expected := most if most - expected == 1 else expected):
+        # A missing last replica leaves no gap. It shows only beside several GPUs that all have one more.
+        expected += usual == expected + 1 and agreeing == len(highest) - 1 > 1
+        if replicas[gpu] < expected:
             message = f"a replica of {gpu} has left {resource.label}, so the whole GPU is probably faulty"
             evidence = [f"the kubelet knows {replicas[gpu]} of its {expected} replicas, and goes on handing those out"]
             yield found(
                 "device-not-advertised", gpu, message, evidence, "Look for an Xid in `dmesg`, and cordon the node."
             )
-
-
-def check_topology(case: Case) -> Iterator[Outcome]:
-    state, config = case.state, case.state.kubelet.config
-    if error := state.error("machine"):
-        yield from skipped(error.cause, "topology-invalid", "numa-fragmented")
-    if (error := state.error("allocatable")) and not all(resource.direct for resource in state.resources):
-        yield from skipped(case.why_no_view or error.cause, "topology-invalid", "numa-fragmented")
-    if (error := state.error("kubelet-config")) and state.resources:
-        yield from skipped(error.cause, "numa-fragmented")
-    nodes = {node.id for node in state.machine.nodes} if state.machine else None
-    for resource in state.resources:
-        empty = [device for device in resource.devices if device.numa == ()]
-        astray = [
-            d for d in resource.devices if any(n < 0 or (nodes is not None and n not in nodes) for n in d.numa or ())
-        ]
-        if empty or astray:
-            yield _invalid(case, resource, empty, astray)
-        elif config and config.topology_policy in _REJECTING and nodes and resource.connected:
-            with contextlib.suppress(LimitExceeded):
-                yield from _check_fragments(resource, Rules(state.kubelet.version or NEWEST, config), mask_of(nodes))
-
-
-def _invalid(case: Case, resource: Resource, empty: Sequence[Device], astray: Sequence[Device]) -> Outcome:
-    version, config, machine = case.state.kubelet.version, case.state.kubelet.config, case.state.machine
-    policy, evidence = config.topology_policy if config else None, []
-    if empty:
-        evidence.append(f"a topology with no nodes: {some(device.id for device in empty)}")
-    if astray:
-        has = f"; the machine has {', '.join(str(node.id) for node in machine.nodes)}" if machine else ""
-        evidence.append(some(f"{d.id} on {','.join(map(str, d.numa or ()))}" for d in astray) + has)
-    own = {node.id for node in machine.nodes} if machine else set()
-    unplaceable = {device.id for device in astray if own.isdisjoint(device.numa or ())}
-    if (version and version.before(1, 26)) or any(device.numa for device in resource.devices):
-        unplaceable |= {device.id for device in empty}
-    fatal = bool(unplaceable) and policy in _REJECTING
-    if fatal and len(unplaceable) == len(resource.devices):
-        effect = f"under {policy}, every pod that asks for it is rejected with TopologyAffinityError"
-    elif fatal:
-        effect = f"under {policy}, pods are rejected rather than given {len(unplaceable)} of its devices"
-    elif policy is None or (version is None and not unplaceable and policy in _REJECTING):
-        effect = "restricted and single-numa-node would reject its pods" + " on kubelets up to 1.25" * (not unplaceable)
-    elif unplaceable:
-        effect = f"under {policy} pods are admitted but not aligned; restricted or single-numa-node would reject them"
-    elif empty:
-        kubelet = f"kubelet {version}" if version else "the kubelet"
-        effect = f"{kubelet} admits its pods under {policy}, but hides these devices from monitoring"
-    else:
-        effect = "the kubelet ignores the nodes that do not exist"
-    message = f"{resource.label} has devices with an invalid topology: {effect}"
-    fix = "The plugin should send no topology where it knows no node. A -1 can mean that the firmware hides NUMA."
-    return found("topology-invalid", resource.label, message, evidence, fix, severity=Severity.ERROR if fatal else None)
-
-
-def _check_fragments(resource: Resource, rules: Rules, machine: int) -> Iterator[Outcome]:
-    name, pool = resource.label, DevicePool.of(resource.label, resource.devices)
-    free, stock = pool.need(0, nodes_of(machine)), Stock(machine, devices={name: pool})
-    for count in sorted({max(free.free_by_node.values(), default=free.free) + 1, free.free}):
-        if (
-            1 < count <= free.free
-            and not align(Demand(None, Role.APP, {name: count}, 0, {}), stock, rules, Effort()).affinity
-        ):
-            message = (
-                f"{name} has {free.free} free, but under {rules.policy} a container that asks for {count} is rejected"
-            )
-            evidence = [", ".join(f"node {node} has {size} free" for node, size in free.free_by_node.items())]
-            yield found(
-                "numa-fragmented",
-                name,
-                message,
-                evidence,
-                f"`dpctl fit --request {shlex.quote(f'{name}={count}')}` says what would help.",
-            )
-            return

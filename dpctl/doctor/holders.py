@@ -10,6 +10,7 @@ from dpctl.errors import NotFound
 from dpctl.model.allocation import ContainerResponse
 from dpctl.model.devices import Device, Health, Holder
 from dpctl.model.wording import some
+from dpctl.node.cdi import read_cdi_specs
 from dpctl.node.hardware import iommu_group
 from dpctl.node.inventory import NVIDIA_GPUS, read_inventory
 from dpctl.node.processes import DEVICE_VARIABLE
@@ -37,7 +38,7 @@ def check_holders(case: Case) -> Iterator[Outcome]:
                 fix = "Delete all but one of these pods, so that they are made again with devices of their own."
                 yield found(
                     "device-held-twice",
-                    device.id,
+                    f"{resource.label}/{device.id}",
                     f"{device.id} of {resource.label} is held by {' and '.join(pods)}",
                     evidence,
                     fix,
@@ -89,19 +90,26 @@ def check_allocations(case: Case) -> Iterator[Outcome]:
                 yield from skipped(each.message, "allocation-broken")
         if reasons := [*_renumbered(case, entry, response), *_departed_gpus(response, uuids)]:
             broken.setdefault(pod, []).extend(reasons)
+        if survey.redacted and _NVIDIA_VARIABLE in dict(response.envs):
+            yield from skipped(f"what {_NVIDIA_VARIABLE} names is redacted", "allocation-broken")
         yield from _check_variables(case, entry, response, pod)
         if _NVIDIA_VARIABLE in dict(response.envs) and not (
             response.devices or response.cdi_devices or response.annotations
         ):
             unlisted.append(pod)
+    version, remarks = state.kubelet.version, list[str]()
+    if case.why_no_view or version is None or version.before(1, 32):
+        remarks.append("the pod may have finished; that shows only on a running kubelet from 1.32")
     for pod, reasons in broken.items():
+        if any(reason.startswith("no spec") for reason in reasons):
+            reasons[:0] = read_cdi_specs(survey.files).broken
         message = f"what pod {pod} was given no longer resolves, so its next container will fail or lack a device"
         fix = "Restore it, or delete the pod: the kubelet replays the saved response, and never asks the plugin again."
         yield found(
             "allocation-broken",
             pod,
             message,
-            list(dict.fromkeys(reasons))[:8],
+            [*list(dict.fromkeys(reasons))[:8], *remarks],
             fix,
             caused_by=("held-device-unhealthy", pod),
         )
@@ -143,10 +151,8 @@ def _check_variables(case: Case, entry: DeviceEntry, response: ContainerResponse
     )
     for each in case.survey.variables or ():
         # NVIDIA's runtime writes "void" once it has injected the devices itself.
-        if (each.pod_uid, each.container) != (entry.pod_uid, entry.container) or each.value in (
-            given.get(each.name, each.value),
-            "void",
-        ):
+        harmless = (given.get(each.name, each.value), "void", "none", "")
+        if (each.pod_uid, each.container) != (entry.pod_uid, entry.container) or each.value in harmless:
             continue
         if not any(e.response and (each.name, each.value) in e.response.envs for e in siblings):
             message = (

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dpctl.checkpoint.problems import Effect
 from dpctl.doctor.case import KUBELET, Case
 from dpctl.doctor.codes import Outcome, found, skipped
-from dpctl.errors import NotFound, NotListening
+from dpctl.errors import DpctlError, NotFound, NotListening
 from dpctl.model.allocation import Severity
 from dpctl.model.kubelet import KubeletState, Version
 from dpctl.model.wording import counted, some
@@ -44,12 +44,20 @@ def check_kubelet(case: Case) -> Iterator[Outcome]:
     elif state.kubelet.state is KubeletState.UNRESPONSIVE:
         fix = "If its process is stopped, resume it; otherwise see `journalctl -u kubelet`, and restart it."
         yield found("kubelet-unresponsive", KUBELET, "the kubelet accepts connections and does not answer", errors, fix)
+    elif case.kubelet_is_up and _is_dead(state.error("pod-resources"), survey.sources.layout.flags_seen):
+        message = "the kubelet runs, but nobody listens on its pod-resources socket, which monitoring and CNIs need"
+        fix = "Check --kubelet-root; if that is right, restart the kubelet, which makes the socket anew."
+        yield found("pod-resources-down", KUBELET, message, errors, fix)
     elif state.kubelet.state is KubeletState.UNKNOWN:
         yield from skipped(case.why_no_view or "", "kubelet-down")
     if state.kubelet.version in _RESTART_KILLS_PODS and (held := sum(r.allocated or 0 for r in state.resources)):
         message = f"a restart of kubelet {state.kubelet.version} rejects running pods that hold devices"
         evidence = [f"pods hold {counted(held, 'device')}"]
         yield found("kubelet-known-bug", KUBELET, message, evidence, "Upgrade to a later patch release, after a drain.")
+
+
+def _is_dead(error: DpctlError | None, root_is_certain: bool) -> bool:
+    return isinstance(error, NotListening) or (root_is_certain and isinstance(error, NotFound))
 
 
 def check_state_files(case: Case) -> Iterator[Outcome]:

@@ -11,6 +11,7 @@ from dpctl.model.devices import Resource
 from dpctl.model.plugins import Plugin, PluginState
 from dpctl.model.wording import counted, some
 from dpctl.node.naming import Clues, has_registered_something, name_plugins
+from dpctl.node.resources import Account, accounts
 
 SOCKET_CODES = ("socket-stale", "plugin-unresponsive", "plugin-broken", "plugin-unregistered", "plugin-duplicate")
 # These plugins advertise a resource on every node, with or without its hardware.
@@ -106,6 +107,12 @@ def _unregistered(case: Case, plugin: Plugin, evidence: list[str]) -> Outcome:
     fix = "Restart the plugin, so that it registers again; if that fails, both logs say why." + case.direct_advice(
         plugin
     )
+    registry = case.survey.sources.layout.in_root("plugins_registry")
+    if not plugin.socket.startswith((f"{case.state.plugin_dir}/", f"{registry}/")):
+        message = f"{_name(plugin)} is served outside the kubelet's directories"
+        return found(
+            "plugin-wrong-directory", plugin.socket, message, evidence, f"Serve it in {case.state.plugin_dir}."
+        )
     message = f"{_name(plugin)} is serving, but the kubelet is not connected to it"
     return found("plugin-unregistered", plugin.socket, message, evidence, fix)
 
@@ -146,9 +153,15 @@ def check_resources(case: Case) -> Iterator[Outcome]:
     state = case.state
     if (error := state.error("checkpoint")) and not isinstance(error, NotFound):
         yield from skipped(error.cause, "resource-lost", "resource-empty")
+    known = accounts(case.survey.sources.view, (), state.kubelet.version)
     for resource in case.resources():
         if resource.connected is False:
             yield _lost(case, resource)
+        elif resource.connected is None and case.kubelet_is_up and known.get(resource.label, Account()).lapsed:
+            message = f"the kubelet counts no device of {resource.label}, although its checkpoint has some"
+            evidence = ["its plugin is disconnected, or sends an empty topology; the host's PID namespace would tell"]
+            fix = "Restart its plugin, and see its log."
+            yield found("resource-lost", resource.label, message, evidence, fix, severity=Severity.WARNING)
         elif resource.connected is None:
             why = case.why_no_view or f"nothing shows whether the kubelet is connected to a plugin for {resource.label}"
             yield from skipped(why, "resource-lost", "resource-empty")

@@ -60,6 +60,11 @@ class PciFunction:
     model: str | None = None
 
     @property
+    def is_vga(self) -> bool:
+        """Data centre GPUs mostly call themselves 3D controllers instead."""
+        return (self.device_class or "").startswith("0300")
+
+    @property
     def passed_through(self) -> bool:
         return "vfio" in (self.driver or "") or self.driver == "pci-stub"
 
@@ -74,9 +79,9 @@ class HostDevice:
     numa: tuple[int, ...] | None
     # The physical function of a virtual one.
     parent: str | None = None
-    # For a GPU that NVIDIA's driver lists: the N of /dev/nvidiaN, and whether it has MIG instances.
+    # For a GPU that NVIDIA's driver lists: the N of /dev/nvidiaN, and its number of MIG instances.
     in_driver: bool = False
     minor: int | None = None
-    has_mig: bool | None = None
+    mig_instances: int | None = None
     # Why no plugin would be expected to advertise it.
     purpose: str | None = None

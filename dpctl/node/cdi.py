@@ -1,6 +1,7 @@
 """The device names that the host's CDI specs define."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from dpctl.errors import DpctlError, NotFound
 from dpctl.node.files import Files
@@ -34,13 +35,19 @@ def read_cdi_specs(host: Files) -> CdiSpecs:
         except DpctlError as error:
             unseen.append(error.cause)
             continue
-        try:
-            spec = load_mapping(data, path)
-        except DpctlError as error:
-            broken.append(error.cause)
-            continue
-        kind, devices = spec.get("kind"), spec.get("devices")
-        for device in devices if isinstance(kind, str) and isinstance(devices, list) else ():
-            if isinstance(device, dict) and isinstance(device.get("name"), str):
-                names.add(f"{kind}={device['name']}")
+        defined, error_text = _defined_in(data, path)
+        names |= defined
+        broken += [error_text] if error_text else []
     return CdiSpecs(frozenset(names), tuple(broken), tuple(unseen))
+
+
+@lru_cache(64)  # doctor asks once for each container, and YAML is slow
+def _defined_in(data: bytes, path: str) -> tuple[frozenset[str], str | None]:
+    try:
+        spec = load_mapping(data, path)
+    except DpctlError as error:
+        return frozenset(), error.cause
+    kind, devices = spec.get("kind"), spec.get("devices")
+    listed = devices if isinstance(kind, str) and isinstance(devices, list) else ()
+    names = (device.get("name") for device in listed if isinstance(device, dict))
+    return frozenset(f"{kind}={name}" for name in names if isinstance(name, str)), None

@@ -62,7 +62,7 @@ def _nvidia_gpu(files: Files, address: str) -> HostDevice:
         function,
         _numa(files, address),
         minor=int(minor) if minor.isdecimal() else None,
-        has_mig=None if instances is None else any(name.startswith("gi") for name in instances),
+        mig_instances=None if instances is None else sum(name.startswith("gi") for name in instances),
         purpose="the driver is told to exclude it" if excluded else _purpose(files, function),
         in_driver=True,
     )
@@ -74,8 +74,8 @@ def _purpose(files: Files, function: PciFunction) -> str | None:
         return f"it is bound to {function.driver} for passthrough"
     if (files.text(f"{folder}/sriov_numvfs") or "0") != "0" or names_or_none(files, f"{folder}/mdev_supported_types"):
         return "it is divided into virtual GPUs"
-    is_console = files.text(f"{folder}/boot_vga") == "1"
-    return "it drives the console" if is_console and function.driver not in _GPU_VENDORS.values() else None
+    has_screen = files.text(f"{folder}/boot_vga") == "1" or (function.driver == "nouveau" and function.is_vga)
+    return "it drives a screen" if has_screen and function.driver not in _GPU_VENDORS.values() else None
 
 
 def _numa(files: Files, address: str) -> tuple[int, ...] | None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import stat
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from dpctl.node.sources import KubeletView, Layout
 from dpctl.rpc.plugin import PluginClient
 
 _MAX_DEPTH = 4
+_DRA_NAME = re.compile(r"gpu|nvidia|\bdra")
 
 
 @dataclass(frozen=True)
@@ -133,7 +135,9 @@ def _is_csi(plugin: Plugin) -> bool:
         return plugin.info.type == "CSIPlugin"
     # A dead socket cannot be asked; the CSI registrar's names tell.
     name = os.path.basename(plugin.socket)
-    return _in_registry(plugin.socket) and ("csi" in name or name.endswith("-reg.sock"))
+    return _in_registry(plugin.socket) and (
+        "csi" in name or (name.endswith("-reg.sock") and not _DRA_NAME.search(name))
+    )
 
 
 def _same_file(host: Host, first: str, second: str) -> bool:

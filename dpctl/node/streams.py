@@ -15,7 +15,9 @@ from dpctl.safety.rules import Call, Verdict, judge
 
 def check_force(settings: Settings, resource: str | None) -> None:
     if settings.force and not (resource or settings.socket):
-        raise InvalidRequest("--force needs one named resource or socket", "Add the RESOURCE, or --socket.")
+        raise InvalidRequest(
+            "--force needs one named resource or socket", "Add --socket, or a RESOURCE where one is taken."
+        )
 
 
 def forced_resource(state: NodeState, settings: Settings, resource: str | None) -> str | None:

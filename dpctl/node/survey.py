@@ -65,6 +65,11 @@ def require_node(survey: Survey, settings: Settings) -> NodeState:
     )
     if no_node or (isinstance(state.error("sockets"), PermissionDenied) and not state.holders_confirmed):
         require_sockets(state, settings)
+    if isinstance(denied := state.error("kubelet") or state.error("pod-resources"), PermissionDenied):
+        raise denied
+    for plugin in state.plugins:
+        if plugin.socket == state.socket and plugin.info is None and isinstance(plugin.error, NotFound):
+            raise plugin.error
     return state
 
 

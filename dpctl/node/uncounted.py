@@ -12,6 +12,7 @@ from dpctl.node.hardware import pci_address
 
 _GPU_ID = re.compile(r"(?:MIG-)?(GPU-[0-9a-f-]{36})|(nvidia[0-9]+)(?:/.*)?")
 _GPU_NAME = re.compile(r"gpu|nvidia|mig-", re.IGNORECASE)
+_POOL_NAME = re.compile(r"sriov|vf|nic|net|dpdk|mlx|mellanox|^intel\.com/|^openshift\.io/", re.IGNORECASE)
 _NVIDIA, _AMD = "10de", "1002"
 
 
@@ -58,66 +59,59 @@ def uncounted(devices: Sequence[HostDevice], state: NodeState) -> list[Uncounted
 def _gpus(
     gpus: Sequence[HostDevice], counted: Mapping[HostDevice, str], opaque: Sequence[Resource], state: NodeState
 ) -> Iterator[Uncounted]:
-    known = {gpu.id for gpu in gpus}
     ids = [device.id for resource in opaque for device in resource.devices]
-    mig = any(id_.startswith("MIG-") for id_ in ids)
-    unplaced = {match[1] for id_ in ids if (match := _GPU_ID.match(id_)) and match[1]} - known
-    nameless = [gpu for gpu in gpus if gpu.in_driver and gpu.id == gpu.pci.address and gpu not in counted]
-    drivers = [p.info.name for p in state.plugins if p.info and not p.serves_devices and _GPU_NAME.search(p.info.name)]
-    for gpu in (gpu for gpu in gpus if gpu not in counted):
+    mig = any(device_id.startswith("MIG-") for device_id in ids)
+    unplaced = {match[1] for device_id in ids if (match := _GPU_ID.match(device_id)) and match[1]}
+    nameless = [
+        gpu
+        for gpu in gpus
+        if gpu not in counted and gpu.id == gpu.pci.address and (gpu.in_driver or gpu.pci.driver == "nvidia")
+    ]
+    unmatched = [r.label for r in opaque if _GPU_NAME.search(r.label) and not (_has_gpu_ids(r) or "intel" in r.label)]
+    for gpu in gpus:
+        if gpu in counted or (gpu.mig_instances and mig) or (gpu in nameless and len(nameless) <= len(unplaced)):
+            continue
         is_amd = gpu.pci.vendor == _AMD
         siblings = [other for other in gpus if other in counted and (other.pci.vendor == _AMD) == is_amd]
-        own_name = "amd.com/gpu" if is_amd else "nvidia.com/gpu"
-        resource = _commonest([counted[other] for other in siblings]) or (
-            own_name if state.resource(own_name) else None
-        )
-        others = [
-            r
-            for r in opaque
-            if _GPU_NAME.search(r.label) and not _has_gpu_ids(r) and not r.label.startswith("gpu.intel")
-        ]
-        purpose, doubt = gpu.purpose, None
-        if gpu.has_mig and mig:
-            continue
-        if gpu in nameless and len(nameless) <= len(unplaced):
-            continue
-        if drivers and not siblings:
-            purpose = purpose or f"the DRA driver {drivers[0]} may serve it"
-        elif is_amd and resource is None:
-            purpose = purpose or "the kubelet knows no plugin for AMD GPUs"
-        elif (
-            siblings
-            and all(other.pci.device != gpu.pci.device or other.pci.model != gpu.pci.model for other in siblings)
-            and _is_alone(gpu, gpus)
-            and gpu.id != gpu.pci.address
-        ):
-            purpose = purpose or "it is the only GPU of its model, like one for a display"
-        elif mig and gpu.has_mig is None:
+        usual = "amd.com/gpu" if is_amd else "nvidia.com/gpu"
+        resource = _commonest([counted[other] for other in siblings]) or (usual if state.resource(usual) else None)
+        doubt = None
+        if mig and gpu.mig_instances is None and not is_amd:
             doubt = "MIG devices do not name their GPU, and the driver's list of instances cannot be seen"
-        elif others and not siblings:
-            doubt = f"the IDs of {others[0].label} do not name their hardware"
-        yield Uncounted(gpu, resource, purpose, doubt)
+        elif unmatched and (not siblings or resource in unmatched):
+            doubt = f"the IDs of {unmatched[0]} do not name their hardware"
+        yield Uncounted(gpu, resource, _purpose(gpu, gpus, siblings, resource, state), doubt)
+
+
+def _purpose(
+    gpu: HostDevice, gpus: Sequence[HostDevice], siblings: Sequence[HostDevice], resource: str | None, state: NodeState
+) -> str | None:
+    def make(each: HostDevice) -> tuple[str | None, ...]:
+        return each.pci.device, each.pci.model, each.pci.driver
+
+    if gpu.pci.passed_through and make(gpu) in map(make, siblings):
+        return None  # a plugin advertises its twins for passthrough
+    drivers = [p.info.name for p in state.plugins if p.info and not p.serves_devices and "gpu" in p.info.name]
+    if gpu.purpose:
+        return gpu.purpose
+    if drivers and not siblings:
+        return f"the DRA driver {drivers[0]} may serve it"
+    if gpu.pci.vendor == _AMD and resource is None:
+        return "the kubelet knows no plugin for AMD GPUs"
+    if siblings and gpu.pci.is_vga and list(map(make, gpus)).count(make(gpu)) == 1 and gpu.id != gpu.pci.address:
+        return "it is the only graphics card of its model, like one for a screen"
+    return None
 
 
 def _has_gpu_ids(resource: Resource) -> bool:
     return any(_GPU_ID.match(device.id) or device.id.startswith("MIG-") for device in resource.devices)
 
 
-def _is_alone(gpu: HostDevice, gpus: Sequence[HostDevice]) -> bool:
-    return sum((other.pci.device, other.pci.model) == (gpu.pci.device, gpu.pci.model) for other in gpus) == 1
-
-
 def _functions(
     functions: Sequence[HostDevice], counted: Mapping[HostDevice, str], state: NodeState
 ) -> Iterator[Uncounted]:
     """A pool takes the functions of some ports that have some driver, so only like siblings are expected in it."""
-    empty = [
-        resource.label
-        for resource in state.resources
-        if not resource.devices
-        and not _GPU_NAME.search(resource.label)
-        and not resource.label.startswith("devices.kubevirt.io/")
-    ]
+    empty = [r.label for r in state.resources if not r.devices and _POOL_NAME.search(r.label)]
     by_parent: dict[str | None, list[HostDevice]] = {}
     for function in functions:
         by_parent.setdefault(function.parent, []).append(function)

@@ -106,6 +106,10 @@ def test_a_frozen_kubelet_and_a_removed_socket(newest):
     newest.send_signal(newest.kubelet, signal.SIGCONT)
     (newest.root / "device-plugins/kubelet.sock").unlink()
     assert tree(doctor(newest)) == [("registration-unreachable", None)]
+    newest.stop_kubelet()
+    newest.start_kubelet()
+    (newest.root / "pod-resources/kubelet.sock").unlink()
+    assert tree(doctor(newest)) == [("pod-resources-down", None)]
 
 
 def test_a_kubelet_whose_directory_is_not_shared(newest):

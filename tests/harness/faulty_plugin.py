@@ -101,7 +101,7 @@ class FaultyPlugin(Plugin):
 
     def set_health(self, device_id, health):
         if "shared-updates" in self.faults:  # the newest handler takes it, even if its client has left
-            self._handlers = getattr(self, "_handlers", [])[-1:]
+            self._handlers = self._handlers[-1:]
         super().set_health(device_id, health)
 
     def _stream_closed(self):

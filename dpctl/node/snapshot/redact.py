@@ -85,6 +85,8 @@ def _state_file(data: bytes, path: str, names: _Names) -> bytes:
         # A terminal may have broken the line anywhere, even inside a key.
         whole = changed if before.plain else _CLAIM_NAME.sub(claim, text.replace("\n", ""))
         changed = _RESPONSE.sub(lambda match: match[1] + _response(match[2]), whole)
+        for key in {unknown.rpartition(".")[2] for unknown in before.unknown_keys}:  # perhaps a misspelt AllocResp
+            changed = re.sub(rf'("{re.escape(key)}"\s*:\s*)"(?:[^"\\]|\\.)*"', rf'\1"{REDACTED}"', changed)
         if after := _only(changed.encode(errors="replace"), path):
             changed = _signed_alike(changed, before, after)
     if changed == text:
