@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TypeVar
 
 _K = TypeVar("_K", str, int)
@@ -35,6 +36,18 @@ def fnv1a(text: str, value: int = _START) -> int:
     for byte in data[len(data) & ~3 :]:
         value = (value ^ byte) * prime & _MASK
     return value
+
+
+def fnv1a_of_repeated(text: str, value: int) -> int:
+    """The same as `fnv1a`, in one step for a text that comes up again and again. `_step` says why that works."""
+    factor, offset = _effect(text, value & 0xFF)
+    return (value * factor + offset) & _MASK
+
+
+@lru_cache(1 << 14)
+def _effect(text: str, low: int) -> tuple[int, int]:
+    factor = pow(_PRIME, len(text.encode()), _MASK + 1)
+    return factor, (fnv1a(text, low) - low * factor) & _MASK
 
 
 def fnv1a_of_numbers(data: bytes, value: int) -> int:
