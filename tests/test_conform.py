@@ -33,6 +33,11 @@ FAULTS = {
     "refuses-path": "warn authority",
     "no-list": "fail first-list",
     "list-ends": "fail first-list",
+    "panics-on-list": "fail first-list",
+    "allocate-crashes": "fail allocate",
+    "serves-once": "fail reregisters",
+    "panics-on-sigterm": "warn shutdown",
+    "two second-refused": "fail registers",
     "huge-list": "fail first-list",
     "duplicate-id": "fail devices",
     "empty-id": "fail devices",
@@ -65,6 +70,9 @@ SKIPS = {
     "never-registers": {"reregisters"},
     "no-list": {"devices", "topology", "allocate", "preferred", "pre-start", "second-stream", "health-update"},
     "list-ends": {"health-update"},
+    "panics-on-list": set(CHECKS) - {"registers", "options", "first-list"},
+    "allocate-crashes": {"allocate-unknown"},
+    "two second-refused": {"health-update"},
 }
 MANY = "bad-version crashes-on-empty exits-with-a-stream duplicate-id preferred-foreign leaves-socket"
 
@@ -85,7 +93,10 @@ def report(faults: str) -> list[dict]:
 def reports():
     """A run is mostly waiting, so several go at once."""
     with ThreadPoolExecutor(4) as pool:
-        yield {faults: pool.submit(report, faults) for faults in ("", "watcher", "two misspelled", MANY, *FAULTS)}
+        yield {
+            faults: pool.submit(report, faults)
+            for faults in ("", "watcher", "looks-first", "two misspelled", MANY, *FAULTS)
+        }
         pool.shutdown(cancel_futures=True)
 
 
@@ -93,7 +104,7 @@ def blamed(checks) -> list[str]:
     return [f"{check['status']} {check['code']}" for check in checks if check["status"] in ("fail", "warn")]
 
 
-@pytest.mark.parametrize("model", ["", "watcher"])
+@pytest.mark.parametrize("model", ["", "watcher", "looks-first"])
 def test_a_correct_plugin_passes_every_check(reports, model):
     assert [(c["code"], c["resource"], c["status"]) for c in reports[model].result()] == [
         (code, GPU, "pass") for code in CHECKS
@@ -162,6 +173,12 @@ def test_only_skip_and_junit(folder):
     assert (suite.get("name"), suite.get("tests"), suite.get("failures")) == (GPU, "3", "1")
     assert [case[0].tag for case in suite] == ["skipped", "failure", "system-out"]
     assert "Did you mean reregisters?" in dpctl.fails("conform", "--only", "re-registers", "--", "true", exits=2)
+
+
+def test_a_failure_that_blocks_a_chosen_check_is_shown_with_its_cause(folder):
+    argv = ["--plugin-dir", folder, "--only", "allocate", "--", *COMMAND, folder, "panics-on-list"]
+    output = dpctl("conform", *argv, exits=1).stdout
+    assert "the plugin exited with status 2" in output and "panic: nil map" in output
 
 
 def test_it_waits_for_a_plugin_that_someone_else_starts(folder):

@@ -17,7 +17,7 @@ UNKNOWN_ID = "dpctl-conform-no-such-device"
 _MOST_OFFERED = 8
 _REJECTED = "It rejects the pod with UnexpectedAdmissionError."
 _BLOCKED = "It waits for ever, and admits no other pod meanwhile."
-_NONE_FREE = skipped("no device is healthy, and free of this node's own pods")
+_NONE_FREE = skipped("it lists no healthy device that this machine's own pods do not hold")
 
 
 class Calls:
@@ -25,6 +25,8 @@ class Calls:
 
     def __init__(self, rig: Rig, timeout: float, held: Collection[str]) -> None:
         self._rig, self._timeout, self._held = rig, timeout, held
+        # The resources on which even a valid Allocate crashes or hangs.
+        self._broken: set[str | None] = set()
 
     async def check_allocate(self, link: Link) -> Outcome:
         if not (ids := self._usable(link)):
@@ -36,7 +38,10 @@ class Calls:
                 async with link.client() as client:
                     responses = await client.allocate_for(containers, self._timeout)
             except DpctlError as error:
-                return await self._call_failed(link, f"for {asked}, {error.cause}", error, "Allocate any healthy IDs.")
+                if not isinstance(error, CallFailed):
+                    self._broken.add(link.resource)
+                fix = "Answer Allocate for any of the healthy IDs; its log may say why it does not."
+                return await self._call_failed(link, f"for {asked}, {error.cause}", error, fix)
             if len(responses) != len(containers):
                 seen = f"it gave {counted(len(responses), 'response')} for {counted(len(containers), 'container')}"
                 effect = "It sends one container at a time and reads the first response; other clients may send more."
@@ -47,6 +52,8 @@ class Calls:
         return passed("for one device, for several, and for two containers" if len(ids) > 1 else "for its one device")
 
     async def check_unknown(self, link: Link) -> Outcome:
+        if link.resource in self._broken:
+            return skipped("even a valid Allocate crashes or hangs")
         accepted = False
         odd: dict[str, list[list[str]]] = {
             "an unknown ID": [[UNKNOWN_ID]],

@@ -18,6 +18,8 @@ def never_registered(rig: Rig) -> Outcome:
     seen += f", although it made {', '.join(sockets)}" if sockets else ""
     fix = f"Call Register on {rig.place.theirs(rig.place.kubelet_socket)}, and retry until it answers."
     fix += "" if rig.ending else " If it is only slow, raise --wait."
+    if rig.ending and rig.command and not rig.command.all_ended.is_set():
+        seen, fix = f"{seen}, and left a child behind", "Keep it in the foreground: a container ends with its command."
     return failed(seen, _NEVER_ADVERTISED, fix)
 
 
@@ -40,7 +42,7 @@ def check_registers(rig: Rig, link: Link) -> Outcome:
         )
         if link.watched and "validation" not in refusal:
             fix = "Answer GetInfo within 1s with the type DevicePlugin, and serve NotifyRegistrationStatus."
-        return failed(f"its registration is not valid: {refusal.rpartition('err: ')[2]}", answer, fix)
+        return failed(f"its registration failed: {refusal.rpartition('err: ')[2]}", answer, fix)
     if not link.served_in_time:
         effect = "From 1.25 it dials the plugin before it answers Register, so each waits for the other."
         return failed(f"it served {link.shown_as} only after its Register had timed out", effect, _SERVE_FIRST)

@@ -43,12 +43,9 @@ async def check_health_update(rig: Rig, links: Links, trigger: str | None) -> Ou
         streams: dict[str | None, list[Stream]] = {}
         for resource, link in links.items():
             if link.stream and link.stream.is_open and link.devices is not None:
-                second = await stack.enter_async_context(link.second_stream())
-                streams[resource] = [
-                    each for each in (link.stream, second) if each.is_open and each.devices is not None
-                ]
+                streams[resource] = [link.stream, *([] if rig.dies_with_streams else await _another(link, stack, rig))]
         outcomes: Outcomes = dict.fromkeys(links, skipped("it keeps no stream open"))
-        if not any(streams.values()):
+        if not streams:
             return outcomes
         before = {stream: stream.health for own in streams.values() for stream in own}
 
@@ -67,11 +64,23 @@ async def check_health_update(rig: Rig, links: Links, trigger: str | None) -> Ou
         await soon(lambda: any(map(told, streams)) or rig.ending, rig.wait)
         await soon(lambda: all(told(each) in (0, len(own)) for each, own in streams.items()) or rig.ending, rig.timeout)
         await asyncio.sleep(SETTLING)
-        for resource, own in streams.items():
-            outcomes[resource] = (
-                _judge_update(rig, told(resource), len(own), any(map(told, streams))) if own else outcomes[resource]
+        if command.ending is None and not any(map(told, streams)):
+            seen = f"the trigger still ran after {2 * rig.wait:g}s, and no device had changed"
+            return outcomes | dict.fromkeys(
+                streams, failed(seen, "Nothing; no device was broken.", "Correct --trigger.")
             )
+        for resource, own in streams.items():
+            outcomes[resource] = _judge_update(rig, told(resource), len(own), any(map(told, streams)))
         return outcomes
+
+
+async def _another(link: Link, stack: contextlib.AsyncExitStack, rig: Rig) -> list[Stream]:
+    """A second stream, once it has caught up with the first, if the plugin serves one."""
+    second = await stack.enter_async_context(link.second_stream())
+    if second.devices is None or not second.is_open:
+        return []
+    await soon(lambda: link.stream and link.stream.health == second.health, rig.timeout)
+    return [second]
 
 
 def _judge_update(rig: Rig, told: int, streams: int, anyone_told: bool) -> Outcome:
@@ -99,6 +108,7 @@ async def check_reregisters(rig: Rig, links: Links) -> Outcomes:
         awaited = [resource for resource in expected if resource not in outcomes]
         await rig.restart_kubelet()
         await rig.registered(awaited)
+        await soon(lambda: not rig.registering, float("inf"))
         if rig.ending:  # as the container runtime would
             restarted = rig.ending
             await rig.restart_plugin()
@@ -119,11 +129,16 @@ async def check_reregisters(rig: Rig, links: Links) -> Outcomes:
 
 async def _return_problem(rig: Rig, resource: str, expected: frozenset[str] | None, ordinal: str) -> Outcome | None:
     if (link := rig.links.get(resource)) is None or link.stream is None:
+        if unserved := rig.unserved.get(resource):
+            seen = f"after the {ordinal} kubelet restart it registered, but nothing served {unserved.socket.name}"
+            effect = "It removes the plugins' sockets when it starts, fails to dial, and the resource stays at 0."
+            return failed(seen, effect, "Serve a new socket before registering again.")
         seen = f"it did not register within {rig.wait:g}s of the {ordinal} kubelet restart"
-        return failed(seen, "It never dials a plugin by itself, so the resource stays at 0.", _WATCH)
+        fix = f"{_WATCH} If it is only slow, raise --wait."
+        return failed(seen, "It never dials a plugin by itself, so the resource stays at 0.", fix)
     await link.stream.first_list()
-    # Some plugins send an empty list first.
-    if expected is None or await soon(lambda: _ids(link) == expected, 0 if _ids(link) else rig.timeout):
+    # The list may come in parts.
+    if expected is None or await soon(lambda: _ids(link) == expected, rig.timeout):
         return None
     if (now := _ids(link)) is None:
         seen = f"after the {ordinal} kubelet restart it registered, but sent no list"
@@ -152,6 +167,9 @@ async def check_shutdown(rig: Rig, links: Links) -> Outcomes:
         return dict.fromkeys(
             links, warned(seen, effect, "Handle SIGTERM, and do not wait for the kubelet's stream to end.")
         )
+    if not command.ended_quietly:
+        effect = "It only notes the status; but what the plugin had yet to clean up stays."
+        return dict.fromkeys(links, warned(f"on SIGTERM it {command.ending}", effect, "See its log, and exit with 0."))
     outcomes = {}
     for resource, link in links.items():
         outcomes[resource] = passed(f"it exited after {time.monotonic() - began:.1f}s, and removed its socket")

@@ -27,12 +27,13 @@ async def soon(condition: Callable[[], object], seconds: float) -> bool:
 class Stream:
     """A ListAndWatch call on a connection of its own."""
 
-    def __init__(self, connect: Callable[[], KubeletEnd]) -> None:
+    def __init__(self, client: KubeletEnd) -> None:
         self.opened = time.monotonic()
         self.devices: tuple[ListedDevice, ...] | None = None
         self.delay, self.largest = 0.0, 0
         self.error: DpctlError | None = None
-        self._task = asyncio.create_task(self._follow(connect()))
+        self._patience = client.timeout
+        self._task = asyncio.create_task(self._follow(client))
 
     @property
     def is_open(self) -> bool:
@@ -43,8 +44,9 @@ class Stream:
         return frozenset((device.id, device.health) for device in self.devices or ())
 
     async def first_list(self) -> tuple[ListedDevice, ...] | None:
-        """The client's own deadline ends the wait."""
+        """The client's own deadline ends the wait. Some plugins send an empty list while they look for devices."""
         await soon(lambda: self.devices is not None or not self.is_open, float("inf"))
+        await soon(lambda: self.devices or not self.is_open, self.opened + self._patience - time.monotonic())
         return self.devices
 
     async def close(self) -> None:
@@ -102,7 +104,7 @@ class Link:
 
     @contextlib.asynccontextmanager
     async def second_stream(self) -> AsyncIterator[Stream]:
-        stream = Stream(self.client)
+        stream = Stream(self.client())
         try:
             await stream.first_list()
             yield stream

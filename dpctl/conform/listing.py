@@ -4,7 +4,8 @@ import time
 from collections import Counter
 
 from dpctl.conform.link import Link, soon
-from dpctl.conform.outcome import LOST, NO_LIST, Outcome, failed, passed, warned
+from dpctl.conform.outcome import GONE, LOST, NO_LIST, Outcome, failed, passed, warned
+from dpctl.conform.rig import SETTLING, Rig
 from dpctl.errors import KUBELET_MESSAGE_LIMIT, LimitExceeded, Unresponsive
 from dpctl.model.devices import Health
 from dpctl.model.wording import counted, some
@@ -20,9 +21,18 @@ async def hold(link: Link) -> None:
         link.keeps_stream = stream.is_open
 
 
-async def check_first_list(link: Link) -> Outcome:
+async def check_first_list(rig: Rig, link: Link) -> Outcome:
     stream = link.stream
     assert stream is not None
+    if not link.keeps_stream and rig.command and await soon(lambda: rig.ending, SETTLING):
+        sibling_to_blame = link.devices is not None and any(each.devices is None for each in rig.links.values())
+        if rig.first[link.resource].refusal or sibling_to_blame:
+            return GONE
+        if stream.devices is None:
+            return failed(
+                f"when asked for its list, the plugin {rig.ending}", "The resource stays at 0.", "See its log."
+            )
+        return failed(f"after its first list, the plugin {rig.ending}", LOST, "See its log.")
     if stream.largest > KUBELET_MESSAGE_LIMIT or isinstance(stream.error, LimitExceeded):
         seen = (
             stream.error.cause

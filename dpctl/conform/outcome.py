@@ -28,5 +28,6 @@ def warned(seen: str, effect: str, fix: str) -> Outcome:
     return Outcome(Status.WARN, seen, effect, fix)
 
 
+GONE = skipped("the plugin does not stay up, or cannot be reached")
 NO_LIST = skipped("it sent no device list")
 LOST = "All its devices become unhealthy, and new pods are rejected, until it registers again."

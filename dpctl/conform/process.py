@@ -31,8 +31,16 @@ class Command:
 
     @property
     def log(self) -> tuple[str, ...]:
-        lines = self._output.decode(errors="replace").splitlines()
-        return tuple(line[:300] for line in lines if line.strip())[-_LOG_LINES:]
+        """The last lines, after the one that begins a Go stack trace if they are its end."""
+        lines = [
+            line.expandtabs(4)[:300] for line in self._output.decode(errors="replace").splitlines() if line.strip()
+        ]
+        causes = [line for line in lines[:-_LOG_LINES] if line.startswith(("panic:", "fatal error:"))]
+        return (*causes[-1:], *lines[-_LOG_LINES:])
+
+    @property
+    def ended_quietly(self) -> bool:
+        return self.ending in [_describe(status) for status in (0, -signal.SIGTERM, 128 + signal.SIGTERM)]
 
     @property
     def succeeded(self) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 from dpctl.conform.link import LOCALHOST, Link, Stream, soon
 from dpctl.conform.place import Place
 from dpctl.conform.process import Command
-from dpctl.errors import CallFailed, DpctlError
+from dpctl.errors import CallFailed, DpctlError, Unresponsive
 from dpctl.model.plugins import PluginOptions
 from dpctl.node.host import Host
 from dpctl.node.next_start import is_served
@@ -35,6 +35,8 @@ class Rig:
         self.first: dict[str | None, Link] = {}
         self.links: dict[str | None, Link] = {}
         self.registering = 0
+        # The latest registration of each resource that led to no connection.
+        self.unserved: dict[str | None, Link] = {}
         # Set by the check that finds it, so that a later one does not blame it again.
         self.dies_with_streams = False
         self._endpoints: set[Path] = set()
@@ -68,6 +70,7 @@ class Rig:
 
     async def restart_kubelet(self) -> None:
         await self._stop_kubelet()
+        self.unserved.clear()
         await asyncio.sleep(_DOWNTIME)
         self._remove([socket for socket in self._endpoints if socket.parent == self.place.plugin_dir])
         await self._start_kubelet()
@@ -82,9 +85,10 @@ class Rig:
 
     async def trouble(self, link: Link, *, had_stream: bool) -> str | None:
         """What has become of the plugin, if it is not as it was."""
-        # Any answer at all shows a live server.
-        answer = await link.ask_options(link.authority)
-        serving = isinstance(answer, PluginOptions | CallFailed) or answer == link.answers.get(link.authority)
+        if isinstance(link.answers.get(link.authority), Unresponsive):  # known to hang, so not worth the wait
+            serving = is_served(Host(), str(link.socket))
+        else:
+            serving = isinstance(await link.ask_options(link.authority), PluginOptions | CallFailed)
         if not serving and self.command:
             await soon(lambda: self.ending, SETTLING)
         if self.ending:
@@ -95,9 +99,16 @@ class Rig:
 
     async def working(self, resource: str | None) -> Link | None:
         """Its current link, after a restart of the plugin if an earlier check has broken it."""
-        link, first = self.links.get(resource), self.first[resource]
-        if link and link.stream and not await self.trouble(link, had_stream=first.keeps_stream):
+        link, had_stream = self.links.get(resource), self.first[resource].keeps_stream
+        if link and not await self.trouble(link, had_stream=had_stream):
             return link
+        if link := await self.renewed(resource):
+            await asyncio.sleep(SETTLING)
+        # One that falls over by itself cannot be tested, and must not get the next check blamed.
+        return link if link and not await self.trouble(link, had_stream=had_stream) else None
+
+    async def renewed(self, resource: str | None) -> Link | None:
+        link, first = self.links.get(resource), self.first[resource]
         if self.command:
             await self.restart_plugin()
         elif link:  # whoever started it may bring it back, and this is its cue to register
@@ -113,6 +124,10 @@ class Rig:
 
     async def registered(self, resources: Sequence[str | None]) -> None:
         await soon(lambda: self.ending or self.links.keys() >= set(resources), self.wait)
+
+    def unclaimed_sockets(self) -> list[Path]:
+        claimed = {link.socket for link in (*self.first.values(), *self.links.values())}
+        return [socket for socket in self.place.sockets(self.place.plugin_dir) if socket not in claimed]
 
     async def adopt(self, socket: Path) -> None:
         """A socket that never registers can still be tested."""
@@ -189,6 +204,7 @@ class Rig:
                 await self._greet(link)
             else:
                 link.refusal, link.served_in_time = link.refusal or NO_DIAL, False
+                self.unserved[link.resource] = link
             self.first.setdefault(link.resource, link)
             if link.stream:
                 replaced, self.links[link.resource] = self.links.get(link.resource), link
@@ -204,7 +220,7 @@ class Rig:
             link.answers[link.shown_as] = await link.ask_options(link.shown_as)
             if isinstance(link.answers[link.shown_as], PluginOptions):
                 link.authority = link.shown_as
-        link.stream = Stream(link.client)
+        link.stream = Stream(link.client())
         self._endpoints.add(link.socket)
 
     async def _watch_registry(self) -> None:

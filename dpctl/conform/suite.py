@@ -12,7 +12,7 @@ from dpctl.conform import greeting, lifecycle, listing
 from dpctl.conform.allocating import Calls
 from dpctl.conform.lifecycle import Links, Outcomes
 from dpctl.conform.link import Link, soon
-from dpctl.conform.outcome import Outcome, skipped
+from dpctl.conform.outcome import GONE, NO_LIST, Outcome, skipped
 from dpctl.conform.place import held_on_this_node, open_place
 from dpctl.conform.rig import Rig
 from dpctl.errors import InvalidRequest
@@ -26,7 +26,8 @@ from dpctl.rpc.plugin import ALLOCATION_TIMEOUT
 _WAIT_FOR_A_STRANGER = 300.0
 # A process's other resources follow its first within this time.
 _STRAGGLERS = 1.0
-_GONE = skipped("the plugin could not be reached")
+_Check = Callable[[Link], Awaitable[Outcome]]
+_UNREGISTERED = skipped("it never registered")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,9 +72,17 @@ async def run_suite(suite: Suite, settings: Settings = DEFAULTS) -> list[CheckRe
 class _Run:
     def __init__(self, suite: Suite, rig: Rig, calls: Calls) -> None:
         self._suite, self._rig, self._calls = suite, rig, calls
-        self.results: list[CheckResult] = []
+        self._results: list[CheckResult] = []
+        # Failures of checks that were not asked for, and the resources on which they kept another from running.
+        self._unasked: list[CheckResult] = []
+        self._blocked: set[str | None] = set()
         self._began = time.monotonic()
         self._unreachable: set[str | None] = set()
+
+    @property
+    def results(self) -> list[CheckResult]:
+        shown = [*self._results, *(each for each in self._unasked if each.resource in self._blocked)]
+        return list({(each.code, each.resource): each for each in shown}.values())
 
     async def all_checks(self) -> None:
         rig = self._rig
@@ -81,17 +90,19 @@ class _Run:
         if not rig.first:
             self._record("registers", None, greeting.never_registered(rig))
             for code in CHECKS[1:]:
-                self._record(code, None, skipped("it never registered"))
+                self._record(code, None, _UNREGISTERED)
             return
         done: list[str | None] = []
         while pending := [resource for resource in rig.first if resource not in done]:
-            done.append(pending[0])
-            await self._check_resource(pending[0])
-        # A broken device may leave the list, so the IDs are compared first.
-        await self._check_all("reregisters", done, partial(lifecycle.check_reregisters, rig))
-        await self._check_all(
-            "health-update", done, partial(lifecycle.check_health_update, rig, trigger=self._suite.trigger)
-        )
+            for resource in pending:
+                await self._check_resource(resource)
+            # A broken device may leave the list, so the IDs are compared first.
+            await self._check_all("reregisters", pending, partial(lifecycle.check_reregisters, rig))
+            trigger = None if done else self._suite.trigger
+            await self._check_all(
+                "health-update", pending, partial(lifecycle.check_health_update, rig, trigger=trigger)
+            )
+            done += pending
         await self._check_all("shutdown", done, partial(lifecycle.check_shutdown, rig))
 
     async def _await_registrations(self) -> None:
@@ -104,33 +115,25 @@ class _Run:
             count = len(rig.first)
             await soon(lambda: not rig.registering or rig.ending, float("inf"))
             await asyncio.sleep(_STRAGGLERS if rig.first else 0)
-        if (
-            not rig.first
-            and not rig.ending
-            and len(sockets := rig.place.sockets(rig.place.plugin_dir)) == 1
-            and suite.command
-        ):
+            if rig.first and suite.command:  # a socket that is there already will most likely register
+                await soon(lambda: not rig.unclaimed_sockets() or rig.ending, rig.timeout)
+        if not (rig.first or rig.ending) and suite.command and (sockets := rig.unclaimed_sockets()):
             await rig.adopt(sockets[0])
 
     async def _check_resource(self, resource: str | None) -> None:
         rig, calls = self._rig, self._calls
         self._record("registers", resource, greeting.check_registers(rig, rig.first[resource]))
         self._suite.on_progress(f"{resource or 'the plugin'}: first-list")
-        # These go by what was seen, so they need no second chance unless the plugin left before it had said anything.
-        link = rig.links.get(resource) if not rig.first[resource].refusal else None
-        link = link or await self._working(resource)
-        if link:
-            await listing.hold(link)
-            rig.first[resource].keeps_stream = link.keeps_stream
-        observed = {
+        link = await self._as_registered(resource)
+        observed: dict[str, _Check] = {
             "options": greeting.check_options,
-            "first-list": listing.check_first_list,
+            "first-list": partial(listing.check_first_list, rig),
             "devices": listing.check_devices,
             "topology": listing.check_topology,
         }
         for code, check in observed.items():
-            self._record(code, resource, await check(link) if link else _GONE)
-        active: dict[str, Callable[[Link], Awaitable[Outcome]]] = {
+            self._record(code, resource, await check(link) if link else GONE)
+        active: dict[str, _Check] = {
             "authority": greeting.check_authority,
             "allocate": calls.check_allocate,
             "allocate-unknown": calls.check_unknown,
@@ -141,7 +144,21 @@ class _Run:
         for code, call in active.items():
             self._suite.on_progress(f"{resource or 'the plugin'}: {code}")
             link = await self._working(resource) if self._runs(code) else None
-            self._record(code, resource, await call(link) if link else _GONE)
+            self._record(code, resource, await call(link) if link else GONE)
+
+    async def _as_registered(self, resource: str | None) -> Link | None:
+        """For the checks that go by what was seen. A refusal, even a sibling's, may have made the plugin leave."""
+        rig = self._rig
+        link = rig.links.get(resource)
+        if link:
+            await listing.hold(link)
+        refused = any(each.refusal for each in rig.first.values())
+        if link is None or (refused and await rig.trouble(link, had_stream=False)):
+            link = await rig.renewed(resource) or link
+            if link:
+                await listing.hold(link)
+        rig.first[resource].keeps_stream = bool(link and link.keeps_stream)
+        return link
 
     async def _check_all(
         self, code: str, resources: Sequence[str | None], check: Callable[[Links], Awaitable[Outcomes]]
@@ -156,10 +173,10 @@ class _Run:
             await self._working(resource)
         # One restart renews the links of all.
         known = self._rig.links if needs_plugin else self._rig.first
-        links = {resource: known[resource] for resource in resources if resource in known}
+        links = {resource: known[resource] for resource in resources if resource in known.keys() - self._unreachable}
         outcomes = await check(links) if links and self._runs(code) else {}
         for resource in resources:
-            self._record(code, resource, outcomes.get(resource, _GONE))
+            self._record(code, resource, outcomes.get(resource, GONE))
 
     async def _working(self, resource: str | None) -> Link | None:
         link = None if resource in self._unreachable else await self._rig.working(resource)
@@ -171,13 +188,15 @@ class _Run:
         return code in (self._suite.only or CHECKS) and code not in self._suite.skip
 
     def _record(self, code: str, resource: str | None, outcome: Outcome) -> None:
-        # Without a registration nothing else can be tested, so that failure always shows.
-        if not self._runs(code) and not (
-            code == "registers" and outcome.status is Status.FAIL and resource not in self._rig.links
-        ):
-            if code not in self._suite.skip:
-                return
-            outcome = skipped("left out by --skip")
         log = self._rig.log if outcome.status in (Status.FAIL, Status.WARN) else ()
         seconds, self._began = time.monotonic() - self._began, time.monotonic()
-        self.results.append(CheckResult(code, resource, *outcome, log, seconds))
+        result = CheckResult(code, resource, *outcome, log, seconds)
+        if self._runs(code):
+            self._results.append(result)
+            if outcome in (GONE, NO_LIST, _UNREGISTERED):
+                self._blocked.add(resource)
+            return
+        if code in self._suite.skip:
+            self._results.append(CheckResult(code, resource, *skipped("left out by --skip")))
+        if outcome.status is Status.FAIL:
+            self._unasked.append(result)

@@ -33,7 +33,9 @@ def conformance_sections(results: Sequence[CheckResult], output: Output) -> list
     for resource, own in groupby(results, key=lambda result: result.resource):
         sections.append(paragraph(resource or UNKNOWN, width, NAME))
         for result in own:
-            sections[-1] += _result_lines(result, width, with_log=output.wide or not shown.issuperset(result.log))
+            sections[-1] += _result_lines(
+                result, width, with_log=output.wide or not shown.issuperset(result.log), wide=output.wide
+            )
             shown.update(result.log)
     counts = Counter(result.status for result in results)
     words = {Status.PASS: "passed", Status.FAIL: "failed", Status.WARN: "with a warning", Status.SKIP: "skipped"}
@@ -41,10 +43,12 @@ def conformance_sections(results: Sequence[CheckResult], output: Output) -> list
     return [*sections, paragraph(f"{summary}.", width, BAD if counts[Status.FAIL] else GOOD)]
 
 
-def _result_lines(result: CheckResult, width: int | None, *, with_log: bool) -> list[Line]:
+def _result_lines(result: CheckResult, width: int | None, *, with_log: bool, wide: bool) -> list[Line]:
     lead = Span(result.status.value.ljust(_INDENT) + result.code.ljust(_CODE_WIDTH), _STYLES[result.status])
     lines = paragraph(result.message, width, QUIET if result.status is Status.SKIP else "", lead=lead)
-    log = [("" if number else "log:", line) for number, line in enumerate(result.log if with_log else ())]
+    room = None if wide or width is None else width - _INDENT - len("a kubelet: ")
+    clipped = (line if room is None or len(line) <= room else f"{line[: room - 1]}…" for line in result.log)
+    log = [("" if number else "log:", line) for number, line in enumerate(clipped if with_log else ())]
     for label, text in [("a kubelet:", result.effect), ("fix:", result.fix), *log]:
         if text:
             lines += paragraph(text, width, lead=Span(label.ljust(len("a kubelet: ")), QUIET), indent=_INDENT)

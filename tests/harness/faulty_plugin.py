@@ -63,8 +63,10 @@ class FaultyPlugin(Plugin):
         if "pre-start-hangs" in faults:
             self.before["PreStartContainer"] = lambda _: time.sleep(60)
 
-    def come_up(self) -> None:
+    def come_up(self):
         if self.starts:
+            if "serves-once" in self.faults:
+                return self._register()
             self.stop()
             if "new-ids" in self.faults:
                 self.devices = {f"{id_}x": numa for id_, numa in self.devices.items()}
@@ -78,6 +80,7 @@ class FaultyPlugin(Plugin):
             threading.Thread(target=self._proxy, args=[_listening(self.public_socket)], daemon=True).start()
         if not {"registers-first", "never-registers", "watcher"} & self.faults:
             self._register()
+        return None
 
     def _register(self) -> None:
         version = "v1alpha" if "bad-version" in self.faults else "v1beta1"
@@ -93,11 +96,21 @@ class FaultyPlugin(Plugin):
                 os._exit(1)
 
     def _list_and_watch(self, request, context):
+        if "panics-on-list" in self.faults:
+            print("panic: nil map", *(f"\tframe {n}" for n in range(20)), sep="\n", flush=True)
+            os._exit(2)
         self._open += 1
         context.add_callback(self._stream_closed)
         if "no-list" in self.faults or ("one-stream" in self.faults and self._open > 1):
             return iter(lambda: time.sleep(60), 1)
-        return super()._list_and_watch(request, context)
+        lists = super()._list_and_watch(request, context)
+        return self._after_an_empty_list(lists) if "looks-first" in self.faults else lists
+
+    def _after_an_empty_list(self, lists):
+        """No fault: it is still looking for its devices."""
+        yield b""
+        time.sleep(1.5)
+        yield from lists
 
     def set_health(self, device_id, health):
         if "shared-updates" in self.faults:  # the newest handler takes it, even if its client has left
@@ -113,6 +126,8 @@ class FaultyPlugin(Plugin):
         containers = [parse(each)[1] for each in parse(request)[1]]
         if "crashes-on-empty" in self.faults and not all([containers, *containers]):
             print("panic: index out of range", flush=True)
+            os._exit(2)
+        if "allocate-crashes" in self.faults:
             os._exit(2)
         if "accepts-unknown" in self.faults:
             return field(1, b"") * len(containers)
@@ -164,12 +179,15 @@ def _listening(path: Path) -> socket.socket:
 
 def main(directory: Path, faults: set[str]) -> None:
     plugins = [FaultyPlugin(directory, GPU, faults)]
-    plugins += [FaultyPlugin(directory, "example.com/nic", set()) for _ in range("two" in faults)]
+    plugins += [
+        FaultyPlugin(directory, "example.com/nic", {"bad-name"} if "second-refused" in faults else set())
+        for _ in range("two" in faults)
+    ]
 
     def terminate(*_):
         for plugin in plugins if "leaves-socket" not in faults else ():
             plugin.public_socket.unlink(missing_ok=True)
-        os._exit(0)
+        os._exit(2 * ("panics-on-sigterm" in faults))
 
     signal.signal(signal.SIGTERM, signal.SIG_IGN if "ignores-sigterm" in faults else terminate)
     known = None
