@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 READY := $(VENV)/.dev-ready
 
-.PHONY: help demo test lint e2e differential bench protos check-protos picture clean
+.PHONY: help demo test lint e2e differential bench dist protos check-protos picture clean
 
 help: ## List these targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "%-14s%s\n", $$1, $$2}'
@@ -39,6 +39,21 @@ bench: $(READY) ## Measure checkpoint verify, fit, and watch beside a real kubel
 	$(BIN)/python -m tests.bench.verify
 	$(BIN)/python -m tests.bench.fit
 	$(BIN)/python -m tests.bench.watch
+
+DIST ?= dist
+STAGE = $(DIST)/stage
+
+# A zip cannot load compiled modules, and the few among the dependencies all have a pure fallback.
+# The bytecode suits the building Python; any other falls back on the source.
+dist: $(READY) ## Build the wheel, and dpctl.pyz for any Linux with Python 3.11+
+	rm -rf $(STAGE) $(DIST)/kube_dpctl-*.whl
+	$(BIN)/pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir $(DIST) .
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --target $(STAGE) $(DIST)/kube_dpctl-*.whl
+	rm -rf $(STAGE)/bin
+	find $(STAGE) \( -name '*.so' -o -name direct_url.json \) -delete
+	$(BIN)/python -m compileall -q -b -s $(STAGE) --invalidation-mode unchecked-hash $(STAGE)
+	$(BIN)/python -m zipapp $(STAGE) --compress --main dpctl.cli.entry:main --python '/usr/bin/env python3' -o $(DIST)/dpctl.pyz
+	rm -rf $(STAGE)
 
 lint: $(READY) ## Run ruff, mypy and the check of the import layers
 	$(BIN)/ruff check .

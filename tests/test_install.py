@@ -1,4 +1,4 @@
-"""The README's two ways of installing, each into an environment of its own, outside the checkout."""
+"""The README's ways of installing, each outside the checkout."""
 
 import shutil
 import subprocess
@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.harness.running import PROJECT
+from tests.harness.running import PROJECT, Dpctl
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -32,4 +32,13 @@ def test_an_installed_dpctl_runs_the_demo(tmp_path, way):
     run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
     run("env/bin/pip", "install", "--quiet", package, cwd=tmp_path)
     shutil.rmtree(source)
-    assert "ml/train-0/main" in run("env/bin/dpctl", "--demo", "list", cwd=tmp_path)
+    for name in ("dpctl", "kubectl-dp"):
+        assert "ml/train-0/main" in run(f"env/bin/{name}", "--demo", "list", cwd=tmp_path)
+
+
+def test_the_single_file_runs_with_nothing_installed(tmp_path):
+    subprocess.run(["make", "-s", "dist", f"DIST={tmp_path}", f"VENV={sys.prefix}", "READY="], cwd=PROJECT, check=True)
+    alone = Dpctl(lambda _, *argv: [sys.executable, "-I", "-S", tmp_path / "dpctl.pyz", *argv])
+    assert "nvidia.com/gpu" in alone("--demo", "list", "-o", "yaml").stdout
+    manifest = "kind: Pod\nspec:\n  containers:\n  - {name: a, resources: {limits: {nvidia.com/gpu: 1}}}\n"
+    assert alone.json("--demo", "fit", "-f", "-", input=manifest)["pods"][0]["verdict"] == "admit"

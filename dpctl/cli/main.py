@@ -16,6 +16,7 @@ from dpctl.cli import (
     fit_command,
     inspect_command,
     list_command,
+    metrics_command,
     plugins_command,
     repair_command,
     snapshot_command,
@@ -78,6 +79,7 @@ def build_app() -> typer.Typer:
         doctor_command.doctor,
         snapshot_command.snapshot,
         conform_command.conform,
+        metrics_command.metrics,
     ):
         app.command()(with_shared_options(command))
     checkpoint.callback()(with_shared_options(_checkpoint))

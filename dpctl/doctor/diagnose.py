@@ -16,6 +16,7 @@ from dpctl.model.allocation import Finding, Severity
 from dpctl.model.diagnosis import Diagnosis, SkippedCheck
 from dpctl.model.node import NodeState
 from dpctl.model.ordering import natural
+from dpctl.node.read import with_host_devices
 from dpctl.node.settings import DEFAULTS, Settings
 from dpctl.node.survey import require_node, survey_node
 
@@ -42,8 +43,10 @@ _SOCKET_FAULTS = (
 )
 
 
-async def diagnose_node(settings: Settings = DEFAULTS, *, ignore: Collection[str] = ()) -> tuple[NodeState, Diagnosis]:
-    """`ignore` holds codes, or CODE=SUBJECT for one finding."""
+async def diagnose_node(
+    settings: Settings = DEFAULTS, *, ignore: Collection[str] = (), streams: bool = True
+) -> tuple[NodeState, Diagnosis]:
+    """`ignore` holds codes, or CODE=SUBJECT for one finding. `streams` is as for `read_node`."""
     for code in (each.partition("=")[0] for each in ignore):
         if code not in CODES:
             from difflib import get_close_matches
@@ -51,9 +54,9 @@ async def diagnose_node(settings: Settings = DEFAULTS, *, ignore: Collection[str
             raise InvalidRequest(
                 f"doctor has no code {code!r}", f"Did you mean {get_close_matches(code, CODES, 1, 0)[0]}?"
             )
-    survey = await survey_node(settings)
+    survey = await survey_node(settings, streams=streams)
     state = require_node(survey, settings)
-    return state, diagnose(Case(survey, state, settings), ignore)
+    return with_host_devices(state, survey.files), diagnose(Case(survey, state, settings), ignore)
 
 
 def diagnose(case: Case, ignore: Collection[str] = ()) -> Diagnosis:

@@ -41,7 +41,7 @@ async def read_node(settings: Settings = DEFAULTS, *, resource: str | None = Non
     async with open_node(settings) as session:
         if streams:
             await session.stream(plugins_to_stream(session.state, settings, resource), resource)
-        return _with_host_devices(session.state, session.files)
+        return with_host_devices(session.state, session.files)
 
 
 class Session(ABC):
@@ -123,7 +123,7 @@ def read_hardware(files: Files, layout: Layout, *, with_cpus: bool) -> Hardware:
     return Hardware(machine, state_file(CpuState), state_file(MemoryState), cpus)
 
 
-def _with_host_devices(state: NodeState, files: Files) -> NodeState:
+def with_host_devices(state: NodeState, files: Files) -> NodeState:
     pci = read_pci(files, (device.id for each in state.resources for device in each.devices if ":" in device.id))
     hardware = read_inventory(files).devices
     pci |= {device_id: each.pci for (_, device_id), each in hardware_behind(hardware, state.resources).items()}

@@ -34,8 +34,11 @@ from dpctl.node.streams import check_force, plugins_to_stream
 _SETTLING = 0.5
 
 
-async def survey_node(settings: Settings = DEFAULTS) -> Survey:
-    """With `settings.snapshot`, as it was saved; the settings then choose among what it holds."""
+async def survey_node(settings: Settings = DEFAULTS, *, streams: bool = True) -> Survey:
+    """With `settings.snapshot`, as it was saved; the settings then choose among what it holds.
+
+    Without `streams`, no live plugin is asked for its list whatever the settings.
+    """
     check_force(settings, None)
     if settings.snapshot is not None:
         from dpctl.node.snapshot.saved import SavedSession
@@ -48,7 +51,7 @@ async def survey_node(settings: Settings = DEFAULTS) -> Survey:
         # Side by side, so that hung sockets cost one timeout in all.
         strays = group.create_task(_strays(site))
         async with open_live(site, for_admission=True) as session:
-            await session.stream(plugins_to_stream(session.state, settings, None), None)
+            await session.stream(plugins_to_stream(session.state, settings, None) if streams else [], None)
             survey = await _gather(session)
             if _may_be_passing(survey, session.state):
                 await asyncio.sleep(_SETTLING)

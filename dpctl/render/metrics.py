@@ -1,0 +1,69 @@
+"""A node as Prometheus text."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import TypeVar
+
+from dpctl.model.allocation import Severity
+from dpctl.model.devices import Device, Health
+from dpctl.model.diagnosis import Diagnosis
+from dpctl.model.kubelet import KubeletState
+from dpctl.model.node import NodeState
+from dpctl.model.plugins import PluginState
+from dpctl.render.text import escaped
+
+_DEVICE_STATES = ("available", "allocated", "unhealthy", "unknown")
+_Key = TypeVar("_Key", bound=tuple[str, ...])
+
+
+def metrics_text(reading: tuple[NodeState, Diagnosis] | None, usual: Mapping[str, Severity]) -> str:
+    """None is a node that could not be read. `usual` has every code, so that each series exists from the start."""
+    lines = [*_gauge("up", "Whether dpctl could read the node.", (), {(): reading is not None})]
+    if reading:
+        lines += [*_node(reading[0]), *_findings(reading[1], usual)]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _node(state: NodeState) -> Iterator[str]:
+    yield from _gauge("kubelet_up", "Whether the kubelet answers.", (), {(): state.kubelet.state is KubeletState.UP})
+    sources = {(source.name,): source.ok for source in state.sources}
+    yield from _gauge("source_up", "Whether a source could be read.", ("source",), sources)
+    devices = [(resource.label, device) for resource in state.resources for device in resource.devices]
+    devices += [(device.resource or "", device) for device in state.uncounted]
+    counts = Counter((label, ",".join(map(str, device.numa or ())), _state_of(device)) for label, device in devices)
+    places = dict.fromkeys([*(key[:2] for key in counts), *((r.label, "") for r in state.resources if not r.devices)])
+    by_state = {(*place, each): counts[(*place, each)] for place in places for each in _DEVICE_STATES}
+    yield from _gauge("devices", "Devices, each counted once.", ("resource", "numa", "state"), by_state)
+    plugins = {(plugin.socket, plugin.resource or ""): plugin for plugin in state.plugins}
+    states = {(*key, each.value): plugin.state is each for key, plugin in plugins.items() for each in PluginState}
+    yield from _gauge("plugin_state", "1 for the state of a socket.", ("socket", "resource", "state"), states)
+    registered = {key: plugin.registered for key, plugin in plugins.items() if plugin.registered is not None}
+    yield from _gauge("plugin_registered", "Whether the kubelet is connected.", ("socket", "resource"), registered)
+
+
+def _findings(diagnosis: Diagnosis, usual: Mapping[str, Severity]) -> Iterator[str]:
+    found = Counter[tuple[str, ...]]((finding.code, finding.severity.value) for finding in diagnosis.findings)
+    zeros: dict[tuple[str, ...], int] = {(code, severity.value): 0 for code, severity in usual.items()}
+    yield from _gauge("findings", "Findings of dpctl doctor.", ("code", "severity"), {**zeros, **found})
+    skipped = {each.code for each in diagnosis.skipped}
+    unchecked = {(code,): code in skipped for code in usual}
+    yield from _gauge("check_skipped", "Whether a check could not run in full.", ("code",), unchecked)
+
+
+def _state_of(device: Device) -> str:
+    if device.health is not Health.HEALTHY:
+        return device.health.lower()
+    return "allocated" if device.holders else "available"
+
+
+def _gauge(name: str, meaning: str, labels: tuple[str, ...], samples: Mapping[_Key, int]) -> Iterator[str]:
+    yield f"# HELP dpctl_{name} {meaning}"
+    yield f"# TYPE dpctl_{name} gauge"
+    for values, number in samples.items():
+        pairs = ",".join(f'{label}="{_quoted(value)}"' for label, value in zip(labels, values, strict=True))
+        yield f"dpctl_{name}{f'{{{pairs}}}' if pairs else ''} {int(number)}"
+
+
+def _quoted(value: str) -> str:
+    """Control characters and bytes that are not UTF-8 become visible text first, as everywhere else."""
+    return escaped(value).replace("\\", "\\\\").replace('"', '\\"')

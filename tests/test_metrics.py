@@ -1,0 +1,62 @@
+import os
+import subprocess
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.harness.running import Dpctl, until
+
+GPU = "example.com/gpu"
+
+
+def samples(text: str, name: str, *labels: str) -> dict:
+    """Those that are not 0, by the values of these labels."""
+    found = (s for family in text_string_to_metric_families(text) for s in family.samples if s.name == f"dpctl_{name}")
+    return {tuple(sample.labels[label] for label in labels): sample.value for sample in found if sample.value}
+
+
+def test_devices_plugins_and_findings(node):
+    plugin = node.add_plugin(GPU, {"gpu0": [0], "gpu1": [0], "gpu2": [0, 1], "gpu3": None, "gpu4": [1]})
+    node.add_pod("train", {"main": {GPU: ["gpu0", "gpu4"]}})
+    node.fail_device(plugin, "gpu4")
+    node.stale_socket(node.plugin_dir / 'a "b"\\\n\udcff.sock')
+    text = node.dpctl("metrics").stdout
+    assert samples(text, "devices", "numa", "state") == {
+        ("0", "allocated"): 1,
+        ("0", "available"): 1,
+        ("0,1", "available"): 1,
+        ("", "available"): 1,
+        ("1", "unhealthy"): 1,
+    }
+    assert {
+        (os.path.basename(socket), state) for socket, state in samples(text, "plugin_state", "socket", "state")
+    } == {
+        (plugin.socket.name, "ready"),
+        ('a "b"\\\\n\\udcff.sock', "stale"),
+    }
+    assert samples(text, "findings", "code") == {("held-device-unhealthy",): 1, ("socket-stale",): 1}
+    assert 'dpctl_findings{code="kubelet-down",severity="error"} 0' in text and plugin.calls == []
+
+
+def test_hardware_that_is_not_counted_is_unknown():
+    text = Dpctl()("metrics", "--scenario", "idle-fault").stdout
+    assert samples(text, "devices", "resource", "numa", "state")["nvidia.com/gpu", "0", "unknown"] == 1
+
+
+def test_a_textfile_follows_the_node_and_never_opens_a_stream(bare, tmp_path):
+    plugin, path = bare.add_plugin(GPU, {"gpu0": [0]}), tmp_path / "dpctl.prom"
+    argv = bare.dpctl.argv("metrics", "--plugin-dir", bare.plugin_dir, "--textfile", path, "--every", "1s")
+    with subprocess.Popen(argv, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            until(lambda: path.exists() and samples(path.read_text(), "up"), "the first file")
+            bare.plugin_dir.rename(bare.root / "elsewhere")
+            until(lambda: not samples(path.read_text(), "up"), "the failure to show")
+        finally:
+            process.terminate()
+        assert "does not exist" in process.communicate()[1] and process.returncode == 0
+    assert os.listdir(tmp_path) == ["dpctl.prom"] and path.stat().st_mode & 0o777 == 0o644 and plugin.streams == 0
+
+
+@pytest.mark.parametrize("options", ["--every 30s", "--textfile a.txt", "--textfile a.prom --every 30s --direct"])
+def test_wrong_usage(options):
+    assert "error" in Dpctl().fails("--demo", "metrics", *options.split(), exits=2)
