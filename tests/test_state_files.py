@@ -61,7 +61,7 @@ def test_the_shortcut_for_bytes_gives_the_plain_hash():
     rng = random.Random(2)
     for data in [b"", b"\0", bytes(range(256)), *(rng.randbytes(rng.randrange(40)) for _ in range(100))]:
         start = rng.getrandbits(32)
-        assert fnv1a_of_numbers(data, start) == fnv1a(" ".join(map(str, data)), start)
+        assert fnv1a_of_numbers([data] if data else [], start) == fnv1a(" ".join(map(str, data)), start)
 
 
 NONE = '{"policyName":"none","defaultCpuSet":"","checksum":%s}'

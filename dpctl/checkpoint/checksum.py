@@ -50,15 +50,30 @@ def _effect(text: str, low: int) -> tuple[int, int]:
     return factor, (fnv1a(text, low) - low * factor) & _MASK
 
 
-def fnv1a_of_numbers(data: bytes, value: int) -> int:
-    """The same as hashing "10 6 255" for those bytes, in one step for each number rather than about four."""
+def fnv1a_of_numbers(pieces: Sequence[bytes], value: int) -> int:
+    """The same as hashing "10 6 255" for those bytes. A piece that comes up again and again takes one step."""
+    for piece in pieces[:-1]:
+        factor, offset = _effect_of_numbers(piece, value & 0xFF)
+        value = (value * factor + offset) & _MASK
+    return fnv1a(str(pieces[-1][-1]), _with_spaces(pieces[-1][:-1], value)) if pieces else value
+
+
+@lru_cache(1 << 14)
+def _effect_of_numbers(piece: bytes, low: int) -> tuple[int, int]:
+    factor = pow(_PRIME, sum(piece.translate(_WIDTHS)), _MASK + 1)
+    return factor, (_with_spaces(piece, low) - low * factor) & _MASK
+
+
+def _with_spaces(data: bytes, value: int) -> int:
+    """Each number with a space after it, in one step rather than about four."""
     steps = _STEPS
-    for byte in data[:-1]:
+    for byte in data:
         factor, offsets = steps[byte] or _step(byte)
         value = (value * factor + offsets[value & 0xFF]) & _MASK
-    return fnv1a(str(data[-1]), value) if data else value
+    return value
 
 
+_WIDTHS = bytes(len(f"{byte} ") for byte in range(256))
 _STEPS: list[tuple[int, Sequence[int]] | None] = [None] * 256
 
 

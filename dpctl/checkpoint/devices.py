@@ -12,7 +12,7 @@ from dpctl.checkpoint.checksum import Checksum, fnv1a, fnv1a_of_numbers, fnv1a_o
 from dpctl.checkpoint.fields import Field, compact_json
 from dpctl.model.allocation import ContainerResponse
 from dpctl.model.devices import Numa
-from dpctl.rpc.responses import decode_container_response
+from dpctl.rpc.responses import decode_container_response, pieces_of
 
 _NO_TOPOLOGY = -1
 _ENTRY_KEYS = ("PodUID", "ContainerName", "ResourceName", "DeviceIDs", "AllocResp")
@@ -169,7 +169,9 @@ def _checksum(
         if entry.encoded_response is None:
             value = fnv1a_of_repeated(" AllocResp:([]uint8)<nil>}", value)
         else:
-            value = fnv1a_of_numbers(entry.encoded_response, fnv1a_of_repeated(" AllocResp:([]uint8)[", value))
+            value = fnv1a_of_numbers(
+                pieces_of(entry.encoded_response), fnv1a_of_repeated(" AllocResp:([]uint8)[", value)
+            )
             value = fnv1a_of_repeated("]}", value)
     tail = f" RegisteredDevices:(map[string][]string){spew_map(registered, spew_slice)}}}"
     return fnv1a(tail if entries is None else f"]{tail}", value)
