@@ -88,13 +88,12 @@ def parse_device_checkpoint(document: Field) -> DeviceCheckpoint:
     # The kubelet loads into empty values, so an absent key is empty where null is nil.
     items = entries_field.items() if entries_field.present else []
     names = registered_field.preset_map()
-    shapes = (type(item["DeviceIDs"].value) for item in items or ())
+    # A plain entry must stay untouched as a Field, whose other keys would then count as unknown.
+    pairs = [(item, _plain_entry(item.value)) for item in items or ()]
+    shapes = (dict if plain else type(item["DeviceIDs"].value) for item, plain in pairs)
     listed = next((shape is list for shape in shapes if shape in (list, dict)), False)
-    entries = (
-        None
-        if items is None
-        else tuple((not listed and _plain_entry(item.value)) or _entry(item, listed) for item in items)
-    )
+    parsed = tuple(plain if plain and not listed else _entry(item, listed) for item, plain in pairs)
+    entries = None if items is None else parsed
     registered = None if names is None else {name: ids.strings() for name, ids in names.items()}
     generation: Generation | None
     if wrapped:
