@@ -90,8 +90,8 @@ def parse_device_checkpoint(document: Field) -> DeviceCheckpoint:
     names = registered_field.preset_map()
     # A plain entry must stay untouched as a Field, whose other keys would then count as unknown.
     pairs = [(item, _plain_entry(item.value)) for item in items or ()]
-    shapes = (dict if plain else type(item["DeviceIDs"].value) for item, plain in pairs)
-    listed = next((shape is list for shape in shapes if shape in (list, dict)), False)
+    shapes = (plain.stored_ids if plain else item["DeviceIDs"].value for item, plain in pairs)
+    listed = next((isinstance(ids, list) for ids in shapes if isinstance(ids, list | dict)), False)
     parsed = tuple(plain if plain and not listed else _entry(item, listed) for item, plain in pairs)
     entries = None if items is None else parsed
     registered = None if names is None else {name: ids.strings() for name, ids in names.items()}
