@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 READY := $(VENV)/.dev-ready
 
-.PHONY: help demo test lint e2e differential bench dist protos check-protos picture clean
+.PHONY: help demo test lint e2e differential bench dist pyz image protos check-protos picture clean
 
 help: ## List these targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "%-14s%s\n", $$1, $$2}'
@@ -42,10 +42,19 @@ bench: $(READY) ## Measure checkpoint verify, fit, and watch beside a real kubel
 
 DIST ?= dist
 STAGE = $(DIST)/stage
+IMAGE ?= localhost/dpctl:latest
+BUILDER ?= $(notdir $(firstword $(shell command -v buildah; command -v podman; docker info > /dev/null 2>&1 && echo docker)))
+
+dist: pyz ## Build the wheel, dpctl.pyz and, with buildah, podman or docker, the image
+	@$(if $(BUILDER),$(MAKE) --no-print-directory -o pyz image,echo 'The image is not built: it needs buildah, podman or docker.')
+
+image: pyz ## Build IMAGE, on BASE if given
+	$(or $(BUILDER),$(error the image needs buildah, podman or docker)) build $(if $(BASE),--build-arg BASE=$(BASE)) \
+		--file Containerfile --tag $(IMAGE) $(DIST)
 
 # A zip cannot load compiled modules, and the few among the dependencies all have a pure fallback.
 # The bytecode suits the building Python; any other falls back on the source.
-dist: $(READY) ## Build the wheel, and dpctl.pyz for any Linux with Python 3.11+
+pyz: $(VENV)/.ready ## Build the wheel, and dpctl.pyz for any Linux with Python 3.11+
 	rm -rf $(STAGE) $(DIST)/kube_dpctl-*.whl
 	$(BIN)/pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir $(DIST) .
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --target $(STAGE) $(DIST)/kube_dpctl-*.whl

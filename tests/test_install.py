@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.harness.running import PROJECT, Dpctl
+from tests.harness.running import PROJECT, Dpctl, make
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -37,7 +37,7 @@ def test_an_installed_dpctl_runs_the_demo(tmp_path, way):
 
 
 def test_the_single_file_runs_with_nothing_installed(tmp_path):
-    subprocess.run(["make", "-s", "dist", f"DIST={tmp_path}", f"VENV={sys.prefix}", "READY="], cwd=PROJECT, check=True)
+    make("pyz", f"DIST={tmp_path}")
     alone = Dpctl(lambda _, *argv: [sys.executable, "-I", "-S", tmp_path / "dpctl.pyz", *argv])
     assert "nvidia.com/gpu" in alone("--demo", "list", "-o", "yaml").stdout
     manifest = "kind: Pod\nspec:\n  containers:\n  - {name: a, resources: {limits: {nvidia.com/gpu: 1}}}\n"

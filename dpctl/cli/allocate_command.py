@@ -6,7 +6,7 @@ import typer
 
 from dpctl.cli.manifests import ManifestOption, load_pods
 from dpctl.cli.options import Invocation, ResourceArgument
-from dpctl.cli.outcome import Exit, end_if_unanswered, run_once, say_findings
+from dpctl.cli.outcome import Exit, end_if_unanswered, remarks_on, run_once, say
 from dpctl.errors import DpctlError, InvalidRequest
 from dpctl.model.allocation import Allocation
 from dpctl.model.devices import Device, resource_label
@@ -94,7 +94,7 @@ def _for_pods(invocation: Invocation, trial: "Trial", files: Sequence[str]) -> N
         output.show_document(pods_document(state, trials))
     elif output.format is Format.NAME:
         output.show_names(dict.fromkeys(f"{each.resource}/{id_}" for each in allocations for id_ in each.device_ids))
-        say_findings(finding for each in trials for finding in each.findings)
+        say(remarks_on(finding for each in trials for finding in each.findings))
     else:
         output.show(*(section for each in trials for section in pod_sections(state, each, output.width)))
     refused = _say_refusals(allocations)

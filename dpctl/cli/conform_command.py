@@ -1,8 +1,6 @@
-import asyncio
 import contextlib
 import os
 import shlex
-import signal
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -14,11 +12,11 @@ import typer
 
 import dpctl
 from dpctl.cli.options import Invocation, seconds
-from dpctl.cli.outcome import Exit
+from dpctl.cli.outcome import Exit, until_signalled
 from dpctl.errors import InvalidRequest
-from dpctl.model.conformance import CHECKS, CheckResult, Status
+from dpctl.model.conformance import CHECKS, Status
 from dpctl.node.settings import Settings
-from dpctl.render.output import Format, note, warn
+from dpctl.render.output import Format, note, show_progress, warn
 
 if TYPE_CHECKING:
     from dpctl.conform.suite import Suite
@@ -53,8 +51,8 @@ def conform(
       dpctl conform --trigger 'rm /tmp/dev0' --junit report.xml -- ./my-plugin
       dpctl --demo conform
     """
-    from dpctl.conform.suite import Suite
-    from dpctl.render.conformance import as_junit, conformance_document, conformance_sections, show_progress
+    from dpctl.conform.suite import Suite, run_suite
+    from dpctl.render.conformance import as_junit, conformance_document, conformance_sections
 
     settings, output, demo = invocation.settings, invocation.output, invocation.scenario is not None
     if settings.snapshot is not None or (demo and command):
@@ -69,7 +67,7 @@ def conform(
         suite = replace(suite, on_start=lambda: _announce(suite, settings))
     try:
         with _example(suite, settings) if demo else contextlib.nullcontext((suite, settings)) as chosen:
-            results = asyncio.run(_until_signalled(*chosen))
+            results = until_signalled(run_suite(*chosen))
     finally:
         show_progress("")
     if output.structured:
@@ -89,25 +87,6 @@ def _announce(suite: "Suite", settings: Settings) -> None:
         warn("this calls Allocate, and PreStartContainer if advertised, on the real hardware that the plugin finds.")
     if not suite.command:
         note(f"waiting for a plugin to register in {settings.plugin_dir}.")
-
-
-async def _until_signalled(suite: "Suite", settings: Settings) -> list[CheckResult]:
-    from dpctl.conform.suite import run_suite
-
-    running, received = asyncio.create_task(run_suite(suite, settings)), list[int]()
-
-    def interrupt(number: int) -> None:
-        if received:  # the keeper stops the plugin all the same
-            os._exit(128 + number)
-        received.append(number)
-        running.cancel()
-
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, interrupt, number)
-    await asyncio.wait([running])
-    if received:
-        raise typer.Exit(128 + received[0])
-    return running.result()
 
 
 @contextlib.contextmanager

@@ -1,11 +1,19 @@
+from collections import Counter
+from collections.abc import Hashable
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
-from dpctl.cli.options import Invocation
-from dpctl.cli.outcome import Exit, run_once
+from dpctl.cli.options import Invocation, for_any_node
+from dpctl.cli.outcome import Remark
+from dpctl.cli.report import Report, Result, answer
+from dpctl.model.allocation import Severity
+from dpctl.model.wording import counted
+from dpctl.node.settings import Settings
 from dpctl.render.output import Format
+
+_SICK, _FAILS = "sick", "fails"
 
 
 class FailOn(StrEnum):
@@ -15,6 +23,7 @@ class FailOn(StrEnum):
     INFO = "info"
 
 
+@for_any_node
 def doctor(
     invocation: Invocation,
     ignore: Annotated[
@@ -33,22 +42,38 @@ def doctor(
     \b
     Examples:
       sudo dpctl doctor
+      dpctl doctor --all-nodes
       dpctl doctor --from node7.json --ignore socket-stale --fail-on error
       dpctl doctor --demo --scenario dead-plugin
     """
-    from dpctl.doctor.diagnose import diagnose_node
-    from dpctl.render.diagnosis import diagnosis_document, diagnosis_sections
+    from dpctl.doctor.diagnose import check_codes, diagnose_node
+    from dpctl.render.diagnosis import diagnosis_document, diagnosis_sections, finding_table
 
     ignored = [part for each in ignore or () for part in ([each] if "=" in each else each.split(","))]
-    with invocation.node() as settings:
-        state, diagnosis = run_once(diagnose_node(settings, ignore=ignored))
-    output = invocation.output
-    if output.structured:
-        output.show_document(diagnosis_document(state, diagnosis))
-    elif output.format is Format.NAME:
-        output.show_names(f"{each.code}={each.subject}" for each in diagnosis.findings)
-    else:
-        output.show(*diagnosis_sections(state, diagnosis, output))
-    levels = list(FailOn)
-    if any(levels.index(FailOn(each.severity)) <= levels.index(fail_on) for each in diagnosis.findings):
-        raise typer.Exit(Exit.BAD_NEWS)
+    check_codes(ignored)
+    output, levels = invocation.output, list(FailOn)
+
+    async def ask(settings: Settings) -> Report:
+        state, diagnosis = await diagnose_node(settings, ignore=ignored)
+        findings, remarks = diagnosis.findings, []
+        fails = any(levels.index(FailOn(each.severity)) <= levels.index(fail_on) for each in findings)
+        if output.structured:
+            result = Result(diagnosis_document(state, diagnosis))
+        elif output.format is Format.NAME:
+            own = [f"{each.code}={each.subject}" for each in findings]
+            result = Result(names=[state.name] * fails if invocation.remote else own)
+        elif invocation.in_full and output.headers:
+            result = Result(sections=diagnosis_sections(state, diagnosis, output))
+        else:
+            result = Result(tables=[finding_table(findings, with_subjects=not output.headers)])
+            if invocation.remote and (codes := dict.fromkeys(each.code for each in diagnosis.skipped)):
+                remarks.append(Remark(f"not checked in full: {', '.join(codes)}."))
+        marks = [_FAILS] * fails + [_SICK] * any(each.severity is not Severity.INFO for each in findings)
+        return Report(result, remarks, bad_news=fails, marks=marks)
+
+    def conclude(marks: Counter[Hashable], nodes: int) -> tuple[list[str], bool]:
+        text = f"Errors or warnings on {marks[_SICK] or 'none'} of the {counted(nodes, 'node')} that answered."
+        hint = " --node NAME shows the evidence and the next steps." if marks[_SICK] and not output.wide else ""
+        return [text + hint], marks[_FAILS] > 0
+
+    answer(invocation, ask, conclude=conclude)

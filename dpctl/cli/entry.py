@@ -5,6 +5,9 @@ import signal
 import sys
 from typing import NoReturn
 
+# The first argument when a shell asks for completions.
+COMPLETE = "__complete"
+
 
 def main() -> NoReturn:
     # The kernel closes the sockets, and the demo cleans up after itself. watch and repair take the signal over.
@@ -17,3 +20,8 @@ def main() -> NoReturn:
 
     # A normal exit would wait for a thread that is blocked on a full pipe, and complain of a closed one.
     os._exit(run())
+
+
+def complete() -> NoReturn:
+    sys.argv.insert(1, COMPLETE)
+    main()

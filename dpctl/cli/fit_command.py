@@ -1,14 +1,22 @@
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
 from dpctl.cli.manifests import ManifestOption, load_pods
-from dpctl.cli.options import Invocation
-from dpctl.cli.outcome import Exit, end_if_unanswered, run_once, say_findings
+from dpctl.cli.options import Invocation, for_any_node
+from dpctl.cli.outcome import remarks_on
+from dpctl.cli.report import Report, Result, answer
 from dpctl.errors import InvalidRequest
+from dpctl.model.podspec import is_built_in
+from dpctl.model.wording import counted
+from dpctl.node.settings import Settings
 from dpctl.render.output import Format
 
 
+@for_any_node
 def fit(
     invocation: Invocation,
     files: ManifestOption = None,
@@ -32,13 +40,13 @@ def fit(
     \b
     Examples:
       dpctl fit -f pod.yaml
+      dpctl fit -f job.yaml --all-nodes
       kubectl get job train -o yaml | dpctl fit -f - --policy restricted
       dpctl fit --request nvidia.com/gpu=4 --request cpu=8 --request memory=16Gi
     """
-    from dpctl.model.fit import Verdict
     from dpctl.node.answers import stream_failures
-    from dpctl.node.fit import predict_fit
-    from dpctl.render.fit import fit_sections
+    from dpctl.node.fit import check_suppositions, predict_fit, with_full_names
+    from dpctl.render.fit import fit_sections, verdict_table
     from dpctl.render.fit_documents import fit_document
     from dpctl.workload.pods import pod_from_requests
 
@@ -46,16 +54,41 @@ def fit(
         cause = "-f and --request both describe the pod" if files else "no pod is given"
         raise InvalidRequest(cause, "Give either -f FILE, or --request NAME=QUANTITY.")
     pods = load_pods(files) if files else [pod_from_requests(requests or ())]
-    with invocation.node() as settings:
-        state, result = run_once(predict_fit(pods, settings, policy=policy, scope=scope))
+    check_suppositions(policy, scope)
     output = invocation.output
-    if output.structured:
-        output.show_document(fit_document(state, result))
-    elif output.format is Format.NAME:
-        output.show_names(each.pod.name for each in result.pods if each.verdict is Verdict.ADMIT)
-    else:
-        output.show(*fit_sections(result, output))
-    say_findings([*result.findings, *(finding for pod in result.pods for finding in pod.findings)])
-    end_if_unanswered([*stream_failures(state), *result.unanswered])
-    if any(pod.verdict is not Verdict.ADMIT for pod in result.pods):
-        raise typer.Exit(Exit.BAD_NEWS)
+    if invocation.remote:
+        from dpctl.cli.fleet_report import fleet_of
+
+        # Among all the nodes, so that a short name means the same on one that lacks the resource.
+        known = sorted({name for node in fleet_of(invocation).nodes for name in node.capacity})
+        pods = [with_full_names(pod, known, "the selection of nodes") for pod in pods]
+
+    async def ask(settings: Settings) -> Report:
+        state, fit = await predict_fit(pods, settings, policy=policy, scope=scope)
+        running = [each.pod for each in fit.pods if each.would_run]
+        if output.structured:
+            result = Result(fit_document(state, fit))
+        elif output.format is Format.NAME:
+            everything = [state.name] * (len(running) == len(pods))
+            result = Result(names=everything if invocation.remote else [pod.name for pod in running])
+        else:
+            sections = fit_sections(fit, output) if invocation.in_full and output.headers else []
+            summarised = invocation.remote or len(fit.pods) > 1 or not output.headers
+            result = Result(sections=sections, tables=[verdict_table(fit)] if summarised else [])
+        return Report(
+            result,
+            remarks_on([*fit.findings, *(finding for pod in fit.pods for finding in pod.findings)]),
+            [*stream_failures(state), *fit.unanswered],
+            bad_news=len(running) < len(fit.pods),
+            marks=[index for index, pod in enumerate(pods) if pod in running],
+        )
+
+    def conclude(marks: Counter[Hashable], nodes: int) -> tuple[list[str], bool]:
+        answered = f"of the {counted(nodes, 'node')} that answered"
+        texts = [f"{pod.label} would be admitted on {marks[i] or 'none'} {answered}." for i, pod in enumerate(pods)]
+        return texts, len(marks) < len(pods)
+
+    requested = {name for pod in pods for name in pod.resource_names if not is_built_in(name)}
+    if invocation.remote and not requested:  # no names would mean every plugin
+        invocation = replace(invocation, settings=replace(invocation.settings, direct=False))
+    answer(invocation, ask, resources=sorted(requested), conclude=conclude)

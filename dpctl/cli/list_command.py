@@ -2,14 +2,17 @@ from typing import Annotated
 
 import typer
 
-from dpctl.cli.options import Invocation, ResourceArgument
-from dpctl.cli.outcome import end_if_unanswered, run_once, say_limits
+from dpctl.cli.options import Invocation, ResourceArgument, for_any_node
+from dpctl.cli.outcome import Remark, limits_of
+from dpctl.cli.report import Report, Result, answer, named
 from dpctl.errors import InvalidRequest, Unreadable
 from dpctl.model.devices import resource_matches
 from dpctl.model.wording import counted
-from dpctl.render.output import Format, note
+from dpctl.node.settings import Settings
+from dpctl.render.output import Format
 
 
+@for_any_node
 def list_devices(
     invocation: Invocation,
     resource: ResourceArgument = None,
@@ -33,6 +36,7 @@ def list_devices(
       dpctl list
       dpctl list nvidia.com/gpu --free --numa 0
       dpctl list -n ml -o json
+      dpctl list --all-nodes --summary
     """
     from dpctl.node.answers import require_devices, stream_failures, unknown_resource
     from dpctl.node.read import read_node
@@ -46,38 +50,37 @@ def list_devices(
     selection = Selection(
         resource=resource, namespace=namespace, pod=pod, numa=tuple(numa or ()), free=free, unhealthy=unhealthy
     )
-    with invocation.node() as settings:
-        state = run_once(read_node(settings, resource=resource))
-    require_devices(state, settings, resource)
-    whole, claims, output = selection.resources(state), selection.claims(state), invocation.output
-    if (namespace or pod) and whole and not any(each.holders_known for each in whole):
-        raise Unreadable("there is no kubelet to tell who holds these devices", "Leave out -n and --pod.")
-    shown = [selection.narrow(each) for each in (whole if summary else selection.with_uncounted(state, whole))]
-    if output.structured:
-        output.show_document(device_document(state, shown if summary else whole, None if summary else shown, claims))
-    elif output.format is Format.NAME:
-        output.show_names(
-            (r.label for r in shown) if summary else (f"{r.label}/{d.id}" for r in shown for d in r.devices)
-        )
-    elif summary:
-        output.show(output.table(summary_table(shown)))
-    else:
-        output.show(
-            output.table(device_table(shown, state.pci, wide=output.wide)),
-            output.table(claim_table(claims if output.headers else [])),
-            output.table(summary_table(whole if output.headers and not selection.narrows_devices else [])),
-        )
-    failures = stream_failures(state)
-    if resource and not (whole or claims or failures):
-        missing = unknown_resource(state, resource)
-        note(f"{missing.cause}. {missing.next_step}")
-    elif not (claims or failures or any(each.devices for each in shown)) and (selection.narrows_devices or not whole):
-        note(
-            "no device matches."
-            if selection.narrows_devices
-            else "no devices found; `dpctl plugins` shows the sockets."
-        )
-    if uncounted := [each for each in state.uncounted if not resource or resource_matches(each.resource, resource)]:
-        note(f"the host has {counted(len(uncounted), 'device')} that the kubelet does not count; see `dpctl doctor`.")
-    say_limits(state, whole, by_numa=bool(numa))
-    end_if_unanswered(failures)
+    output = invocation.output
+
+    async def ask(settings: Settings) -> Report:
+        state = await read_node(settings, resource=resource)
+        require_devices(state, settings, resource)
+        whole, claims = selection.resources(state), selection.claims(state)
+        if (namespace or pod) and whole and not any(each.holders_known for each in whole):
+            raise Unreadable("there is no kubelet to tell who holds these devices", "Leave out -n and --pod.")
+        shown = [selection.narrow(each) for each in (whole if summary else selection.with_uncounted(state, whole))]
+        if output.structured:
+            result = Result(device_document(state, shown if summary else whole, None if summary else shown, claims))
+        elif output.format is Format.NAME:
+            names = (r.label for r in shown) if summary else (f"{r.label}/{d.id}" for r in shown for d in r.devices)
+            result = Result(names=[named(settings, name) for name in names])
+        else:
+            totals = shown if summary else whole if output.headers and not selection.narrows_devices else []
+            devices = [] if summary else [device_table(shown, state.pci, wide=output.wide)]
+            tables = [*devices, claim_table(claims if output.headers and not summary else [])]
+            result = Result(tables=[*tables, summary_table(totals, with_unhealthy=invocation.remote is not None)])
+        failures, notes = stream_failures(state), []
+        if resource and not (whole or claims or failures):
+            missing = unknown_resource(state, resource)
+            notes.append(f"{missing.cause}. {missing.next_step}")
+        elif not (whole or claims or failures or selection.narrows_devices or any(each.devices for each in shown)):
+            notes.append("no devices found; `dpctl plugins` shows the sockets.")
+        elif selection.narrows_devices and not (claims or failures or any(each.devices for each in shown)):
+            notes.append("no device matches.")
+        if count := sum(not resource or resource_matches(each.resource, resource) for each in state.uncounted):
+            notes.append(
+                f"the host has {counted(count, 'device')} that the kubelet does not count; see `dpctl doctor`."
+            )
+        return Report(result, list(map(Remark, [*notes, *limits_of(state, whole, by_numa=bool(numa))])), failures)
+
+    answer(invocation, ask, resources=[resource] if resource else [])

@@ -3,31 +3,20 @@
 import contextlib
 import logging
 import sys
-from typing import Annotated
+from collections.abc import Callable, Iterator, Mapping
+from importlib import import_module
+from typing import Annotated, Any
 
 import typer
 
 from dpctl import __version__
-from dpctl.cli import (
-    allocate_command,
-    conform_command,
-    diff_command,
-    doctor_command,
-    fit_command,
-    inspect_command,
-    list_command,
-    metrics_command,
-    plugins_command,
-    repair_command,
-    snapshot_command,
-    topology_command,
-    verify_command,
-    watch_command,
-)
-from dpctl.cli.options import with_shared_options
+from dpctl.cli.entry import COMPLETE
+from dpctl.cli.options import for_any_node, with_shared_options
 from dpctl.cli.outcome import Exit
 from dpctl.errors import DpctlError, InvalidRequest
 from dpctl.render.output import complain, warn
+
+_HELP = {"help_option_names": ["-h", "--help"]}
 
 
 def _print_version(wanted: bool) -> None:
@@ -36,6 +25,7 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+@for_any_node
 def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
@@ -57,36 +47,50 @@ def _checkpoint() -> None:
     """Read, verify, compare and repair state files."""
 
 
-def build_app() -> typer.Typer:
-    def group() -> typer.Typer:
-        return typer.Typer(
-            add_completion=False,
-            no_args_is_help=True,
-            rich_markup_mode=None,
-            pretty_exceptions_enable=False,
-            context_settings={"help_option_names": ["-h", "--help"]},
-        )
+def _built(function: Callable[..., None], name: str, commands: Mapping[str, Any] | None = None) -> Any:
+    """A command, or with `commands` a group of them."""
+    app = typer.Typer(
+        name=name,
+        add_completion=False,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings=_HELP,
+    )
+    (app.command(name, context_settings=_HELP) if commands is None else app.callback())(with_shared_options(function))
+    built: Any = typer.main.get_command(app)
+    if commands is not None:
+        built.commands = commands
+    return built
 
-    app, checkpoint = group(), group()
-    app.callback()(with_shared_options(_root))
-    app.command("list")(with_shared_options(list_command.list_devices))
-    for command in (
-        plugins_command.plugins,
-        watch_command.watch,
-        allocate_command.allocate,
-        topology_command.topology,
-        fit_command.fit,
-        doctor_command.doctor,
-        snapshot_command.snapshot,
-        conform_command.conform,
-        metrics_command.metrics,
-    ):
-        app.command()(with_shared_options(command))
-    checkpoint.callback()(with_shared_options(_checkpoint))
-    for action in (inspect_command.inspect, verify_command.verify, diff_command.diff, repair_command.repair):
-        checkpoint.command()(with_shared_options(action))
-    app.add_typer(checkpoint, name="checkpoint")
-    return app
+
+class _Commands(Mapping[str, Any]):
+    """Each is imported and built when it is first wanted. All of them would take longer than a `list` does."""
+
+    def __init__(self, *names: str) -> None:
+        self._commands: dict[str, Any] = dict.fromkeys(names)
+
+    def __getitem__(self, name: str) -> Any:
+        if self._commands[name] is not None:
+            return self._commands[name]
+        if name == "checkpoint":
+            command = _built(_checkpoint, name, _Commands("inspect", "verify", "diff", "repair"))
+        else:
+            module = import_module(f"dpctl.cli.{name}_command")
+            command = _built(getattr(module, "list_devices" if name == "list" else name), name)
+        self._commands[name] = command
+        return command
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._commands)
+
+    def __len__(self) -> int:
+        return len(self._commands)
+
+
+def build_app() -> Any:
+    on_a_node = ("list", "plugins", "watch", "allocate", "checkpoint", "topology", "fit", "doctor", "snapshot")
+    return _built(_root, "dpctl", _Commands(*on_a_node, "conform", "metrics", "manifest", "completion"))
 
 
 class _Warnings(logging.Handler):
@@ -104,7 +108,12 @@ def run() -> int:
     logging.getLogger("dpctl").addHandler(_Warnings())
     try:
         try:
-            build_app()(prog_name="dpctl")
+            if sys.argv[1:2] == [COMPLETE]:
+                from dpctl.cli.completion_command import print_candidates
+
+                print_candidates(build_app(), sys.argv[2:])
+            else:
+                build_app()(prog_name="dpctl")
         finally:
             sys.stdout.flush()
     except BrokenPipeError:

@@ -31,14 +31,11 @@ def metrics(
       dpctl metrics
       dpctl metrics --textfile /var/lib/node_exporter/dpctl.prom --every 30s
     """
-    if every and (not textfile or every < _SHORTEST_INTERVAL):
-        raise InvalidRequest("--every rewrites a file, at most once a second", "Give --textfile PATH --every 30s.")
+    check_textfile(textfile, every)
     if every and (invocation.settings.direct or invocation.settings.socket):
         raise InvalidRequest(
             "a plugin's stream must never be opened again and again", "Leave out --direct and --socket."
         )
-    if textfile is not None and (os.path.isdir(textfile or ".") or not textfile.endswith(".prom")):
-        raise InvalidRequest("node_exporter reads only files whose names end in .prom", "Give --textfile such a name.")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # as a container's first process, it would be ignored
     with invocation.node() as settings:
         said = None
@@ -53,6 +50,13 @@ def metrics(
                 complain(failure)
             said = failure
             time.sleep(max(began + every - time.monotonic(), 0))
+
+
+def check_textfile(textfile: str | None, every: float | None) -> None:
+    if every and (not textfile or every < _SHORTEST_INTERVAL):
+        raise InvalidRequest("--every rewrites a file, at most once a second", "Give --textfile PATH --every 30s.")
+    if textfile is not None and (os.path.isdir(textfile or ".") or not textfile.endswith(".prom")):
+        raise InvalidRequest("node_exporter reads only files whose names end in .prom", "Give --textfile such a name.")
 
 
 def _publish(settings: Settings, textfile: str | None, *, streams: bool) -> DpctlError | None:

@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import typer
 
@@ -22,7 +22,9 @@ _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _PART = r"([0-9]*\.?[0-9]+)(ms|s|m|h)"
 _LOCATIONS = ("plugin_dir", "kubelet_root", "kubelet_config", "host_root")
 # Never --force or --direct: a forgotten variable must not lift a safety rule.
-_FROM_ENVIRONMENT = (*_LOCATIONS, "kubelet_version", "socket")
+_FROM_ENVIRONMENT = (*_LOCATIONS, "kubelet_version", "socket", "node_name")
+_FOR_ANY_NODE = set[Callable[..., None]]()
+_Command = TypeVar("_Command", bound=Callable[..., None])
 
 ResourceArgument = Annotated[
     str | None,
@@ -82,6 +84,46 @@ _SHARED = {
     "kubelet_version": _text("--kubelet-version", "X.Y", "Default: the running kubelet's own."),
 }
 
+_REMOTE = {
+    "nodes": Annotated[
+        list[str] | None, typer.Option("--node", metavar="NAME", help="Ask this node, through kubectl; repeatable.")
+    ],
+    "all_nodes": _switch("--all-nodes", "Ask every node, through kubectl."),
+    "selector": Annotated[
+        str | None, typer.Option("--selector", "-l", metavar="SELECTOR", help="Only the nodes with these labels.")
+    ],
+    "context": _text("--context", "NAME", "For kubectl."),
+    "kubeconfig": _text("--kubeconfig", "FILE", "For kubectl."),
+    "daemonset_namespace": _text("--daemonset-namespace", "NAME", "Where dpctl's pods are. Default: kube-system."),
+    "concurrency": Annotated[
+        int | None, typer.Option("--concurrency", metavar="N", min=1, max=256, help="Nodes at a time. Default: 32.")
+    ],
+    "node_timeout": Annotated[
+        float | None, typer.Option("--node-timeout", metavar="TIME", parser=seconds, help="Per node. Default: 30s.")
+    ],
+}
+_NOT_REMOTE = {
+    **dict.fromkeys(("plugin_dir", "kubelet_root"), "Give it to `dpctl manifest`, whose pods do the reading."),
+    **dict.fromkeys(("host_root", "snapshot", "scenario"), "Leave it out."),
+    "force": "A refusal can be overridden only on the node itself.",
+}
+
+
+class Remote(NamedTuple):
+    """Other nodes in place of this one: those named, or else all that the selector selects."""
+
+    nodes: tuple[str, ...] = ()
+    selector: str | None = None
+    context: str | None = None
+    kubeconfig: str | None = None
+    daemonset_namespace: str | None = None
+    concurrency: int | None = None
+    node_timeout: float | None = None
+
+    @property
+    def is_one(self) -> bool:
+        return len(self.nodes) == 1
+
 
 @dataclass(frozen=True)
 class Invocation:
@@ -89,6 +131,12 @@ class Invocation:
     output: Output
     # None without --demo.
     scenario: Scenario | None
+    remote: Remote | None = None
+
+    @property
+    def in_full(self) -> bool:
+        """Whether each node gets a whole report, rather than rows in a table."""
+        return self.remote is None or self.remote.is_one or self.output.wide
 
     @contextlib.contextmanager
     def node(self, *, lively: bool = False) -> Iterator[Settings]:
@@ -102,26 +150,37 @@ class Invocation:
             yield settings
 
 
+def for_any_node(command: _Command) -> _Command:
+    """Marks a command, or a group, that takes --node and --all-nodes."""
+    _FOR_ANY_NODE.add(command)
+    return command
+
+
 def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
     """Adds the shared options to a command or a group. A parameter `invocation` gets all that were given."""
     own = inspect.signature(command).parameters
+    options = _SHARED | _REMOTE if command in _FOR_ANY_NODE else _SHARED
 
     @functools.wraps(command)
-    def wrapper(context: typer.Context, **values: Any) -> None:
-        given = context.ensure_object(dict)
-        shared = {name: values.pop(name) for name in _SHARED}
-        given.update({name: value for name, value in shared.items() if value is not None and value is not False})
+    def wrapper(parse_context: typer.Context, **values: Any) -> None:
+        given = parse_context.ensure_object(dict)
+        for name in options:
+            if (value := values.pop(name)) not in (None, False, []):
+                given[name] = given[name] + value if isinstance(given.get(name), list) else value
         if "invocation" in own:
+            if astray := [name for name in given if name not in options]:
+                cause = f"{parse_context.info_name} does not take {_flag(astray[0])}"
+                raise InvalidRequest(cause, "Other nodes answer list, plugins, topology, fit and doctor.")
             values["invocation"] = _invocation(given)
         command(**values)
 
     keyword = inspect.Parameter.KEYWORD_ONLY
     parameters = [
-        inspect.Parameter("context", keyword, annotation=typer.Context),
+        inspect.Parameter("parse_context", keyword, annotation=typer.Context),
         *(parameter.replace(kind=keyword) for name, parameter in own.items() if name != "invocation"),
         *(
             inspect.Parameter(name, keyword, annotation=kind, default=False if kind.__origin__ is bool else None)
-            for name, kind in _SHARED.items()
+            for name, kind in options.items()
         ),
     ]
     wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -134,13 +193,13 @@ def _invocation(given: dict[str, Any]) -> Invocation:
     output = Output(values.pop("output", Format.TABLE), headers=not values.pop("no_headers", False))
     if empty := [name for name, value in values.items() if value == ""]:
         raise InvalidRequest(f"{_flag(empty[0])} is empty", "Give it a value, or leave it out.")
-    demo = values.pop("demo", False)
+    remote, demo = _remote(values), values.pop("demo", False)
     if scenario := values.pop("scenario", Scenario.HELD_FAULT if demo else None):
         if clash := [name for name in (*_LOCATIONS, "snapshot") if name in values]:
             raise InvalidRequest(f"--demo makes its own node, so {_flag(clash[0])} has no meaning", "Leave one out.")
     elif values.get("snapshot") == "-":
         values["snapshot"] = sys.stdin.buffer.read(MAX_SNAPSHOT_BYTES + 1) if sys.stdin else b""
-    elif "snapshot" not in values:
+    elif "snapshot" not in values and remote is None:
         values = {
             name: text for name in _FROM_ENVIRONMENT if (text := os.environ.get(f"DPCTL_{name.upper()}"))
         } | values
@@ -152,8 +211,29 @@ def _invocation(given: dict[str, Any]) -> Invocation:
                 f"{values['kubelet_version']!r} is not a kubelet version", "Give one such as 1.34 or v1.34.3."
             )
         values["kubelet_version"] = version
-    return Invocation(Settings(**values), output, scenario)
+    return Invocation(Settings(**values), output, scenario, remote)
+
+
+def _remote(values: dict[str, Any]) -> Remote | None:
+    """Takes its options out of `values`."""
+    own = {name: values.pop(name) for name in _REMOTE if name in values}
+    everywhere = own.pop("all_nodes", False)
+    names = tuple(
+        dict.fromkeys(name.strip().removeprefix("node/") for each in own.pop("nodes", ()) for name in each.split(","))
+    )
+    if not (names or everywhere):
+        if own:
+            raise InvalidRequest(f"{_flag(next(iter(own)))} is for other nodes", "Add --all-nodes or --node NAME.")
+        return None
+    if names and (everywhere or "selector" in own):
+        raise InvalidRequest("--node names the nodes itself", "Leave out --all-nodes and -l.")
+    if odd := [name for name in names if not re.fullmatch(r"[a-z0-9][a-z0-9.-]*", name)]:
+        raise InvalidRequest(f"{odd[0]!r} is not a node's name", "`kubectl get nodes` lists them.")
+    for name, advice in _NOT_REMOTE.items():
+        if name in values:
+            raise InvalidRequest(f"{_flag(name)} does not work with --node or --all-nodes", advice)
+    return Remote(names, **{"daemonset_namespace": os.environ.get("DPCTL_DAEMONSET_NAMESPACE"), **own})
 
 
 def _flag(name: str) -> str:
-    return "--from" if name == "snapshot" else f"--{name.replace('_', '-')}"
+    return {"snapshot": "--from", "nodes": "--node"}.get(name, f"--{name.replace('_', '-')}")

@@ -2,9 +2,11 @@
 
 import asyncio
 import gc
-from collections.abc import Coroutine, Iterable, Sequence
+import os
+import signal
+from collections.abc import Coroutine, Iterable, Iterator, Sequence
 from enum import IntEnum
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import typer
 
@@ -12,6 +14,7 @@ from dpctl.errors import DpctlError
 from dpctl.model.allocation import Finding, Severity
 from dpctl.model.devices import Resource
 from dpctl.model.node import NodeState
+from dpctl.model.wording import counted
 from dpctl.render.output import complain, note, warn
 
 _T = TypeVar("_T")
@@ -23,6 +26,11 @@ class Exit(IntEnum):
     USAGE = 2
     UNANSWERED = 3
     INTERRUPTED = 130
+
+
+class Remark(NamedTuple):
+    text: str
+    warning: bool = False
 
 
 def run_once(work: Coroutine[Any, Any, _T]) -> _T:
@@ -38,26 +46,63 @@ def run_once(work: Coroutine[Any, Any, _T]) -> _T:
     return results[0]
 
 
-def say_limits(state: NodeState, resources: Sequence[Resource], *, by_numa: bool) -> None:
+def until_signalled(work: Coroutine[Any, Any, _T]) -> _T:
+    """For work that has processes to end: a signal cancels it, and a second one ends dpctl at once."""
+    received: list[int] = []
+    results: list[_T] = []
+    signals = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+
+    async def guard() -> None:
+        running = asyncio.create_task(work)
+
+        def interrupt(number: int) -> None:
+            if received:
+                os._exit(128 + number)
+            received.append(number)
+            running.cancel()
+
+        for number in signals:
+            asyncio.get_running_loop().add_signal_handler(number, interrupt, number)
+        await asyncio.wait([running])
+        if not received:
+            results.append(running.result())
+
+    try:
+        asyncio.run(guard())
+    finally:
+        for number, handler in signals.items():
+            signal.signal(number, handler)
+    if received:
+        raise typer.Exit(128 + received[0])
+    return results[0]
+
+
+def limits_of(state: NodeState, resources: Sequence[Resource], *, by_numa: bool) -> Iterator[str]:
     """What the device counts cannot show, each said once."""
     from dpctl.node.answers import may_stream
 
-    for caveat in state.caveats_on(resources):
-        note(caveat)
+    yield from state.caveats_on(resources)
     if by_numa and state.holders_confirmed and state.error("allocatable") and not all(r.direct for r in resources):
-        note("before 1.23, the kubelet does not tell the NUMA node of a free device, nor before 1.20 of any.")
-    if any(resource.connected and not resource.direct for resource in resources):
+        yield "before 1.23, the kubelet does not tell the NUMA node of a free device, nor before 1.20 of any."
+    if any(resource.connected and resource.capacity is None for resource in resources):
         names = {None, *(resource.name for resource in resources)}
         plugins = [plugin for plugin in state.plugins if plugin.serves_devices and plugin.resource in names]
         hint = " --direct asks the plugins." if plugins and all(may_stream(state, p) for p in plugins) else ""
-        note(f"capacity is unknown: the kubelet hides idle unhealthy devices.{hint}")
+        yield f"capacity is unknown: the kubelet hides idle unhealthy devices.{hint}"
+    for resource in resources:
+        if hidden := state.hidden_unhealthy(resource):
+            yield f"{resource.label} has {counted(hidden, 'idle unhealthy device')}, which the kubelet does not name."
 
 
-def say_findings(findings: Iterable[Finding]) -> None:
+def remarks_on(findings: Iterable[Finding]) -> list[Remark]:
     """Each sentence once, the warnings last, where the eye ends up."""
-    said = {f"{each.message}. {each.fix}".rstrip(): each.severity is Severity.INFO for each in findings}
-    for text in sorted(said, key=lambda text: not said[text]):
-        (note if said[text] else warn)(text)
+    said = {f"{each.message}. {each.fix}".rstrip(): each.severity is not Severity.INFO for each in findings}
+    return [Remark(text, said[text]) for text in sorted(said, key=said.__getitem__)]
+
+
+def say(remarks: Iterable[Remark]) -> None:
+    for remark in remarks:
+        (warn if remark.warning else note)(remark.text)
 
 
 def end_if_unanswered(failures: Sequence[DpctlError]) -> None:

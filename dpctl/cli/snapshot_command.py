@@ -16,6 +16,11 @@ def snapshot(
     redact: Annotated[
         bool, typer.Option("--redact", help="Replace env values and pod names, for a public report.")
     ] = False,
+    resources: Annotated[
+        list[str] | None,
+        typer.Option("--resource", metavar="NAME", help="With --direct, ask only this one's plugin; repeatable."),
+    ] = None,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Say nothing of what the file holds.")] = False,
 ) -> None:
     """Save this node, to examine it elsewhere.
 
@@ -30,11 +35,14 @@ def snapshot(
     from dpctl.node.snapshot.taking import take_snapshot, write_snapshot
 
     with invocation.node() as settings:
-        taken = run_once(take_snapshot(settings, redact=redact))
+        taken = run_once(take_snapshot(settings, redact=redact, resources=resources or ()))
     if file == "-":
         sys.stdout.buffer.write(taken.data)
     else:
         write_snapshot(file, taken.data)
+    if quiet:
+        return
+    if file != "-":
         note(f"saved {taken.state.name} in {os.path.abspath(file)}.")
     # A file that does not exist is an answer, not a gap.
     failures = (

@@ -1,8 +1,11 @@
-from dpctl.cli.options import Invocation, ResourceArgument
-from dpctl.cli.outcome import end_if_unanswered, run_once, say_limits
-from dpctl.render.output import Format, note
+from dpctl.cli.options import Invocation, ResourceArgument, for_any_node
+from dpctl.cli.outcome import Remark, limits_of
+from dpctl.cli.report import Report, Result, answer, named
+from dpctl.node.settings import Settings
+from dpctl.render.output import Format
 
 
+@for_any_node
 def topology(invocation: Invocation, resource: ResourceArgument = None) -> None:
     """Show what is free on each NUMA node.
 
@@ -13,21 +16,26 @@ def topology(invocation: Invocation, resource: ResourceArgument = None) -> None:
     from dpctl.node.numa import topology_of
     from dpctl.node.read import read_node
     from dpctl.node.selection import Selection
-    from dpctl.render.topology import topology_document, topology_sections
+    from dpctl.render.topology import topology_document, topology_sections, topology_tables
 
-    with invocation.node() as settings:
-        state = run_once(read_node(settings, resource=resource))
-    require_devices(state, settings, resource)
-    resources, output = Selection(resource=resource).resources(state), invocation.output
-    found = topology_of(state, resources)
-    if output.structured:
-        output.show_document(topology_document(state, found))
-    elif output.format is Format.NAME:
-        output.show_names(f"node{node.id}" for node in found.nodes if node.id is not None)
-    else:
-        output.show(*topology_sections(state, found, output))
-    errors = [state.error("machine"), state.error("kubelet-config")]
-    for error in filter(None, [*errors, unknown_resource(state, resource) if resource and not resources else None]):
-        note(f"{error.cause}. {error.next_step}")
-    say_limits(state, resources, by_numa=True)
-    end_if_unanswered(stream_failures(state))
+    output = invocation.output
+
+    async def ask(settings: Settings) -> Report:
+        state = await read_node(settings, resource=resource)
+        require_devices(state, settings, resource)
+        resources = Selection(resource=resource).resources(state)
+        found = topology_of(state, resources)
+        if output.structured:
+            result = Result(topology_document(state, found))
+        elif output.format is Format.NAME:
+            result = Result(names=[named(settings, f"node{node.id}") for node in found.nodes if node.id is not None])
+        elif invocation.remote:
+            result = Result(tables=topology_tables(state, found, output))
+        else:
+            result = Result(sections=topology_sections(state, found, output))
+        unknown = unknown_resource(state, resource) if resource and not resources else None
+        errors = filter(None, [state.error("machine"), state.error("kubelet-config"), unknown])
+        notes = [*(f"{error.cause}. {error.next_step}" for error in errors), *limits_of(state, resources, by_numa=True)]
+        return Report(result, list(map(Remark, notes)), stream_failures(state))
+
+    answer(invocation, ask, resources=[resource] if resource else [])

@@ -47,6 +47,13 @@ async def diagnose_node(
     settings: Settings = DEFAULTS, *, ignore: Collection[str] = (), streams: bool = True
 ) -> tuple[NodeState, Diagnosis]:
     """`ignore` holds codes, or CODE=SUBJECT for one finding. `streams` is as for `read_node`."""
+    check_codes(ignore)
+    survey = await survey_node(settings, streams=streams)
+    state = with_host_devices(require_node(survey, settings), survey.files)
+    return state, diagnose(Case(survey, state, settings), ignore)
+
+
+def check_codes(ignore: Collection[str]) -> None:
     for code in (each.partition("=")[0] for each in ignore):
         if code not in CODES:
             from difflib import get_close_matches
@@ -54,9 +61,6 @@ async def diagnose_node(
             raise InvalidRequest(
                 f"doctor has no code {code!r}", f"Did you mean {get_close_matches(code, CODES, 1, 0)[0]}?"
             )
-    survey = await survey_node(settings, streams=streams)
-    state = require_node(survey, settings)
-    return with_host_devices(state, survey.files), diagnose(Case(survey, state, settings), ignore)
 
 
 def diagnose(case: Case, ignore: Collection[str] = ()) -> Diagnosis:

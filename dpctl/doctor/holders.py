@@ -140,7 +140,7 @@ def _check_variables(case: Case, entry: DeviceEntry, response: ContainerResponse
         why = (
             "the snapshot is redacted"
             if case.survey.redacted
-            else "containers cannot be seen without the host's PID namespace"
+            else "containers cannot be seen without the host's PID namespace and CAP_SYS_PTRACE"
         )
         yield from skipped(why, "allocation-bypassed")
     # Where two plugins set one variable, the kubelet keeps either.

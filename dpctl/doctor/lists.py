@@ -29,10 +29,13 @@ _FIX_PLUGIN = "This is a fault in the plugin; report it to its authors."
 def check_lists(case: Case) -> Iterator[Outcome]:
     listings = case.survey.sources.listings
     unasked = [p for p in case.state.plugins if p.serves_devices and p.answers and p.socket not in listings]
+    yield from _check_capacity(case)
+    counted_all = bool(case.state.resources) and all(each.unhealthy is not None for each in case.state.resources)
+    codes = [code for code in NEED_LISTS if not (counted_all and code == "device-unhealthy")]
     if harmed := [posixpath.basename(plugin.socket) for plugin in unasked if not may_stream(case.state, plugin)]:
-        yield from skipped(f"a stream would harm {some(harmed)}", *NEED_LISTS)
+        yield from skipped(f"a stream would harm {some(harmed)}", *codes)
     if len(harmed) < len(unasked):
-        yield from skipped(f"only --direct asks the {'other ' * bool(harmed)}plugins for their lists", *NEED_LISTS)
+        yield from skipped(f"only --direct asks the {'other ' * bool(harmed)}plugins for their lists", *codes)
     for plugin in (plugin for plugin in case.state.plugins if plugin.socket in listings and plugin.answers):
         listing, name = listings[plugin.socket], posixpath.basename(plugin.socket)
         if listing.value is not None:
@@ -83,12 +86,24 @@ def _check_list(case: Case, plugin: Plugin, devices: Sequence[ListedDevice], siz
         return
     held = {device.id for device in resource.devices if device.holders}
     if idle := sorted({d.id for d in devices if d.health == Health.UNHEALTHY} - held, key=natural):
-        message = f"{resource.label} has {counted(len(idle), 'idle unhealthy device')}"
-        fix = "See the plugin's log and the kernel's. Some plugins keep the mark until they are restarted."
-        severity = Severity.INFO if resource.label.startswith(OFTEN_EMPTY) else None
-        yield found("device-unhealthy", resource.label, message, [some(idle)], fix, severity=severity)
+        yield _idle_unhealthy(resource, len(idle), some(idle))
     if resource.name and resource.connected and plugin.registered is not False:
         yield from _check_view(case, resource)
+
+
+def _check_capacity(case: Case) -> Iterator[Outcome]:
+    """Without a list, the Node object tells how many are unhealthy, though not which."""
+    for resource in case.state.resources:
+        if idle := case.state.hidden_unhealthy(resource):
+            evidence = f"the Node's capacity is {resource.capacity}, and the kubelet counts {resource.allocatable}"
+            yield _idle_unhealthy(resource, idle, evidence)
+
+
+def _idle_unhealthy(resource: Resource, count: int, evidence: str) -> Outcome:
+    message = f"{resource.label} has {counted(count, 'idle unhealthy device')}"
+    fix = "See the plugin's log and the kernel's. Some plugins keep the mark until they are restarted."
+    severity = Severity.INFO if resource.label.startswith(OFTEN_EMPTY) else None
+    return found("device-unhealthy", resource.label, message, [evidence], fix, severity=severity)
 
 
 def _too_large(plugin: Plugin, evidence: str) -> Outcome:

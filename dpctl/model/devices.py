@@ -85,6 +85,13 @@ class Resource:
         return sum(d.health is Health.HEALTHY for d in self.devices) if self.health_known else None
 
     @property
+    def unhealthy(self) -> int | None:
+        """Idle ones too. Devices whose plugin is away are not known to be unhealthy."""
+        if self.capacity is None or not (self.direct or self.connected) or (allocatable := self.allocatable) is None:
+            return None
+        return self.capacity - allocatable
+
+    @property
     def allocated(self) -> int | None:
         return sum(bool(d.holders) for d in self.devices) if self.holders_known else None
 

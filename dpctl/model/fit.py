@@ -132,6 +132,12 @@ class PodFit:
     remedies: tuple[Remedy, ...] = ()
     # What the answer assumes or leaves out.
     findings: tuple[Finding, ...] = ()
+    # Why the scheduler would not send it here; None without the Node object.
+    obstacles: tuple[str, ...] | None = None
+
+    @property
+    def would_run(self) -> bool:
+        return self.verdict is Verdict.ADMIT and not self.obstacles
 
 
 @dataclass(frozen=True)

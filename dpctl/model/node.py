@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from dpctl.errors import DpctlError
-from dpctl.model.devices import Device, Holder, Resource
+from dpctl.model.devices import Device, Health, Holder, Resource
 from dpctl.model.kubelet import Kubelet
 from dpctl.model.machine import Machine, PciFunction
 from dpctl.model.plugins import Plugin
@@ -86,6 +86,13 @@ class NodeState:
 
     def resource(self, name: str | None) -> Resource | None:
         return next((r for r in self.resources if name is not None and r.name == name), None)
+
+    def hidden_unhealthy(self, resource: Resource) -> int:
+        """How many devices the Node object counts as unhealthy beyond those that can be named."""
+        if resource.direct or not resource.unhealthy:
+            return 0
+        held = sum(device.health is Health.UNHEALTHY for device in resource.devices)
+        return max(resource.unhealthy - held - sum(device.resource == resource.name for device in self.uncounted), 0)
 
     def caveats_on(self, resources: Iterable[Resource]) -> list[str]:
         labels = {resource.label for resource in resources}

@@ -6,6 +6,8 @@ from enum import StrEnum
 from fractions import Fraction
 from typing import TypeAlias
 
+from dpctl.model.cluster import NodeChoice
+
 Quantities: TypeAlias = Mapping[str, Fraction]
 
 
@@ -46,7 +48,9 @@ class PodSpec:
     # Whether the kubelet would evict other pods to make room.
     critical: bool = False
     has_claims: bool = False
-    # Fields such as nodeSelector, which the kubelet checks against objects of the API server.
+    # Only a Node object can answer these.
+    choice: NodeChoice = field(default_factory=NodeChoice)
+    # Fields such as host ports, which the kubelet checks against objects of the API server.
     other_constraints: tuple[str, ...] = ()
     # On a file's first pod: where that file has requests or limits outside any pod template.
     unjudged: tuple[str, ...] = ()

@@ -10,6 +10,7 @@ from dpctl.admission.explain import cause_of, describe_merge
 from dpctl.admission.masks import MAX_STEPS, Effort
 from dpctl.admission.remedies import remedies
 from dpctl.admission.rules import NEWEST, Rules
+from dpctl.admission.scheduling import obstacles
 from dpctl.admission.stock import Stock
 from dpctl.errors import CallFailed, InvalidRequest, LimitExceeded, NotFound
 from dpctl.model.devices import resource_matches
@@ -36,13 +37,11 @@ async def predict_fit(
     pods: Sequence[PodSpec], settings: Settings = DEFAULTS, *, policy: str | None = None, scope: str | None = None
 ) -> tuple[NodeState, Fit]:
     """`policy`, `scope` and `settings.kubelet_version` ask what would happen under those instead."""
-    for value, known in ((policy, TOPOLOGY_POLICIES), (scope, TOPOLOGY_SCOPES)):
-        if value is not None and value not in known:
-            raise InvalidRequest(f"{value!r} is not one of {', '.join(known)}", "Give one of those.")
+    check_suppositions(policy, scope)
     check_force(settings, None)
     async with open_node(settings, for_admission=True) as session:
         require_kubelet(session)
-        pods = [_with_full_names(pod, session.state) if pod.kind is None else pod for pod in pods]
+        pods = [with_full_names(pod, [each.label for each in session.state.resources]) for pod in pods]
         names = {name for pod in pods for name in pod.resource_names if not is_built_in(name)}
         await stream_for(session, names)
         predictor = Predictor(
@@ -58,6 +57,12 @@ async def predict_fit(
             raise unanswered[0]
         rules, findings = predictor.rules, node_notes(predictor.basis, pods)
         return session.state, Fit(rules.version, rules.config, tuple(fits), findings, tuple(unanswered))
+
+
+def check_suppositions(policy: str | None, scope: str | None) -> None:
+    for value, known in ((policy, TOPOLOGY_POLICIES), (scope, TOPOLOGY_SCOPES)):
+        if value is not None and value not in known:
+            raise InvalidRequest(f"{value!r} is not one of {', '.join(known)}", "Give one of those.")
 
 
 def require_kubelet(session: Session) -> None:
@@ -120,6 +125,8 @@ class Predictor:
         merges = (describe_merge(alignment, self.stock.machine) for alignment in path.alignments)
         findings = pod_notes(self.basis, pod, decision)
         fit = PodFit(pod, qos_class(seen), decision.verdict, tuple(containers), merges=tuple(merges), findings=findings)
+        if node := self._session.settings.node_object:
+            fit = replace(fit, obstacles=obstacles(seen, node))
         if decision.verdict is Verdict.ADMIT:
             return fit
         rejection = decision.rejections[0]
@@ -157,22 +164,24 @@ class Predictor:
             return error.as_in_go
 
 
-def _with_full_names(pod: PodSpec, state: NodeState) -> PodSpec:
+def with_full_names(pod: PodSpec, resources: Sequence[str], owner: str = "this node") -> PodSpec:
     """On the command line, the part after the slash will do."""
+    if pod.kind is not None:
+        return pod
 
     def full(name: str) -> str:
-        known = [each.label for each in state.resources if resource_matches(each.name, name)]
+        known = [each for each in resources if resource_matches(each, name)]
         if len(known) > 1 and not is_built_in(name):
             raise InvalidRequest(f"{name} could mean {' or '.join(known)}", "Name it in full.")
         if not (known or is_built_in(name) or "/" in name):
-            advice = f"It has {listed(['cpu', 'memory', *(each.label for each in state.resources)])}."
-            raise InvalidRequest(f"this node has no resource {name}", advice)
+            advice = f"It has {listed(['cpu', 'memory', *resources])}."
+            raise InvalidRequest(f"{owner} has no resource {name}", advice)
         return known[0] if known and not is_built_in(name) else name
 
     (container,) = pod.containers
     amounts = {full(name): amount for name, amount in container.limits.items()}
     if len(amounts) < len(container.limits):
         raise InvalidRequest("a resource is given twice, by its full name and its short one", "Give it once.")
-    if partial := [name for name, amount in amounts.items() if amount.denominator > 1 and state.resource(name)]:
+    if partial := [name for name, amount in amounts.items() if amount.denominator > 1 and name in resources]:
         raise InvalidRequest(f"{partial[0]} should be a whole number", "A device cannot be divided.")
     return replace(pod, containers=(replace(container, requests=amounts, limits=amounts),))

@@ -169,6 +169,8 @@ class Host:
         if top in _MOUNTED_APART and self.root in self._mounts:
             return False
         whole = top not in _MOUNTED_APART and all(_entries(f"{self.root}/{name}") for name in ("etc", "usr"))
+        if self._mounts and self.root not in self._mounts:
+            return whole  # a file that is mounted alone does not show its folder
         return whole or any(not entry.is_dir(follow_symlinks=False) for entry in _entries(folder))
 
     @cached_property

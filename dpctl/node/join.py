@@ -10,7 +10,7 @@ from dpctl.model.pods import MemoryBlock
 from dpctl.node.caveats import caveats
 from dpctl.node.holders import PodIndex
 from dpctl.node.naming import Clues, name_plugins
-from dpctl.node.resources import accounts, join_resources
+from dpctl.node.resources import accounts, join_resources, with_capacity
 from dpctl.node.sources import Reading, Sources
 
 
@@ -28,6 +28,7 @@ def join(sources: Sources) -> NodeState:
     )
     plugins = name_plugins(sources.plugins.value or (), clues)
     resources = join_resources(view, known, plugins, listings, plugins_visible=sources.plugins.error is None)
+    resources = tuple(with_capacity(each, sources.capacity.get(each.label)) for each in resources)
     claims = (
         HeldClaim(claim, pods.listed_holder(pod, container.name))
         for pod in view.pods.value or ()

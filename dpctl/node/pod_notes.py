@@ -14,6 +14,7 @@ from dpctl.admission.hints import Hints
 from dpctl.admission.masks import Effort
 from dpctl.admission.remedies import applied
 from dpctl.admission.rules import Rules
+from dpctl.admission.scheduling import presumed_tolerations
 from dpctl.admission.stock import Tenant
 from dpctl.errors import LimitExceeded
 from dpctl.model.allocation import Finding
@@ -57,6 +58,8 @@ def _unknown_resources(basis: Basis, pod: PodSpec) -> Iterator[Finding]:
     for name in pod.resource_names:
         if is_built_in(name) or name in basis.stock.devices or name in basis.stock.allocatable:
             continue
+        if basis.settings.node_object and is_extended(name):
+            continue  # the Node object settles it
         if "/" not in name:
             fate = "the API server would refuse the name"
         elif is_extended(name):
@@ -191,8 +194,12 @@ def _unchecked(basis: Basis, pod: PodSpec) -> Iterator[Finding]:
         yield info("general-fit", pod.label, message)
     if pod.has_claims:
         yield info("not-modelled", pod.label, "claims made through DRA are not checked")
-    if pod.other_constraints:
-        yield info("not-modelled", pod.label, f"not checked: {listed(pod.other_constraints)}")
+    node, choice = basis.settings.node_object, {"nodeSelector": pod.choice.selector, "node affinity": pod.choice.terms}
+    if unchecked := [*(name for name, given in choice.items() if given and not node), *pod.other_constraints]:
+        yield info("not-modelled", pod.label, f"not checked: {listed(unchecked)}")
+    for taint in presumed_tolerations(pod, node) if node else ():
+        message = f"{pod.label} does not tolerate {taint}, and the API server is taken to add that for its request"
+        yield info("toleration-assumed", pod.label, message, "It does with ExtendedResourceToleration.")
 
 
 def _direct_advice(basis: Basis, name: str) -> str:

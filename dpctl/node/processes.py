@@ -14,8 +14,13 @@ _OWN_MOUNT = re.compile(r"/pods/([0-9a-f-]{32,36})/containers/([a-z0-9-]+)/")
 DEVICE_VARIABLE = re.compile(r"[A-Z0-9_]+_VISIBLE_DEVICES")
 
 
-def container_variables(pod_uids: Collection[str]) -> tuple[ContainerVariable, ...]:
-    """From the oldest process of each container, which started with what the runtime gave it."""
+def container_variables(pod_uids: Collection[str], kubelet: int) -> tuple[ContainerVariable, ...] | None:
+    """From the oldest process of each container, which started with what the runtime gave it.
+
+    None without the right to look into other processes, as in the DaemonSet.
+    """
+    if pod_uids and not _may_inspect(kubelet):
+        return None
     first: dict[str, tuple[int, int]] = {}
     for pid in _pids() if pod_uids else ():
         with contextlib.suppress(OSError, ValueError, IndexError), open(f"/proc/{pid}/stat", "rb") as status:
@@ -43,6 +48,10 @@ def kubelet_with_own_socket(socket: str) -> int | None:
                 if os.path.samefile(f"/proc/{pid}/ns/pid", "/proc/self/ns/pid"):
                     return pid
     return None
+
+
+def _may_inspect(pid: int) -> bool:
+    return os.path.exists(f"/proc/{pid}/ns/mnt")
 
 
 def _device_variables(pid: int) -> Iterator[tuple[str, str]]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dpctl.model.devices import Device, Health, Holder, ListedDevice, Numa, Resource
 from dpctl.model.kubelet import KubeletState, Version
@@ -78,6 +78,13 @@ def join_resources(
             knowable = holders_known and _is_foreign(listing, known)
             resources.append(_direct(None, plugin, listing, Account(), plugin.registered, knowable))
     return tuple(sorted(resources, key=lambda resource: (resource.name is None, natural(resource.label))))
+
+
+def with_capacity(resource: Resource, capacity: int | None) -> Resource:
+    """The Node object lags by seconds, so it is not believed where it has fewer devices than are healthy."""
+    if resource.direct or capacity is None or capacity < (resource.allocatable or 0):
+        return resource
+    return replace(resource, capacity=capacity)
 
 
 def _is_foreign(listing: Sequence[ListedDevice], known: Mapping[str, Account]) -> bool:

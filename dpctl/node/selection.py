@@ -51,7 +51,14 @@ class Selection:
         if not self.narrows_devices:
             return resource
         devices = tuple(filter(self._wants, resource.devices))
-        return replace(resource, devices=devices, capacity=None if resource.capacity is None else len(devices))
+        capacity = len(devices) if resource.direct else None
+        if (
+            resource.capacity is not None
+            and not resource.direct
+            and self == Selection(resource=self.resource, unhealthy=True)
+        ):
+            capacity = resource.unhealthy  # the Node object counts the idle ones, which no row can show
+        return replace(resource, devices=devices, capacity=capacity)
 
     def claims(self, state: NodeState) -> list[HeldClaim]:
         """The kubelet reports neither health nor NUMA nodes for these, and never a free one."""

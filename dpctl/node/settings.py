@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from dpctl.model.cluster import NodeObject
 from dpctl.model.kubelet import Version
 
 DEFAULT_PLUGIN_DIR = "/var/lib/kubelet/device-plugins"
@@ -19,6 +20,8 @@ class Settings:
     node_name: str | None = None
     # The path or the bytes of a snapshot, to read in place of this machine.
     snapshot: str | bytes | None = None
+    # What the API server knows of the snapshot's node.
+    node_object: NodeObject | None = None
     socket: str | None = None
     direct: bool = False
     force: bool = False

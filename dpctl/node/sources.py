@@ -116,6 +116,8 @@ class Sources:
     listings: Mapping[str, Reading[tuple[ListedDevice, ...]]] = field(default_factory=dict)
     # Resource names to fall back on, by socket: the user's word, or what a watch inferred earlier.
     name_hints: Mapping[str, str] = field(default_factory=dict)
+    # By resource, from the Node object.
+    capacity: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -34,10 +34,10 @@ from dpctl.node.streams import check_force, plugins_to_stream
 _SETTLING = 0.5
 
 
-async def survey_node(settings: Settings = DEFAULTS, *, streams: bool = True) -> Survey:
+async def survey_node(settings: Settings = DEFAULTS, *, streams: bool = True, resources: Sequence[str] = ()) -> Survey:
     """With `settings.snapshot`, as it was saved; the settings then choose among what it holds.
 
-    Without `streams`, no live plugin is asked for its list whatever the settings.
+    Without `streams`, no live plugin is asked for its list whatever the settings; `resources` limits which are.
     """
     check_force(settings, None)
     if settings.snapshot is not None:
@@ -51,7 +51,9 @@ async def survey_node(settings: Settings = DEFAULTS, *, streams: bool = True) ->
         # Side by side, so that hung sockets cost one timeout in all.
         strays = group.create_task(_strays(site))
         async with open_live(site, for_admission=True) as session:
-            await session.stream(plugins_to_stream(session.state, settings, None) if streams else [], None)
+            names: Sequence[str | None] = resources or (None,)
+            asked = (plugins_to_stream(session.state, settings, name) for name in names if streams)
+            await session.stream(list({plugin.socket: plugin for each in asked for plugin in each}.values()), None)
             survey = await _gather(session)
             if _may_be_passing(survey, session.state):
                 await asyncio.sleep(_SETTLING)
@@ -114,7 +116,7 @@ async def _gather(session: LiveSession) -> Survey:
         await start_facts(site),
         registration,
         kubelet_with_own_socket(site.layout.registration_socket) if hidden else None,
-        container_variables(watched) if site.layout.pid else None,
+        container_variables(watched, site.layout.pid) if site.layout.pid else None,
     )
 
 

@@ -1,6 +1,5 @@
 """What `conform` shows."""
 
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
@@ -8,20 +7,13 @@ from itertools import groupby
 from dpctl.model.conformance import CHECKS, CheckResult, Status
 from dpctl.render import documents
 from dpctl.render.documents import Json
-from dpctl.render.output import Output, terminal_width
+from dpctl.render.output import Output
 from dpctl.render.table import Column, Table
 from dpctl.render.text import BAD, DOUBTFUL, GOOD, NAME, QUIET, UNKNOWN, Line, Span, escaped, paragraph, span
 
 _STYLES = {Status.PASS: GOOD, Status.FAIL: BAD, Status.WARN: DOUBTFUL, Status.SKIP: QUIET}
 _INDENT = len("pass  ")
 _CODE_WIDTH = max(map(len, CHECKS)) + 2
-
-
-def show_progress(text: str) -> None:
-    """One line on a terminal, each in the place of the last. Empty text clears it."""
-    if width := terminal_width(sys.stderr):
-        sys.stderr.write(f"\r{escaped(text)[: width // 2]:<{width - 1}}\r")
-        sys.stderr.flush()
 
 
 def conformance_sections(results: Sequence[CheckResult], output: Output) -> list[list[Line]]:

@@ -48,7 +48,7 @@ def device_table(resources: Sequence[Resource], pci: Mapping[str, PciFunction], 
     columns = [
         Column("RESOURCE", Fit.GROUP),
         Column("ID", Fit.KEEP if wide else Fit.ABBREVIATE),
-        *([Column("COUNT")] if folded else []),
+        *([Column("COUNT", default="1")] if folded else []),
         Column("HEALTH"),
         Column("NUMA"),
         Column("HOLDER"),
@@ -68,10 +68,11 @@ def device_table(resources: Sequence[Resource], pci: Mapping[str, PciFunction], 
     return Table(columns, rows)
 
 
-def summary_table(resources: Sequence[Resource]) -> Table:
+def summary_table(resources: Sequence[Resource], *, with_unhealthy: bool = False) -> Table:
+    counts = ["capacity", "allocatable", "allocated", "available", *["unhealthy"] * with_unhealthy]
     return Table(
-        [Column(title) for title in ("RESOURCE", "CAPACITY", "ALLOCATABLE", "ALLOCATED", "AVAILABLE")],
-        [[span(r.label), *map(count_cell, (r.capacity, r.allocatable, r.allocated, r.available))] for r in resources],
+        [Column(title.upper()) for title in ("resource", *counts)],
+        [[span(r.label), *(count_cell(getattr(r, count)) for count in counts)] for r in resources],
     )
 
 
@@ -121,6 +122,7 @@ def _counts(resource: Resource) -> Json:
         "allocatable": resource.allocatable,
         "allocated": resource.allocated,
         "available": resource.available,
+        "unhealthy": resource.unhealthy,
         "socket": resource.socket,
     }
 

@@ -20,9 +20,6 @@ _INDENT = len("warning  ")
 
 def diagnosis_sections(state: NodeState, diagnosis: Diagnosis, output: Output) -> list[list[Line]]:
     findings, width = diagnosis.findings, output.width
-    if not output.headers:
-        rows = [[span(each.severity), span(each.code), span(each.subject), span(each.message)] for each in findings]
-        return [output.table(Table([Column(title) for title in ("SEVERITY", "CODE", "SUBJECT", "MESSAGE")], rows))]
     sections: list[list[Line]] = []
     for (_, cause), group in groupby(findings, key=lambda each: (each.code, each.caused_by)):
         alike = list(group)
@@ -40,6 +37,20 @@ def diagnosis_sections(state: NodeState, diagnosis: Diagnosis, output: Output) -
         list(_skipped_lines(diagnosis.skipped, width, wide=output.wide)),
         _summary(state, findings, width),
     ]
+
+
+def finding_table(findings: Sequence[Finding], *, with_subjects: bool) -> Table:
+    """A message names its subject too."""
+    rows = [
+        [
+            span(each.severity, SEVERITY_STYLES[each.severity]),
+            span(each.code),
+            *[span(each.subject)] * with_subjects,
+            span(each.message),
+        ]
+        for each in findings
+    ]
+    return Table([Column(title) for title in ("SEVERITY", "CODE", *["SUBJECT"] * with_subjects, "MESSAGE")], rows)
 
 
 def _finding_lines(finding: Finding, width: int | None, *, whole: bool) -> list[Line]:

@@ -30,15 +30,6 @@ _MOST_SHOWN = 6
 
 
 def fit_sections(fit: Fit, output: Output) -> list[list[Line]]:
-    summary = Table(
-        [Column("POD"), Column("VERDICT"), Column("REASON")],
-        [
-            [span(each.pod.label), span(each.verdict, _STYLES[each.verdict]), span(each.reason or NONE)]
-            for each in fit.pods
-        ],
-    )
-    if not output.headers:
-        return [output.table(summary)]
     config = fit.config
     cpu_options = f" ({', '.join(config.cpu_options)})" if config.cpu_options else ""
     rules = [
@@ -48,8 +39,26 @@ def fit_sections(fit: Fit, output: Output) -> list[list[Line]]:
     return [
         field("Kubelet", rules, output.width),
         *(section for pod in fit.pods for section in _pod_sections(pod, output)),
-        output.table(summary) if len(fit.pods) > 1 else [],
     ]
+
+
+def verdict_table(fit: Fit) -> Table:
+    """Among several nodes the cause is shown too, and a pod that would never reach the kubelet as rejected."""
+    with_causes = any(each.obstacles is not None for each in fit.pods)
+
+    def row(each: PodFit) -> list[Span]:
+        if each.obstacles and each.verdict is not Verdict.REJECT:
+            return [
+                span(each.pod.label),
+                span(Verdict.REJECT, BAD),
+                span("Unschedulable"),
+                span("; ".join(each.obstacles)),
+            ]
+        cells = [span(each.pod.label), span(each.verdict, _STYLES[each.verdict]), span(each.reason or NONE)]
+        return cells + [span(each.cause or NONE)] * with_causes
+
+    columns = [Column("POD"), Column("VERDICT"), Column("REASON"), *[Column("CAUSE", Squeeze.BELOW)] * with_causes]
+    return Table(columns, list(map(row, fit.pods)))
 
 
 def _pod_sections(fit: PodFit, output: Output) -> Iterator[list[Line]]:
@@ -65,6 +74,8 @@ def _pod_sections(fit: PodFit, output: Output) -> Iterator[list[Line]]:
         at_worst = fit.verdict is Verdict.DEPENDS
         head += field("At worst" if at_worst else "Reason", [fit.reason], width)
         head += field("Message", [fit.message or ""], width) + field("Cause", [fit.cause or ""], width)
+    if fit.obstacles:
+        head += field("Scheduler", [f"would not choose this node: {'; '.join(fit.obstacles)}"], width, style=BAD)
     yield head
     yield output.table(_need_table(fit))
     if fit.verdict is not Verdict.REJECT:

@@ -31,6 +31,8 @@ def _pod(fit: PodFit) -> Json:
         "reason": fit.reason,
         "message": fit.message,
         "cause": fit.cause,
+        "obstacles": fit.obstacles,
+        "wouldRun": fit.would_run,
         "containers": [_container(container) for container in fit.containers],
         "needs": [
             {

@@ -108,6 +108,14 @@ def write(stream: TextIO, lines: Iterable[Line]) -> None:
     stream.flush()
 
 
+def show_progress(text: str) -> None:
+    """One line on a terminal, each in the place of the last. Empty text clears it."""
+    if width := terminal_width(sys.stderr):
+        shown = escaped(text)[: width - 1 if text.isascii() else width // 2]
+        sys.stderr.write(f"\r{shown:<{width - 1}}\r")
+        sys.stderr.flush()
+
+
 def note(text: str) -> None:
     _say("note: ", QUIET, text)
 

@@ -1,11 +1,11 @@
 """Aligned tables. A pipe gets every cell whole; a terminal gets them fitted to its width, never clipped."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from dpctl.render.text import HEADING, NAME, NONE, UNKNOWN, Line, Span, abbreviated, paragraph, width_of, wrapped
+from dpctl.render.text import HEADING, NAME, NONE, UNKNOWN, Line, Span, abbreviated, paragraph, span, width_of, wrapped
 
 _GAP = 2
 _NARROWEST_WRAP = 20
@@ -18,6 +18,7 @@ class Fit(Enum):
 
     KEEP = auto()
     GROUP = auto()  # on a terminal, a heading above its rows
+    GROUP_IF_WIDE = auto()  # the same, with any GROUP column after it, unless the table fits as it is
     BELOW = auto()  # moves to a line of its own under the row
     ABBREVIATE = auto()
 
@@ -26,6 +27,8 @@ class Fit(Enum):
 class Column:
     title: str
     fit: Fit = Fit.KEEP
+    # For the rows of a table that lacks this column, when it is merged with one that has it.
+    default: str = "-"
 
 
 @dataclass(frozen=True)
@@ -45,14 +48,31 @@ class Table:
         return _Fitting(self.columns, rows, width, headers).lines()
 
 
+def merged(title: str, tables: Mapping[str, Table]) -> Table:
+    """The rows of all, after a column of that title with each table's key."""
+    columns = max((table.columns for table in tables.values()), key=len, default=())
+    rows = []
+    for key, table in tables.items():
+        own, label = {column.title: index for index, column in enumerate(table.columns)}, span(key)
+        rows += [
+            [label, *(row[own[column.title]] if column.title in own else Span(column.default) for column in columns)]
+            for row in table.rows
+        ]
+    return Table([Column(title, Fit.GROUP_IF_WIDE), *columns], rows)
+
+
 class _Fitting:
     def __init__(self, columns: Sequence[Column], rows: list[Sequence[Span]], width: int, headers: bool) -> None:
         self._columns, self._rows, self._width, self._headers = columns, rows, width, headers
-        self._grouped = headers and columns[0].fit is Fit.GROUP
-        self._indent = _GAP if self._grouped else 0
-        self._inline = list(range(self._grouped, len(columns)))
         self._below: list[int] = []
         self._caps: dict[int, int] = {}
+        self._indent, self._inline = 0, list(range(len(columns)))
+        # How many of the first columns make up a heading.
+        self._grouped = int(headers and columns[0].fit is Fit.GROUP)
+        if headers and columns[0].fit is Fit.GROUP_IF_WIDE and self._is_wide():
+            self._grouped = 2 if columns[1].fit is Fit.GROUP else 1
+        if self._grouped:
+            self._indent, self._inline = _GAP, self._inline[self._grouped :]
         for index in reversed(self._inline.copy()):
             if columns[index].fit is Fit.BELOW and self._excess() > 0:
                 self._move_below(index)
@@ -70,8 +90,8 @@ class _Fitting:
         group = None
         for number, row in enumerate(self._rows):
             is_title = self._headers and number == 0
-            if self._grouped and not is_title and row[0].text != group:
-                group = row[0].text
+            if self._grouped and not is_title and (own := ", ".join(c.text for c in row[: self._grouped])) != group:
+                group = own
                 lines += paragraph(group, self._width, NAME)
             lines += self._row_lines([row[index] for index in self._inline], widths)
             if not is_title:
@@ -90,6 +110,11 @@ class _Fitting:
                 lines += [[Span(" " * left), Span(part, cell.style)] for part in more]
                 start, offset = index + 1, left + widths[index] + _GAP
         return lines
+
+    def _is_wide(self) -> bool:
+        """Even with the columns that can move below their rows gone."""
+        staying = [index for index in self._inline if self._columns[index].fit is not Fit.BELOW]
+        return sum(width + _GAP for width in self._widths(staying)) - _GAP > self._width
 
     def _last_is_cramped(self) -> bool:
         """Whether it would have to be broken inside a name, or into a sliver."""

@@ -47,6 +47,25 @@ def topology_sections(state: NodeState, topology: Topology, output: Output) -> l
     ]
 
 
+def topology_tables(state: NodeState, topology: Topology, output: Output) -> list[Table]:
+    """For one node among several."""
+    usage = _usage_table(topology, output)
+    if not output.headers:
+        return [usage]
+    config = state.kubelet.config
+    policies = (
+        (config.topology_policy, config.topology_scope, config.cpu_policy, config.memory_policy)
+        if config
+        else [UNKNOWN] * 4
+    )
+    placements = [placement for placement in topology.placements if output.wide or not placement.aligned]
+    return [
+        Table([*map(Column, ("TOPOLOGY-POLICY", "SCOPE", "CPU-POLICY", "MEMORY-POLICY"))], [[*map(span, policies)]]),
+        usage,
+        _placement_table(placements, wide=output.wide),
+    ]
+
+
 def _policies(state: NodeState) -> list[str]:
     if (config := state.kubelet.config) is None:
         return [UNKNOWN]

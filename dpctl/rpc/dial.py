@@ -76,7 +76,8 @@ def _explain(error: OSError, path: str, shown_as: str) -> DpctlError:
         )
     if isinstance(error, PermissionError):
         return PermissionDenied(
-            f"permission denied on {shown_as}", "Run dpctl as root; under SELinux, a container must also be privileged."
+            f"permission denied on {shown_as}",
+            "Run dpctl as root; under SELinux, a container also needs the type spc_t.",
         )
     if not isinstance(error, ConnectionRefusedError):
         return file_error(shown_as, error)

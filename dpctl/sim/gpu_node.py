@@ -30,6 +30,13 @@ _GPU, _SHARED, _NIC, _KVM = (
     "devices.kubevirt.io/kvm",
 )
 _DRIVER_SOCKET = "/run/nvidia-persistenced"
+CAPACITY = {_GPU: 7, _SHARED: 8, _NIC: 4, _KVM: 40}
+SOCKETS = {
+    _GPU: "device-plugins/nvidia-gpu.sock",
+    _SHARED: "device-plugins/nvidia-gpu.shared.sock",
+    _NIC: "plugins_registry/intel.com_sriov_rdma.sock",
+    _KVM: "device-plugins/kubevirt-kvm.sock",
+}
 
 
 class GpuNode:
@@ -38,22 +45,22 @@ class GpuNode:
         self._gpus = [f"GPU-{name}" for name in sorted((self._uuid() for _ in range(8)), key=natural)]
         self._nics = [f"0000:{bus}:00.{function}" for bus in ("3b", "af") for function in (2, 3)]
         self._devices: dict[str, dict[str, Numa]] = {
-            _GPU: {gpu: (index // 4,) for index, gpu in enumerate(self._gpus[:7])},
-            _SHARED: {f"{self._gpus[7]}::{replica}": (1,) for replica in range(8)},
+            _GPU: {gpu: (index // 4,) for index, gpu in enumerate(self._gpus[: CAPACITY[_GPU]])},
+            _SHARED: {f"{self._gpus[7]}::{replica}": (1,) for replica in range(CAPACITY[_SHARED])},
             _NIC: {nic: (index // 2,) for index, nic in enumerate(self._nics)},
-            _KVM: {f"kvm{index}": None for index in range(40)},
+            _KVM: {f"kvm{index}": None for index in range(CAPACITY[_KVM])},
         }
         self._write_host()
         host = Host(str(root))
         self._kubelet = SimKubelet(root, read_machine(host), read_config(host, None, "/var/lib/kubelet", None, {}))
-        classic, registry = self._kubelet.plugin_dir, self._kubelet.root / "plugins_registry"
+        sockets = {resource: self._kubelet.root / path for resource, path in SOCKETS.items()}
         self._plugins = {
-            resource: DevicePlugin(socket, resource, self._devices[resource], respond, has_preference=resource == _GPU)
-            for resource, socket, respond in (
-                (_GPU, classic / "nvidia-gpu.sock", self._gpu_response),
-                (_SHARED, classic / "nvidia-gpu.shared.sock", self._gpu_response),
-                (_NIC, registry / "intel.com_sriov_rdma.sock", self._nic_response),
-                (_KVM, classic / "kubevirt-kvm.sock", lambda _: ContainerResponse(devices=_nodes("/dev/kvm"))),
+            name: DevicePlugin(sockets[name], name, self._devices[name], respond, has_preference=name == _GPU)
+            for name, respond in (
+                (_GPU, self._gpu_response),
+                (_SHARED, self._gpu_response),
+                (_NIC, self._nic_response),
+                (_KVM, lambda _: ContainerResponse(devices=_nodes("/dev/kvm"))),
             )
         }
 

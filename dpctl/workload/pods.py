@@ -10,6 +10,7 @@ from fractions import Fraction
 from dpctl.errors import InvalidRequest, Unreadable
 from dpctl.model.podspec import ContainerSpec, PodSpec, Role, is_extended, is_memory
 from dpctl.model.quantity import parse_quantity
+from dpctl.workload.choice import node_choice
 from dpctl.workload.cursor import Cursor
 from dpctl.workload.paste import RENDER_IT, load_documents, template_in
 from dpctl.workload.templates import Place, objects_in, places_in
@@ -74,8 +75,6 @@ def _with_spec(pod: PodSpec, spec: Cursor) -> PodSpec:
                 raise each["name"].error("is that of an earlier container", _REFUSED)
     ports = (port for key in ("initContainers", "containers") for each in spec[key] for port in each["ports"])
     constraints = {
-        "nodeSelector": spec["nodeSelector"],
-        "node affinity": spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"],
         "host ports": any(port["hostPort"] or spec["hostNetwork"].text() == "true" for port in ports),
         "sysctls": spec["securityContext"]["sysctls"],
         "the operating system": spec["os"]["name"].text() not in ("", "linux"),
@@ -93,6 +92,7 @@ def _with_spec(pod: PodSpec, spec: Cursor) -> PodSpec:
         overhead=_quantities(spec["overhead"]),
         critical=spec["priorityClassName"].text() in _CRITICAL_CLASSES,
         has_claims=bool(spec["resourceClaims"]),
+        choice=node_choice(spec),
         other_constraints=tuple(name for name, given in constraints.items() if given),
     )
 

@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import repeat
 
 from tests.differential.compare import run_machine
-from tests.harness.real_node import install
+from tests.harness.programs import install_kubernetes
 
 PODS_PER_MACHINE = 20
 
@@ -21,7 +21,7 @@ def main() -> int:
     arguments, failed = parser.parse_args(), False
     os.environ.update(GRPC_VERBOSITY="NONE", GRPC_ENABLE_FORK_SUPPORT="0")
     for version, pods in (run.split(":") for run in arguments.runs):
-        install(version)
+        install_kubernetes(version)
         seeds, total = range(arguments.seed, arguments.seed + -(-int(pods) // PODS_PER_MACHINE)), Counter()
         with ProcessPoolExecutor(os.cpu_count() + 1, multiprocessing.get_context("spawn")) as pool:
             for tally, reports in pool.map(run_machine, repeat(version), seeds, repeat(PODS_PER_MACHINE)):

@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-from tests.harness.real_node import RealNode, install
+from tests.harness.programs import install_kubernetes
+from tests.harness.real_node import RealNode
 
 MAIN_VERSIONS = ("1.34.3", "1.25.3", "1.20.3")
 
@@ -17,7 +18,7 @@ def pytest_collection_modifyitems(items):
 def as_root():
     if os.geteuid() != 0:
         pytest.fail("the real-kubelet tests need root, to make private namespaces; `make test` runs the others")
-    install(MAIN_VERSIONS[0])
+    install_kubernetes(MAIN_VERSIONS[0])
 
 
 @pytest.fixture(params=MAIN_VERSIONS)

@@ -30,6 +30,12 @@ def until(check, what: str, seconds: float = 40):
     raise TimeoutError(f"waited {seconds} s for {what}")
 
 
+def make(*words: str, env=None) -> None:
+    """With the environment that the tests run in, as it is."""
+    argv = ["make", "-s", f"VENV={sys.prefix}", "-o", f"{sys.prefix}/.ready", *words]
+    subprocess.run(argv, cwd=PROJECT, env={**os.environ, **(env or {})}, check=True, stdout=subprocess.DEVNULL)
+
+
 def by_id(document: dict) -> dict[str, dict]:
     return {device["id"]: device for device in document["devices"]}
 

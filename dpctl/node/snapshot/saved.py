@@ -5,8 +5,9 @@ import posixpath
 from dataclasses import replace
 
 from dpctl.errors import MAX_SNAPSHOT_BYTES, InvalidRequest, NotFound, Unreadable, file_error
+from dpctl.model.cluster import NodeObject
 from dpctl.model.devices import ListedDevice
-from dpctl.model.kubelet import KubeletState
+from dpctl.model.kubelet import KubeletState, Version
 from dpctl.model.plugins import Plugin
 from dpctl.node.config import read_config
 from dpctl.node.host import Host
@@ -53,13 +54,25 @@ def load_snapshot(settings: Settings) -> Survey:
     if clash := next((flag for flag, given in places.items() if given), None):
         raise InvalidRequest(f"a snapshot is a node of its own, so {clash} has no meaning", "Leave one out.")
     if isinstance(settings.snapshot, bytes):
-        survey = decode_snapshot(settings.snapshot, "on standard input")
+        survey = decode_snapshot(settings.snapshot, "from its pod" if settings.node_object else "on standard input")
     else:
         survey = decode_snapshot(_read(settings.snapshot or ""), settings.snapshot or "")
     if settings.kubelet_config:
         config = attempt(lambda: read_config(Host(), settings.kubelet_config, None, None, {}))
         survey = replace(survey, sources=replace(survey.sources, layout=replace(survey.sources.layout, config=config)))
-    return survey
+    return _with_node_object(survey, settings.node_object) if settings.node_object else survey
+
+
+def _with_node_object(survey: Survey, node: NodeObject) -> Survey:
+    sources, start = survey.sources, survey.start
+    version = sources.version.value or Version.find(node.kubelet_version)
+    sources = replace(
+        sources,
+        layout=replace(sources.layout, node_name=node.name),
+        version=Reading(version) if version else sources.version,
+        capacity=node.capacity,
+    )
+    return replace(survey, sources=sources, start=replace(start, version=start.version or version))
 
 
 def _read(path: str) -> bytes:

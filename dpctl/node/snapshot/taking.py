@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dpctl.checkpoint.files import FILE_NAMES
@@ -25,10 +26,15 @@ class Snapshot:
     redacted: bool
 
 
-async def take_snapshot(settings: Settings = DEFAULTS, *, redact: bool = False) -> Snapshot:
-    """Sources that fail are saved as failed. Of `settings.snapshot` it makes a copy, to redact one afterwards."""
+async def take_snapshot(
+    settings: Settings = DEFAULTS, *, redact: bool = False, resources: Sequence[str] = ()
+) -> Snapshot:
+    """Sources that fail are saved as failed. Of `settings.snapshot` it makes a copy, to redact one afterwards.
+
+    `resources` limits which plugins `settings.direct` asks.
+    """
     if settings.snapshot is None:
-        survey = await survey_node(settings)
+        survey = await survey_node(settings, resources=resources)
         state = require_node(survey, settings)
     else:
         survey = load_snapshot(settings)

@@ -1,0 +1,74 @@
+"""What keeps a pod from ever reaching a node's kubelet, as far as the Node object shows."""
+
+import operator
+from collections.abc import Iterator
+
+from dpctl.admission.general import general_requests
+from dpctl.model.cluster import NodeObject, Requirement, Taint, Toleration
+from dpctl.model.podspec import PodSpec, is_extended
+
+_CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
+_COMPARISONS = {"Gt": operator.gt, "Lt": operator.lt}
+_MEANINGS = {
+    _CORDON.key: "it is cordoned",
+    "node.kubernetes.io/not-ready": "it is not ready",
+    "node.kubernetes.io/unreachable": "it is unreachable",
+}
+
+
+def obstacles(pod: PodSpec, node: NodeObject) -> tuple[str, ...]:
+    """A pod's own nodeName is left aside, since a manifest from `kubectl get` has the one that it was given."""
+    return tuple(dict.fromkeys([*_shortages(pod, node), *_mismatches(pod, node), *_repellents(pod, node)]))
+
+
+def presumed_tolerations(pod: PodSpec, node: NodeObject) -> list[Taint]:
+    """Taints named after a resource that the pod requests, which most clusters add the toleration for."""
+    return [
+        taint
+        for taint in _untolerated(pod, node)
+        if taint.effect == "NoSchedule" and is_extended(taint.key) and taint.key in general_requests(pod)
+    ]
+
+
+def _shortages(pod: PodSpec, node: NodeObject) -> Iterator[str]:
+    for name, amount in general_requests(pod).items():
+        if is_extended(name) and (offered := node.allocatable.get(name, 0)) < amount:
+            yield f"it offers {f'only {offered}' if offered else 'no'} {name}"
+
+
+def _mismatches(pod: PodSpec, node: NodeObject) -> Iterator[str]:
+    yield from (
+        f"it lacks the label {key}={value}" for key, value in pod.choice.selector if node.labels.get(key) != value
+    )
+    terms = pod.choice.terms
+    if terms is not None and not any(term and all(_holds(each, node) for each in term) for term in terms):
+        yield "it does not match the pod's node affinity"
+
+
+def _holds(requirement: Requirement, node: NodeObject) -> bool:
+    value = node.name if requirement.on_name else node.labels.get(requirement.key)
+    if compare := _COMPARISONS.get(requirement.operator):
+        try:
+            return bool(compare(int(value or ""), int(",".join(requirement.values))))
+        except ValueError:
+            return False
+    if requirement.operator in ("In", "NotIn"):
+        return (value in requirement.values) == (requirement.operator == "In")
+    return requirement.operator == ("DoesNotExist" if value is None else "Exists")
+
+
+def _repellents(pod: PodSpec, node: NodeObject) -> Iterator[str]:
+    presumed = presumed_tolerations(pod, node)
+    for taint in (taint for taint in _untolerated(pod, node) if taint not in presumed):
+        yield _MEANINGS.get(taint.key, f"the pod does not tolerate {taint}")
+
+
+def _untolerated(pod: PodSpec, node: NodeObject) -> Iterator[Taint]:
+    for taint in (*node.taints, *[_CORDON] * node.cordoned):
+        if taint.effect != "PreferNoSchedule" and not any(_tolerates(each, taint) for each in pod.choice.tolerations):
+            yield taint
+
+
+def _tolerates(toleration: Toleration, taint: Taint) -> bool:
+    applies = toleration.effect in ("", taint.effect) and toleration.key in ("", taint.key)
+    return applies and (toleration.operator == "Exists" or toleration.value == taint.value)

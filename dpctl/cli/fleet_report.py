@@ -1,0 +1,139 @@
+"""Runs a command on the nodes of --node or --all-nodes, and makes one report of their answers."""
+
+import functools
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import zip_longest
+
+from dpctl.cli.options import Invocation
+from dpctl.cli.outcome import Remark, until_signalled
+from dpctl.cli.report import Ask, Conclude, Report, Result, deliver
+from dpctl.errors import DpctlError, InvalidRequest
+from dpctl.fleet.cluster import find_fleet
+from dpctl.fleet.daemonset import DEFAULT_NAMESPACE
+from dpctl.fleet.gather import Fleet, Outcome, gather
+from dpctl.fleet.kubectl import Kubectl
+from dpctl.model.wording import counted, some
+from dpctl.render.documents import document
+from dpctl.render.output import Output, show_progress
+from dpctl.render.table import merged
+from dpctl.render.text import NAME, escaped, field, paragraph
+from dpctl.rpc.connection import DEFAULT_TIMEOUT
+
+_CONCURRENCY = 32
+_MOST_REMARKS = 12
+
+
+@functools.cache
+def fleet_of(invocation: Invocation) -> Fleet:
+    remote, settings = invocation.remote, invocation.settings
+    assert remote is not None
+    if invocation.scenario:
+        from dpctl.fleet.demo import demo_fleet
+
+        if remote.selector:
+            raise InvalidRequest("the demo's nodes have no labels", "Leave out -l.")
+        return demo_fleet(remote.nodes, settings)
+    # On a node where everything hangs, a snapshot waits out a few calls in a row.
+    timeout = remote.node_timeout or 10 + 4 * (settings.timeout or DEFAULT_TIMEOUT)
+    kubectl = Kubectl(timeout=timeout, context=remote.context, kubeconfig=remote.kubeconfig)
+    namespace = remote.daemonset_namespace or DEFAULT_NAMESPACE
+    return until_signalled(find_fleet(kubectl, remote.nodes, remote.selector, namespace, _pass_on))
+
+
+def _pass_on(text: str) -> None:
+    sys.stderr.write("\n".join(map(escaped, text.split("\n"))))
+    sys.stderr.flush()
+
+
+def answer_for_fleet(invocation: Invocation, ask: Ask, resources: Sequence[str], conclude: Conclude | None) -> None:
+    fleet, remote, output = fleet_of(invocation), invocation.remote, invocation.output
+    assert remote is not None
+
+    def on_progress(done: int, asking: Sequence[str]) -> None:
+        show_progress(f"{done} of {counted(len(fleet.nodes), 'node')}; waiting for {some(asking)}" if asking else "")
+
+    concurrency = remote.concurrency or _CONCURRENCY
+    try:
+        outcomes = until_signalled(
+            gather(
+                fleet, ask, invocation.settings, resources=resources, concurrency=concurrency, on_progress=on_progress
+            )
+        )
+    finally:
+        show_progress("")
+    reports = {each.node: each.answer for each in outcomes if each.answer}
+    marks = Counter(mark for report in reports.values() for mark in report.marks)
+    sentences, bad_news = conclude(marks, len(reports)) if conclude and reports else ((), False)
+    if not output.structured:
+        result = _text(reports, output)
+        closing = [line for text in sentences for line in paragraph(text, output.width)]
+        result = result._replace(closing=closing if output.headers and not remote.is_one else [])
+    elif remote.is_one:
+        result = next((report.result for report in reports.values()), Result())
+    else:
+        result = _document(outcomes, fleet)
+    remarks = [*_remarks(outcomes, output), *_left_out(fleet)]
+    deliver(invocation, Report(result, remarks, _failures(outcomes), bad_news))
+
+
+def _text(reports: Mapping[str, Report], output: Output) -> Result:
+    results = {node: report.result for node, report in reports.items()}
+    sections = [
+        section
+        for node, result in results.items()
+        if result.sections
+        for section in (field("Node", [node], output.width, style=NAME), *result.sections)
+    ]
+    kinds = zip_longest(*(result.tables for result in results.values()))
+    tables = [merged("NODE", {node: t for node, t in zip(results, kind, strict=True) if t}) for kind in kinds]
+    return Result(
+        names=[name for result in results.values() for name in result.names], sections=sections, tables=tables
+    )
+
+
+def _document(outcomes: Sequence[Outcome[Report]], fleet: Fleet) -> Result:
+    return Result(
+        document(
+            "NodeAnswerList",
+            None,
+            items=[each.answer.result.document for each in outcomes if each.answer],
+            unanswered=[
+                {"node": each.node, "error": each.error.cause, "fix": each.error.next_step or None}
+                for each in outcomes
+                if each.error
+            ],
+            leftOut=fleet.left_out,
+        )
+    )
+
+
+def _remarks(outcomes: Sequence[Outcome[Report]], output: Output) -> Iterator[Remark]:
+    """Each once, with the nodes that it is about unless that is all of them."""
+    nodes: dict[Remark, list[str]] = {}
+    answered = [(each, each.answer) for each in outcomes if each.answer]
+    for outcome, report in answered:
+        for remark in dict.fromkeys([*report.remarks, *(Remark(text, warning=True) for text in outcome.warnings)]):
+            nodes.setdefault(remark, []).append(outcome.node)
+    notes = [remark for remark in nodes if not remark.warning]
+    spare = set() if output.wide else set(sorted(notes, key=lambda each: -len(nodes[each]))[_MOST_REMARKS:])
+    for remark in sorted((each for each in nodes if each not in spare), key=lambda each: each.warning):
+        about = f"{some(nodes[remark])}: " if len(nodes[remark]) < len(answered) else ""
+        yield remark._replace(text=about + remark.text)
+    if spare:
+        yield Remark(f"-o wide shows {counted(len(spare), 'more note')}.")
+
+
+def _left_out(fleet: Fleet) -> Iterator[Remark]:
+    if fleet.left_out:
+        yield Remark(f"left out, as the DaemonSet does not select them: {some(fleet.left_out)}.")
+
+
+def _failures(outcomes: Sequence[Outcome[Report]]) -> list[DpctlError]:
+    """Every node is named, and those that failed alike together."""
+    nodes: dict[tuple[str, str], list[str]] = {}
+    for outcome in outcomes:
+        for error in outcome.answer.failures if outcome.answer else filter(None, [outcome.error]):
+            nodes.setdefault((error.next_step, error.cause), []).append(outcome.node)
+    return [DpctlError(f"{', '.join(names)}: {cause}", step) for (step, cause), names in sorted(nodes.items())]

@@ -1,0 +1,60 @@
+from typing import Annotated
+
+import typer
+
+from dpctl.cli.metrics_command import check_textfile
+from dpctl.cli.options import Invocation, seconds
+from dpctl.errors import InvalidRequest
+from dpctl.fleet.daemonset import DEFAULT_NAMESPACE, Rollout, daemon_set, parse_labels
+from dpctl.render.output import Format, Output
+
+
+def manifest(
+    invocation: Invocation,
+    image: Annotated[str, typer.Option("--image", metavar="IMAGE", help="The image from `make dist`, in a registry.")],
+    namespace: Annotated[
+        str, typer.Option("--namespace", "-n", metavar="NAME", help="It must allow host paths.")
+    ] = DEFAULT_NAMESPACE,
+    node_selector: Annotated[
+        list[str] | None,
+        typer.Option("--node-selector", "-l", metavar="KEY=VALUE", help="Run only on nodes with this label."),
+    ] = None,
+    minimal: Annotated[
+        bool, typer.Option("--minimal", help="Leave out the kubelet's root, /dev and the host's processes.")
+    ] = False,
+    selinux: Annotated[bool, typer.Option("--selinux", help="For nodes that enforce SELinux.")] = False,
+    mount: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="Another host path to mount read-only; repeatable.")
+    ] = None,
+    textfile: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Write metrics to this file on each node, for node_exporter.")
+    ] = None,
+    every: Annotated[
+        float | None, typer.Option(metavar="TIME", parser=seconds, help="The interval of --textfile. Default: 30s.")
+    ] = None,
+) -> None:
+    """Print a DaemonSet that puts dpctl on every node.
+
+    --node and --all-nodes work through its pods. Whoever may exec into one can read the node's Secrets, unless
+    you add --minimal. Give --kubelet-root, --kubelet-config and --plugin-dir where the nodes differ from the default.
+
+    \b
+    Examples:
+      dpctl manifest --image IMAGE | kubectl apply -f -
+      dpctl manifest --image IMAGE -l nvidia.com/gpu.present=true
+    """
+    if invocation.output.format in (Format.WIDE, Format.NAME):
+        raise InvalidRequest("a manifest is YAML or JSON", "Leave out -o, or give -o json.")
+    check_textfile(textfile, every)
+    rollout = Rollout(
+        image=image,
+        namespace=namespace,
+        node_labels=parse_labels(node_selector or ()),
+        minimal=minimal,
+        selinux=selinux,
+        more_paths=mount or (),
+        textfile=textfile,
+        every=every or Rollout.every,
+    )
+    output = invocation.output if invocation.output.structured else Output(Format.YAML)
+    output.show_document(daemon_set(rollout, invocation.settings))

@@ -1,0 +1,73 @@
+"""One node's answer to a command, and how it reaches the user."""
+
+from collections import Counter
+from collections.abc import Callable, Coroutine, Hashable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import typer
+
+from dpctl.cli.options import Invocation
+from dpctl.cli.outcome import Exit, Remark, end_if_unanswered, run_once, say
+from dpctl.errors import DpctlError
+from dpctl.node.settings import Settings
+from dpctl.render.output import Format
+from dpctl.render.table import Table
+from dpctl.render.text import Line
+
+
+class Result(NamedTuple):
+    """A command fills in only what the output format needs."""
+
+    document: dict[str, Any] | None = None
+    names: Sequence[str] = ()
+    sections: Sequence[Sequence[Line]] = ()
+    # Shown after the sections. Those of several nodes are merged, under a NODE column.
+    tables: Sequence[Table] = ()
+    closing: Sequence[Line] = ()
+
+
+class Report(NamedTuple):
+    result: Result
+    remarks: Sequence[Remark] = ()
+    failures: Sequence[DpctlError] = ()
+    bad_news: bool = False
+    # Counted over all nodes, for the conclusion.
+    marks: Sequence[Hashable] = ()
+
+
+Ask: TypeAlias = Callable[[Settings], Coroutine[Any, Any, Report]]
+# From the marks and the number of nodes that answered, the closing sentences and whether they are bad news.
+Conclude: TypeAlias = Callable[[Counter[Hashable], int], tuple[Sequence[str], bool]]
+
+
+def answer(
+    invocation: Invocation, ask: Ask, *, resources: Sequence[str] = (), conclude: Conclude | None = None
+) -> None:
+    """Asks this node, or those of --node and --all-nodes. `resources` limits the plugins that --direct asks there."""
+    if invocation.remote:
+        from dpctl.cli.fleet_report import answer_for_fleet
+
+        answer_for_fleet(invocation, ask, resources, conclude)
+        return
+    with invocation.node() as settings:
+        report = run_once(ask(settings))
+    deliver(invocation, report)
+
+
+def deliver(invocation: Invocation, report: Report) -> None:
+    result, output = report.result, invocation.output
+    if result.document is not None:
+        output.show_document(result.document)
+    elif output.format is Format.NAME:
+        output.show_names(result.names)
+    else:
+        output.show(*result.sections, *map(output.table, result.tables), result.closing)
+    say(report.remarks)
+    end_if_unanswered(report.failures)
+    if report.bad_news:
+        raise typer.Exit(Exit.BAD_NEWS)
+
+
+def named(settings: Settings, name: str) -> str:
+    """For -o name: on another node, that node's name goes first."""
+    return f"{settings.node_object.name}/{name.removeprefix('/')}" if settings.node_object else name

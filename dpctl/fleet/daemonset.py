@@ -1,0 +1,176 @@
+"""The DaemonSet. docs/fleet.md says what each part of it is for, and what it grants."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+from dpctl.errors import InvalidRequest
+from dpctl.node.cdi import SPEC_FOLDERS
+from dpctl.node.locate import USUAL_ROOTS
+from dpctl.node.settings import DEFAULT_PLUGIN_DIR, Settings
+
+NAME = "dpctl"
+NAME_LABEL = "app.kubernetes.io/name"
+DEFAULT_NAMESPACE = "kube-system"
+_HOST = "/host"
+_METRICS = "/metrics"
+_DNS_LABEL = re.compile(r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?")
+_LABEL_VALUE = r"[A-Za-z0-9](?:[\w.-]{0,61}[A-Za-z0-9])?"
+_LABEL = re.compile(rf"((?:[a-z0-9.-]{{1,253}}/)?{_LABEL_VALUE})==?({_LABEL_VALUE}|)", re.ASCII)
+# Not /sys whole: what is mounted below it, such as the cgroups, would come along and stay writable.
+_HARDWARE = ("/sys/devices", "/sys/bus", "/sys/kernel/mm", "/proc/driver")
+
+_Json: TypeAlias = dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rollout:
+    image: str
+    namespace: str = DEFAULT_NAMESPACE
+    node_labels: Mapping[str, str] = field(default_factory=dict)
+    # Without the kubelet's root, /dev, the CDI specs and the host's processes.
+    minimal: bool = False
+    selinux: bool = False
+    more_paths: Sequence[str] = ()
+    # On the host. Without one, the container idles.
+    textfile: str | None = None
+    every: float = 30
+
+
+class _Mount(NamedTuple):
+    path: str
+    type: str = "Directory"
+
+
+def parse_labels(selectors: Sequence[str]) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for part in (part.strip() for each in selectors for part in each.split(",")):
+        if not (match := _LABEL.fullmatch(part)):
+            raise InvalidRequest(f"{part!r} is not a label and its value", "Give KEY=VALUE, as in a nodeSelector.")
+        if labels.setdefault(match[1], match[2]) != match[2]:
+            raise InvalidRequest(f"no node has two values for {match[1]}", "Give one.")
+    return labels
+
+
+def check_namespace(namespace: str) -> None:
+    if not _DNS_LABEL.fullmatch(namespace):
+        raise InvalidRequest(f"{namespace!r} is not a namespace's name", "Use lower-case letters, digits and dashes.")
+
+
+def daemon_set(rollout: Rollout, settings: Settings) -> _Json:
+    """The locations in `settings` are those on the nodes."""
+    check_namespace(rollout.namespace)
+    if not re.fullmatch(r"\w[\w./:@\[\]-]*", rollout.image, re.ASCII):
+        raise InvalidRequest(f"{rollout.image!r} is not an image's name", "Give one such as REGISTRY/dpctl:TAG.")
+    volumes, mounts = zip(*_volumes(rollout, settings), strict=True)
+    security = {
+        "runAsUser": 0,  # the sockets and state files are root's alone
+        "privileged": False,
+        "allowPrivilegeEscalation": False,
+        "readOnlyRootFilesystem": True,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+        **({"seLinuxOptions": {"type": "spc_t"}} if rollout.selinux else {}),
+    }
+    container = {
+        "name": NAME,
+        "image": rollout.image,
+        "imagePullPolicy": "IfNotPresent",  # a sick node may not reach the registry
+        "command": _command(rollout),
+        "env": _environment(settings),
+        # Burstable, so that the static policies pin nothing for it.
+        "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cpu": "500m", "memory": "256Mi"}},
+        "securityContext": security,
+        "volumeMounts": mounts,
+    }
+    pod = {
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,  # a Service named dpctl would set DPCTL_* variables
+        "hostPID": not rollout.minimal,
+        "nodeSelector": {"kubernetes.io/os": "linux", **rollout.node_labels},
+        # GPU taints go by many names, and a sick node has more.
+        "tolerations": [{"operator": "Exists"}],
+        "terminationGracePeriodSeconds": 1,
+        "containers": [container],
+        "volumes": volumes,
+    }
+    labels = {NAME_LABEL: NAME}
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "DaemonSet",
+        "metadata": {"name": NAME, "namespace": rollout.namespace, "labels": labels},
+        "spec": {
+            "selector": {"matchLabels": labels},
+            "updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "25%"}},
+            "template": {"metadata": {"labels": labels}, "spec": pod},
+        },
+    }
+
+
+def _command(rollout: Rollout) -> list[str]:
+    if rollout.textfile is None:
+        return ["sleep", "infinity"]
+    inside = f"{_METRICS}/{posixpath.basename(rollout.textfile)}"
+    return [NAME, "metrics", "--textfile", _literal(inside), "--every", f"{rollout.every:.3f}".rstrip("0").rstrip(".")]
+
+
+def _environment(settings: Settings) -> list[_Json]:
+    places = {
+        "PLUGIN_DIR": settings.plugin_dir,
+        "KUBELET_ROOT": settings.kubelet_root,
+        "KUBELET_CONFIG": settings.kubelet_config,
+    }
+    return [
+        {"name": "DPCTL_HOST_ROOT", "value": _HOST},
+        {"name": "DPCTL_NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},
+        *({"name": f"DPCTL_{name}", "value": _literal(_host_path(path))} for name, path in places.items() if path),
+    ]
+
+
+def _literal(text: str) -> str:
+    """Kubernetes expands $(NAME) in commands and variables."""
+    return text.replace("$", "$$")
+
+
+def _volumes(rollout: Rollout, settings: Settings) -> Iterator[tuple[_Json, _Json]]:
+    wanted = sorted(_Mount(_host_path(path), kind) for path, kind in _host_mounts(rollout, settings))
+    kept: list[_Mount] = []
+    for mount in wanted:
+        if not any(f"{mount.path}/".startswith(f"{outer.path.rstrip('/')}/") for outer in kept):
+            kept.append(mount)
+    names = set[str]()
+    for path, kind in kept:
+        name = re.sub("[^a-z0-9]+", "-", path.lower())[-50:].strip("-") or "host"
+        name += f"-{len(names)}" * (name in names or name == "metrics")
+        names.add(name)
+        mount_options = {"name": name, "mountPath": f"{_HOST}{path}".rstrip("/"), "readOnly": True}
+        if path not in _HARDWARE:
+            # Otherwise this pod would keep other pods' volumes mounted after they have gone.
+            mount_options["mountPropagation"] = "HostToContainer"
+        yield {"name": name, "hostPath": {"path": path, "type": kind}}, mount_options
+    if rollout.textfile is not None:
+        folder = {"path": posixpath.dirname(_host_path(rollout.textfile)), "type": "DirectoryOrCreate"}
+        if folder["path"] == "/":
+            raise InvalidRequest("that would mount the host's / for writing", "Give --textfile a folder of its own.")
+        yield {"name": "metrics", "hostPath": folder}, {"name": "metrics", "mountPath": _METRICS}
+
+
+def _host_mounts(rollout: Rollout, settings: Settings) -> Iterator[_Mount]:
+    root = settings.kubelet_root or USUAL_ROOTS[0]
+    yield from map(_Mount, (settings.plugin_dir or DEFAULT_PLUGIN_DIR, "/var/log/pods", *_HARDWARE))
+    if rollout.minimal:
+        yield from (_Mount(f"{root}/{name}") for name in ("pod-resources", "plugins_registry"))
+    else:
+        # The kubelet replaces its state files, so a mount of one file would go on showing the old one.
+        yield from (_Mount(root), _Mount("/dev"), *(_Mount(folder, "DirectoryOrCreate") for folder in SPEC_FOLDERS))
+    if settings.kubelet_config:
+        yield _Mount(settings.kubelet_config, "File")
+    yield from (_Mount(path, "") for path in rollout.more_paths)
+
+
+def _host_path(path: str) -> str:
+    if not path.startswith("/") or ":" in path or not path.isprintable():
+        raise InvalidRequest(f"{path!r} is no path to mount on a node", "Give an absolute path without a colon.")
+    return "/" + posixpath.normpath(path).lstrip("/")

@@ -1,0 +1,78 @@
+"""Asks one question of many nodes. Each snapshot is answered as it arrives and then dropped."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from dpctl.errors import DpctlError
+from dpctl.model.cluster import NodeObject
+from dpctl.model.ordering import natural
+from dpctl.node.settings import Settings
+
+_T = TypeVar("_T")
+
+
+class Taken(NamedTuple):
+    snapshot: bytes
+    warnings: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Fleet:
+    nodes: Sequence[NodeObject]
+    # The last argument limits the plugins that `direct` asks.
+    take: Callable[[NodeObject, Settings, Sequence[str]], Awaitable[Taken]]
+    # Nodes that the DaemonSet is not meant for.
+    left_out: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[_T]):
+    node: str
+    answer: _T | None = None
+    error: DpctlError | None = None
+    warnings: Sequence[str] = ()
+
+
+async def gather(
+    fleet: Fleet,
+    ask: Callable[[Settings], Coroutine[Any, Any, _T]],
+    settings: Settings,
+    *,
+    resources: Sequence[str],
+    concurrency: int,
+    on_progress: Callable[[int, Sequence[str]], None],
+) -> list[Outcome[_T]]:
+    """In the order of their names. `on_progress` gets the number done, and the nodes that are being asked."""
+    outcomes: list[Outcome[_T]] = []
+    asking: list[str] = []
+    # Those that are likely to use up their whole deadline go last.
+    waiting = iter(sorted(fleet.nodes, key=lambda node: (not node.ready, natural(node.name))))
+    # Off the event loop, so that a long prediction cannot run other nodes into their deadlines.
+    thinker = ThreadPoolExecutor(1)
+
+    async def outcome_of(node: NodeObject) -> Outcome[_T]:
+        try:
+            taken = await fleet.take(node, settings, resources)
+            own = replace(settings, snapshot=taken.snapshot, node_object=node)
+            answer = await asyncio.get_running_loop().run_in_executor(thinker, lambda: asyncio.run(ask(own)))
+        except DpctlError as error:
+            # A copy, as the traceback would keep the snapshot alive.
+            return Outcome(node.name, error=DpctlError(error.cause, error.next_step))
+        return Outcome(node.name, answer, warnings=taken.warnings)
+
+    async def work() -> None:
+        for node in waiting:
+            asking.append(node.name)
+            on_progress(len(outcomes), asking)
+            outcomes.append(await outcome_of(node))
+            asking.remove(node.name)
+            on_progress(len(outcomes), asking)
+
+    try:
+        await asyncio.gather(*(work() for _ in range(min(concurrency, len(fleet.nodes)))))
+    finally:
+        thinker.shutdown(wait=False, cancel_futures=True)
+    return sorted(outcomes, key=lambda outcome: natural(outcome.node))

@@ -1,0 +1,127 @@
+"""Runs the user's kubectl, so that their kubeconfig, context and login plugins apply."""
+
+import asyncio
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from dpctl.errors import DpctlError, LimitExceeded, NotFound, Unresponsive
+
+# What kubectl has said by then is shown, since a login plugin may be waiting for the user.
+_PATIENCE = 2.0
+_MOST_SAID = 64 << 10
+_LOG_LINE = re.compile(r"[IWEF][0-9]{4} [0-9:.]+ ")
+
+
+class KubectlFailed(DpctlError):
+    """`lines` is what it wrote to standard error, without its log."""
+
+    def __init__(self, status: int, lines: Sequence[str]) -> None:
+        super().__init__(lines[-1][:500] if lines else f"kubectl ended with status {status}")
+        self.lines = lines
+
+
+@dataclass(frozen=True)
+class Reply:
+    data: bytes
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kubectl:
+    timeout: float
+    context: str | None = None
+    kubeconfig: str | None = None
+
+    async def run(self, *words: str, limit: int, prompt: Callable[[str], None] | None = None) -> Reply:
+        """With `prompt` it keeps the terminal, and once it has asked something there it has all the time it needs."""
+        given = {"context": self.context, "kubeconfig": self.kubeconfig}
+        interactive = prompt is not None and sys.stdin is not None and sys.stdin.isatty()
+        try:
+            transport, child = await asyncio.get_running_loop().subprocess_exec(
+                lambda: _Child(limit),
+                "kubectl",
+                *(f"--{name}={value}" for name, value in given.items() if value),
+                *words,
+                stdin=None if interactive else subprocess.DEVNULL,
+                start_new_session=not interactive,  # so that a wrapper's children can be ended with it
+            )
+        except OSError as error:
+            cause = f"cannot run kubectl: {(error.strerror or '').lower()}"
+            raise NotFound(cause, "Put it on PATH; other nodes are reached through it.") from None
+        try:
+            async with asyncio.timeout(self.timeout) as deadline:
+                if prompt:
+                    await asyncio.wait([child.ended], timeout=_PATIENCE)
+                    child.relay(lambda text: _ask(text, prompt, deadline if interactive else None))
+                await asyncio.shield(child.ended)
+        except TimeoutError:
+            last = f" (kubectl said: {child.lines[-1][:200]})" if child.lines else ""
+            raise Unresponsive(f"no answer within {self.timeout:g}s{last}") from None
+        finally:
+            if not (interactive or child.complete):
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(transport.get_pid(), signal.SIGKILL)
+            transport.close()
+        if child.size > limit:
+            raise LimitExceeded(f"kubectl's answer is over the limit of {limit >> 20} MiB")
+        if status := transport.get_returncode():
+            raise KubectlFailed(status, child.lines)
+        return Reply(b"".join(child.chunks), child.lines)
+
+
+def _ask(text: str, prompt: Callable[[str], None], deadline: asyncio.Timeout | None) -> None:
+    prompt(text)
+    if deadline and not deadline.expired():
+        deadline.reschedule(None)
+
+
+class _Child(asyncio.SubprocessProtocol):
+    def __init__(self, limit: int) -> None:
+        self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.chunks: list[bytes] = []
+        self.size, self.complete = 0, False
+        self._limit, self._said = limit, b""
+        self._listener: Callable[[str], None] | None = None
+
+    @property
+    def lines(self) -> list[str]:
+        return [line.strip() for line in _without_log(self._said).splitlines() if line.strip()]
+
+    def relay(self, listener: Callable[[str], None]) -> None:
+        if not self.ended.done():
+            self._listener = listener
+            self._tell(self._said)
+
+    def pipe_data_received(self, fd: int, data: bytes | str) -> None:
+        assert isinstance(data, bytes)
+        if fd == 2:
+            self._said = (self._said + data)[-_MOST_SAID:]
+            self._tell(data)
+            return
+        self.size += len(data)
+        self.chunks.append(data)
+        if self.size > self._limit:
+            self.chunks.clear()
+            self._end()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.complete = True
+        self._end()
+
+    def _tell(self, data: bytes) -> None:
+        if self._listener and not self.ended.done() and (text := _without_log(data)):
+            self._listener(text)
+
+    def _end(self) -> None:
+        if not self.ended.done():
+            self.ended.set_result(None)
+
+
+def _without_log(said: bytes) -> str:
+    return "".join(line for line in said.decode(errors="replace").splitlines(True) if not _LOG_LINE.match(line))

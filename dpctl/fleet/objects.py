@@ -1,0 +1,98 @@
+"""Reads kubectl's lists of Nodes and Pods."""
+
+import contextlib
+import json
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from dpctl.errors import ProtocolViolation
+from dpctl.model.cluster import NodeObject, Taint
+from dpctl.model.podspec import is_extended
+from dpctl.model.quantity import parse_quantity
+
+_T = TypeVar("_T")
+# Most of a list's size. Dropped while it is parsed, so that thousands of nodes take little memory.
+_BULK = ("images", "managedFields", "annotations", "volumes", "volumeMounts", "containers", "tolerations")
+
+
+class Agent(NamedTuple):
+    """One of the DaemonSet's pods."""
+
+    name: str
+    namespace: str
+    node: str
+    node_selector: Mapping[str, str]
+    # Why nothing can run in it.
+    trouble: str | None
+    leaving: bool
+
+
+def read_nodes(data: bytes) -> list[NodeObject]:
+    return _items(data, "Node", _node)
+
+
+def read_agents(data: bytes) -> list[Agent]:
+    return _items(data, "Pod", _agent)
+
+
+def _items(data: bytes, kind: str, read: Callable[[Any], _T]) -> list[_T]:
+    def slim(members: dict[str, Any]) -> dict[str, Any]:
+        for key in _BULK:
+            if not isinstance(members.get(key), str):  # a label may have such a name
+                members.pop(key, None)
+        return members
+
+    try:
+        document = json.loads(data or b'{"items": []}', object_hook=slim)
+        return [read(item) for item in ([document] if document.get("kind") == kind else document["items"])]
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        cause = f"what kubectl printed is not a list of {kind}s: it starts with {data[:40].decode(errors='replace')!r}"
+        raise ProtocolViolation(cause, "If kubectl is a wrapper, it must add nothing to standard output.") from None
+
+
+def _node(item: Any) -> NodeObject:
+    metadata, spec, status = item["metadata"], item.get("spec") or {}, item.get("status") or {}
+    ready = next((each["status"] for each in status.get("conditions") or () if each["type"] == "Ready"), "")
+    return NodeObject(
+        str(metadata["name"]),
+        str((status.get("nodeInfo") or {}).get("kubeletVersion", "")),
+        {"True": True, "False": False}.get(ready),
+        bool(spec.get("unschedulable")),
+        dict(metadata.get("labels") or {}),
+        tuple(Taint(each["key"], each.get("value", ""), each["effect"]) for each in spec.get("taints") or ()),
+        _counts(status.get("capacity") or {}),
+        _counts(status.get("allocatable") or {}),
+    )
+
+
+def _counts(quantities: Mapping[str, str]) -> dict[str, int]:
+    """The API server writes 3000 as 3k."""
+    counts = {}
+    for name in filter(is_extended, quantities):
+        with contextlib.suppress(ValueError):
+            counts[name] = int(parse_quantity(str(quantities[name])))
+    return counts
+
+
+def _agent(item: Any) -> Agent:
+    metadata, spec, status = item["metadata"], item["spec"], item.get("status") or {}
+    states = (each.get("state") or {} for each in status.get("containerStatuses") or ())
+    reasons = (state[key].get("reason", key) for state in states for key in ("waiting", "terminated") if key in state)
+    phase = status.get("phase", "Pending")
+    return Agent(
+        str(metadata["name"]),
+        str(metadata.get("namespace", "")),
+        str(spec.get("nodeName") or _intended_node(spec)),
+        dict(spec.get("nodeSelector") or {}),
+        next(reasons, None if phase == "Running" else status.get("reason") or phase),
+        "deletionTimestamp" in metadata,
+    )
+
+
+def _intended_node(spec: Any) -> Any:
+    """Until it is scheduled, a DaemonSet's pod names its node in an affinity."""
+    try:
+        required = spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+        return required["nodeSelectorTerms"][0]["matchFields"][0]["values"][0]
+    except LookupError:
+        return ""

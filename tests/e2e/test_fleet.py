@@ -1,0 +1,182 @@
+"""The built image, under the printed manifest, on a real API server and kubelet."""
+
+import json
+import re
+import shlex
+import signal
+
+import pytest
+
+from tests.harness.images import DPCTL_IMAGE, build_dpctl_image
+from tests.harness.real_node import PINNING, RealNode, container, pod
+from tests.harness.running import DPCTL, PROJECT, counts, holders, until
+
+GPU, NIC = "example.com/gpu", "example.com/nic"
+COMMANDS = (
+    "list",
+    "plugins",
+    "topology",
+    "doctor",
+    f"fit --request {GPU}=2",
+    f"fit --request {NIC}=1,cpu=2,memory=1Gi",
+)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    archive = build_dpctl_image(tmp_path_factory.mktemp("image"))
+    with RealNode(api=True, config={**PINNING, "topologyManagerPolicy": "single-numa-node"}) as node:
+        node.run("ctr", "-n", "k8s.io", "images", "import", archive, check=True, timeout=300)
+        node.gpus = node.add_plugin(GPU, {f"gpu{n}": [n // 2] for n in range(4)})
+        node.nics = node.spawn_plugin(NIC, "nic0", "nic1")
+        until(lambda: node_object(node)["status"]["allocatable"].get(NIC) == "2", "the Node to have the devices")
+        node.submit(pod("train", container("main", {GPU: 1, NIC: 1, "cpu": 2, "memory": "1Gi"})))
+        node.kubectl("taint", "node", "node1", "example.com/gpu=present:NoSchedule")
+        yield node
+
+
+@pytest.fixture
+def fleet(cluster):
+    roll_out(cluster)
+    return cluster
+
+
+def node_object(node) -> dict:
+    return json.loads(node.kubectl("get", "node", "node1", "-o", "json"))
+
+
+def roll_out(node, *options) -> None:
+    node.kubectl("apply", "-f", "-", input=node.dpctl("manifest", "--image", DPCTL_IMAGE, *options).stdout)
+    node.kubectl("rollout", "status", "-n", "kube-system", "daemonset/dpctl", "--timeout=150s", timeout=160)
+
+
+def answer(node, command: str, *more) -> tuple[int, dict]:
+    result = node.run(DPCTL, *command.split(), *more, "-o", "json")
+    assert result.stdout, result.stderr
+    return result.returncode, json.loads(result.stdout)
+
+
+def comparable(document):
+    """Without what the Node object adds, and the memory that the kernel has free at that moment."""
+    added = {"capacity", "unhealthy", "obstacles", "unused"}
+    if isinstance(document, dict):
+        return {key: comparable(value) for key, value in document.items() if key not in added}
+    if isinstance(document, list):
+        return [comparable(each) for each in document if not (isinstance(each, dict) and _is_added(each))]
+    return document
+
+
+def _is_added(entry: dict) -> bool:
+    return entry.get("code") == "toleration-assumed" or (entry.get("code") == "device-unhealthy" and "why" in entry)
+
+
+def test_the_fleet_answers_as_the_node_does(fleet):
+    (held,) = (id_ for id_ in holders(fleet.dpctl.json("list")) if id_.startswith("gpu"))
+    for health in ("Unhealthy", "Healthy"):
+        fleet.gpus.set_health(held, health)
+        until(lambda h=health: (held in fleet.checkpoint()["RegisteredDevices"][GPU]) == (h == "Healthy"), health)
+        for command in COMMANDS:
+            (status, own), (fleet_status, remote) = answer(fleet, command), answer(fleet, command, "--all-nodes")
+            if NIC in command:  # admitted by the kubelet, but it does not tolerate the taint
+                (verdict,) = remote["items"][0]["pods"]
+                assert verdict["obstacles"] == ["the pod does not tolerate example.com/gpu=present:NoSchedule"]
+                status, own["pods"][0]["wouldRun"] = 1, False
+            assert (fleet_status, comparable(remote["items"])) == (status, comparable([own])), command
+    assert fleet.gpus.streams == 1
+
+
+def test_the_node_object_reveals_an_idle_unhealthy_device(fleet):
+    idle = next(d["id"] for d in fleet.dpctl.json("list", GPU, "--free")["devices"])
+    fleet.gpus.set_health(idle, "Unhealthy")
+    try:
+        until(lambda: idle not in fleet.checkpoint()["RegisteredDevices"][GPU], "the fault")
+        listed = fleet.dpctl.json("list", "--node", "node1")
+        assert counts(listed)[GPU] == (4, 3, 1, 2) and listed["resources"][0]["unhealthy"] == 1
+        assert fleet.dpctl.doctor()["grave"] == [] and fleet.dpctl.doctor("--node=node1")["grave"] == [
+            "device-unhealthy"
+        ]
+    finally:
+        fleet.gpus.set_health(idle, "Healthy")
+
+
+def test_a_stopped_plugin_is_seen_without_any_capability(fleet):
+    fleet.send_signal(fleet.nics, signal.SIGSTOP)
+    try:
+        remote = fleet.dpctl.doctor("--node", "node1", "--timeout", "1s")
+        assert remote["findings"] == fleet.dpctl.doctor("--timeout", "1s")["findings"]
+        assert "stopped" in json.dumps(remote["plugin-unresponsive"])
+    finally:
+        fleet.send_signal(fleet.nics, signal.SIGCONT)
+
+
+def test_what_the_pod_may_and_may_not_do(fleet):
+    def succeeds(script: str) -> bool:
+        return not fleet.run("kubectl", "exec", "-n", "kube-system", "ds/dpctl", "--", "sh", "-c", script).returncode
+
+    assert succeeds("grep -q 'CapEff:.0000000000000000' /proc/self/status && ls /host/var/lib/kubelet/pods")
+    assert not succeeds("touch /host/var/lib/kubelet/x") and not succeeds("ls /proc/1/root/")
+    assert not succeeds("ls /var/run/secrets/kubernetes.io")
+    assert succeeds(f"dpctl allocate {GPU} --dry-run") and fleet.gpus.calls  # a read-only mount stops no call
+
+
+def test_the_scheduler_agrees_on_the_obstacles(fleet):
+    tolerant = {"tolerations": [{"key": GPU, "operator": "Exists"}]}
+
+    def affinity(operator, *values):
+        term = {"matchExpressions": [{"key": "size", "operator": operator, "values": list(values)}]}
+        required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+        return tolerant | {"affinity": {"nodeAffinity": required}}
+
+    fleet.kubectl("label", "--overwrite", "node", "node1", "size=8")
+    specs = [
+        {},
+        tolerant,
+        {"tolerations": [{"key": GPU, "value": "absent"}]},
+        {"tolerations": [{"key": GPU, "value": "present", "effect": "NoSchedule"}]},
+        {"tolerations": [{"operator": "Exists", "effect": "NoExecute"}]},
+        *(tolerant | {"nodeSelector": {"size": size}} for size in ("8", "4")),
+        *(affinity(*each) for each in (("In", "4", "8"), ("NotIn", "8"), ("Gt", "7"), ("Lt", "8"), ("DoesNotExist",))),
+        tolerant | {"containers": [container("main", {"example.com/absent": 1})]},
+    ]
+    pods = [pod(f"choosy{number}", container("main", {})) for number in range(len(specs))]
+    pods = [each | {"spec": each["spec"] | spec} for each, spec in zip(pods, specs, strict=True)]
+    manifest = json.dumps({"apiVersion": "v1", "kind": "List", "items": pods})
+    predicted = fleet.dpctl.json("fit", "-f", "-", "--node", "node1", input=manifest, exits=1)["pods"]
+    fleet.kubectl("create", "-f", "-", input=manifest)
+
+    def scheduled():
+        items = json.loads(fleet.kubectl("get", "-f", "-", "-o", "json", input=manifest))["items"]
+        return all(each["status"].get("conditions") for each in items) and ["nodeName" in e["spec"] for e in items]
+
+    assert until(scheduled, "the scheduler") == [each["wouldRun"] for each in predicted]
+    fleet.kubectl("delete", "-f", "-", input=manifest)
+
+
+def test_the_minimal_pod_lists_the_same_and_writes_metrics(cluster):
+    roll_out(cluster, "--minimal", "--selinux", "--textfile", "/var/lib/exporter/dpctl.prom", "--every", "1s")
+    remote = cluster.dpctl.json("list", "--node", "node1")
+    assert remote["devices"] == cluster.dpctl.json("list")["devices"]
+    diagnosis = cluster.dpctl.doctor("--node", "node1")
+    assert diagnosis["grave"] == [] and "state-file-invalid" in {each["code"] for each in diagnosis["skipped"]}
+    until((metrics := cluster.dir / "lib/exporter/dpctl.prom").exists, "the metrics")
+    assert f'dpctl_devices{{resource="{NIC}",numa="0",state="allocated"}} 1' in metrics.read_text()
+
+
+def test_the_readme_debug_line_and_kubectl_dp(fleet):
+    readme = (PROJECT / "README.md").read_text().replace("\\\n", "")
+    line = re.search(r"^kubectl debug .*", readme, re.MULTILINE)[0].replace("IMAGE", DPCTL_IMAGE)
+    words = shlex.split(line.replace("node/NODE", "node/node1"))
+    fleet.kubectl(*words[1:], "-o", "json", timeout=120)
+    name = re.search(r"node-debugger\S+", fleet.kubectl("get", "pods", "-o", "name"))[0]
+    fleet.kubectl("wait", f"pod/{name}", "--for=jsonpath={.status.phase}=Succeeded")
+    # The terminal mixes the streams, and echoes.
+    printed = fleet.kubectl("logs", name)
+    assert json.JSONDecoder().raw_decode(printed, printed.index("{"))[0] == fleet.dpctl.json("doctor")
+    assert fleet.kubectl("dp", "list", "--all-nodes") == fleet.dpctl("list", "--all-nodes").stdout
+    assert fleet.kubectl("__complete", "dp", "list", "example.com/g").split() == [GPU, ":4"]
+
+
+def test_a_node_whose_kubelet_is_down_is_named(fleet):
+    fleet.stop_kubelet()
+    message = fleet.dpctl.fails("doctor", "--all-nodes")
+    assert "node1: " in message and "on the node itself" in message

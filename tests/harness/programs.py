@@ -1,0 +1,41 @@
+"""Installs the programs that the real-kubelet tests and the benchmarks need."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+CACHE = Path(os.environ.get("KUBELET_CACHE") or Path.home() / ".cache/dpctl-kubelets")
+_RUNTIME = {
+    "containerd": "containerd",
+    "runc": "runc",
+    "busybox": "busybox-static",
+    "ip": "iproute2",
+    "openssl": "openssl",
+    "/usr/lib/cni/ptp": "containernetworking-plugins",
+}
+
+
+def install_debian(packages: dict[str, str]) -> None:
+    """By the program that each brings."""
+    if missing := [package for program, package in packages.items() if not shutil.which(program)]:
+        for command in (["update"], ["install", "-y", "--no-install-recommends", *missing]):
+            subprocess.run(["apt-get", "-qq", *command], check=True, stdout=subprocess.DEVNULL)
+
+
+def install_conda(name: str, program: str, *packages: str) -> Path:
+    """The path of `program`, in an environment of that name."""
+    path = CACHE / name / "bin" / program
+    if not path.exists():
+        if not shutil.which("micromamba"):
+            raise RuntimeError(f"{program} comes from conda-forge: put micromamba on PATH")
+        create = ["micromamba", "create", "-qy", "-p", CACHE / name, "-c", "conda-forge", *packages]
+        subprocess.run(create, check=True, stdout=subprocess.DEVNULL)
+    return path
+
+
+def install_kubernetes(version: str, package: str = "kubernetes-node") -> Path:
+    """The bin folder of that release, with Debian's container runtime."""
+    install_debian(_RUNTIME)
+    more = [f"kubernetes-client={version}", "etcd"] if package == "kubernetes-server" else []
+    return install_conda(f"{package}-{version}", "kubelet", f"{package}={version}", *more).parent
