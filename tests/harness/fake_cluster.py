@@ -1,0 +1,82 @@
+"""A kubectl that answers from files, for the clusters that one machine cannot run."""
+
+import json
+import os
+import shlex
+from pathlib import Path
+
+from tests.harness.running import Dpctl
+
+# A shell script, so that a thousand calls cost little. Each pod is a script too.
+KUBECTL = """#!/bin/sh
+cd "$(dirname "$0")"
+echo "$*" >> calls
+while [ "${1#--}" != "$1" ]; do shift; done
+[ -f before ] && . ./before
+case "$1 $2 $*" in
+    "get nodes "*) exec cat nodes.json ;;
+    "get pods "*--all-namespaces*) exec cat all-pods.json ;;
+    "get pods "*) exec cat "pods-$6.json" ;;
+    "exec "*) pod=$4; shift 8; . "./$pod" ;;
+esac
+"""
+
+
+class FakeCluster:
+    def __init__(self, folder: Path):
+        self.folder, self._nodes, self._pods = folder, [], []
+        folder.mkdir()
+        (folder / "kubectl").write_text(KUBECTL)
+        (folder / "kubectl").chmod(0o755)
+        self.path = f"{folder}:{os.environ['PATH']}"
+        self._dpctl = Dpctl(lambda *argv: ["env", f"PATH={self.path}", *argv])
+
+    @property
+    def dpctl(self) -> Dpctl:
+        def write(name: str, items: list) -> None:
+            (self.folder / name).write_text(json.dumps({"kind": "List", "items": items}, indent=4))
+
+        write("nodes.json", self._nodes)
+        write("all-pods.json", self._pods)
+        for namespace in {"kube-system", *(pod["metadata"]["namespace"] for pod in self._pods)}:
+            write(f"pods-{namespace}.json", [pod for pod in self._pods if pod["metadata"]["namespace"] == namespace])
+        return self._dpctl
+
+    @property
+    def calls(self) -> list[str]:
+        return (self.folder / "calls").read_text().splitlines() if (self.folder / "calls").exists() else []
+
+    def before_each_call(self, script: str) -> None:
+        (self.folder / "before").write_text(script)
+
+    def add_node(self, name: str, script, *, capacity=None, labels=None, spec=None, ready="True", status=None, **pod):
+        """`script` is what exec runs: shell text, or a node's own Dpctl. With None, the node has no pod."""
+        amounts = {"cpu": "16", "pods": "110", **{key: str(value) for key, value in (capacity or {}).items()}}
+        self._nodes.append(
+            {
+                "metadata": {"name": name, "labels": labels or {}},
+                "spec": spec or {},
+                "status": {
+                    "capacity": amounts,
+                    "allocatable": amounts,
+                    "conditions": [{"type": "Ready", "status": ready}],
+                    "nodeInfo": {"kubeletVersion": "v1.33.4-eks-1"},
+                    **(status or {}),
+                },
+            }
+        )
+        if script is not None:
+            self.add_pod(f"dpctl-{name}", name, script, **pod)
+
+    def add_pod(self, name: str, node: str, script, *, namespace="kube-system", waiting=None, selector=None, meta=None):
+        state = {"waiting": {"reason": waiting}} if waiting else {"running": {}}
+        self._pods.append(
+            {
+                "metadata": {"name": name, "namespace": namespace, **(meta or {})},
+                "spec": {"nodeName": node, "nodeSelector": selector or {}},
+                "status": {"phase": "Pending" if waiting else "Running", "containerStatuses": [{"state": state}]},
+            }
+        )
+        if isinstance(script, Dpctl):
+            script = f'{shlex.join(script.argv())} "$@" || {{ s=$?; echo "command terminated with exit code $s" >&2; exit $s; }}'
+        (self.folder / name).write_text(script)

@@ -1,0 +1,59 @@
+import pytest
+import yaml
+
+from tests.harness.running import Dpctl
+
+dpctl = Dpctl(options=["manifest", "--image", "example.com/dpctl:1.0"])
+
+
+def pod_of(*options) -> tuple[dict, dict, dict]:
+    """The pod, its container, and its mounts by the host's path."""
+    pod = yaml.safe_load(dpctl(*options).stdout)["spec"]["template"]["spec"]
+    (container,) = pod["containers"]
+    paths = {volume["name"]: volume["hostPath"]["path"] for volume in pod["volumes"]}
+    assert len(paths) == len(pod["volumes"])
+    return pod, container, {paths[mount["name"]]: mount for mount in container["volumeMounts"]}
+
+
+def test_the_default_has_no_privilege_and_writes_nothing():
+    pod, container, mounts = pod_of()
+    assert pod["automountServiceAccountToken"] is False and "hostNetwork" not in pod and "ports" not in container
+    assert container["securityContext"]["capabilities"] == {"drop": ["ALL"]}
+    assert not container["securityContext"]["privileged"] and "seLinuxOptions" not in container["securityContext"]
+    assert all(mount["readOnly"] for mount in mounts.values()) and not {"/", "/sys", "/proc", "/etc"} & set(mounts)
+    assert mounts["/var/lib/kubelet"]["mountPropagation"] == "HostToContainer"
+    assert yaml.safe_load(dpctl().stdout) == dpctl.json()
+
+
+def test_minimal_reaches_no_secret():
+    pod, _, mounts = pod_of("--minimal")
+    inside = [path.removeprefix("/var/lib/kubelet") for path in mounts if "kubelet" in path]
+    assert inside == ["/device-plugins", "/plugins_registry", "/pod-resources"]
+    assert not pod["hostPID"] and "/dev" not in mounts
+
+
+def test_other_places_selinux_and_metrics():
+    places = [
+        "--kubelet-root",
+        "/var/lib/k0s/kubelet/",
+        "--kubelet-config",
+        "/etc/$(X).yaml",
+        "--mount",
+        "/a-b",
+        "--mount",
+        "/a/b",
+    ]
+    pod, container, mounts = pod_of(*places, "--selinux", "-l", "a.io/gpu=true,n=1", "--textfile", "/var/prom/d.prom")
+    assert {"/var/lib/k0s/kubelet", "/var/lib/kubelet/device-plugins", "/etc/$(X).yaml", "/a-b", "/a/b"} <= set(mounts)
+    assert {"name": "DPCTL_KUBELET_CONFIG", "value": "/etc/$$(X).yaml"} in container["env"]
+    assert pod["nodeSelector"] == {"kubernetes.io/os": "linux", "a.io/gpu": "true", "n": "1"}
+    assert container["securityContext"]["seLinuxOptions"] == {"type": "spc_t"}
+    assert container["command"] == ["dpctl", "metrics", "--textfile", "/metrics/d.prom", "--every", "30"]
+    assert [path for path, mount in mounts.items() if not mount.get("readOnly")] == ["/var/prom"]
+
+
+@pytest.mark.parametrize(
+    "words", ["--image=", "-n Ops", "-l a!=b", "--mount dev", "--textfile /a.prom", "--every 5s", "-o name"]
+)
+def test_wrong_usage(words):
+    assert "error: " in dpctl.fails(*words.split(), exits=2)
