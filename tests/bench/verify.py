@@ -2,23 +2,16 @@
 
 import random
 import statistics
-import subprocess
-import sys
 import tempfile
 import uuid
 from pathlib import Path
 
 from dpctl.checkpoint.devices import DeviceEntry, encode_device_checkpoint
+from tests.bench.measure import run
 from tests.harness.running import DPCTL
 from tests.harness.wire import field
 
 RUNS = 3
-# A child's peak memory starts at its parent's, so a small process stands between.
-MEASURE = """
-import os, subprocess, sys
-_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=-3, stderr=-3).pid, 0)
-print(status, usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
-"""
 
 
 def checkpoint(megabytes: int, devices_per_entry: int) -> bytes:
@@ -42,10 +35,9 @@ def checkpoint(megabytes: int, devices_per_entry: int) -> bytes:
 def measure(folder: str, data: bytes, *options: str) -> tuple[float, float]:
     path = Path(folder, "checkpoint")
     path.write_bytes(data)
-    argv = [sys.executable, "-c", MEASURE, DPCTL, "--host-root", folder, "checkpoint", "verify", path, *options]
-    runs = [subprocess.run(argv, capture_output=True, check=True).stdout.split() for _ in range(RUNS)]
-    assert all(status == b"0" for status, _, _ in runs)
-    return statistics.median(float(cpu) for _, cpu, _ in runs), max(int(kib) for _, _, kib in runs) / 1024
+    runs = [run([DPCTL, "--host-root", folder, "checkpoint", "verify", path, *options]) for _ in range(RUNS)]
+    assert all(usage.status == 0 for usage in runs)
+    return statistics.median(usage.cpu for usage in runs), max(usage.mib for usage in runs)
 
 
 if __name__ == "__main__":
