@@ -50,10 +50,10 @@ def test_a_textfile_follows_the_node_and_never_opens_a_stream(bare, tmp_path):
         try:
             until(lambda: path.exists() and samples(path.read_text(), "up"), "the first file")
             bare.plugin_dir.rename(bare.root / "elsewhere")
-            until(lambda: not samples(path.read_text(), "up"), "the failure to show")
+            assert "does not exist" in process.stderr.readline() and not samples(path.read_text(), "up")
         finally:
             process.terminate()
-        assert "does not exist" in process.communicate()[1] and process.returncode == 0
+        assert process.wait() == 0
     assert os.listdir(tmp_path) == ["dpctl.prom"] and path.stat().st_mode & 0o777 == 0o644 and plugin.streams == 0
 
 

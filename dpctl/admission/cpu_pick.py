@@ -2,17 +2,17 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
 
+from dpctl.model.frozen import frozen
 from dpctl.model.machine import Cpu
 
 _Level = Callable[[Cpu], int]
 _NODE, _SOCKET, _CORE, _CACHE = map(attrgetter, ("node", "socket", "core", "cache"))
 
 
-@dataclass(frozen=True)
+@frozen
 class CpuLayout:
     # In order of ID.
     cpus: tuple[Cpu, ...]

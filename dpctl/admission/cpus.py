@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from dpctl.admission.cpu_pick import CpuLayout, pick_packed
 from dpctl.admission.cpu_spread import pick_spread
@@ -12,6 +12,7 @@ from dpctl.admission.masks import Effort, mask_of
 from dpctl.admission.refusals import SMT, Refusal, allocation_failed
 from dpctl.admission.rules import Rules
 from dpctl.model.fit import Need, Nodes
+from dpctl.model.frozen import frozen
 from dpctl.model.kubelet import KubeletConfig
 from dpctl.model.podspec import Role
 
@@ -25,7 +26,7 @@ MODELLED_OPTIONS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class CpuPool:
     layout: CpuLayout
     reserved: frozenset[int]

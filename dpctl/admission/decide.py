@@ -16,13 +16,14 @@ from dpctl.admission.refusals import NO_ALIGNMENT, Refusal
 from dpctl.admission.rules import Rules
 from dpctl.admission.stock import Stock
 from dpctl.model.fit import DeviceGrant, Grant, Verdict
+from dpctl.model.frozen import frozen
 from dpctl.model.podspec import PodSpec
 
 # What following one outcome costs, in the time of trying one mask.
 _STEPS_PER_OUTCOME, _IDS_PER_STEP = 20, 30
 
 
-@dataclass(frozen=True)
+@frozen
 class Alignment:
     """One merge of hints."""
 
@@ -33,7 +34,7 @@ class Alignment:
     affinity: Affinity | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Path:
     """The state after some containers. Picks that lead to the same state share a path."""
 
@@ -46,7 +47,7 @@ class Path:
         return replace(self, grants=tuple({**a, **b} for a, b in zip(self.grants, other.grants, strict=True)))
 
 
-@dataclass(frozen=True)
+@frozen
 class Rejection:
     refusal: Refusal
     # None if the general fit refuses.

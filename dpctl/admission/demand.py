@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 from typing import TypeVar
 
 from dpctl.admission.rules import Rules
+from dpctl.model.frozen import frozen
 from dpctl.model.podspec import ContainerSpec, PodSpec, Role, is_memory
 
 _Amount = TypeVar("_Amount", int, Fraction)
 GUARANTEED = "Guaranteed"
 
 
-@dataclass(frozen=True)
+@frozen
 class Demand:
     # None for the pod as a whole.
     container: str | None

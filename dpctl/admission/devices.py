@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import reduce
 from itertools import islice
 from typing import NamedTuple, TypeAlias
@@ -15,6 +15,7 @@ from dpctl.admission.rules import Rules
 from dpctl.errors import LimitExceeded
 from dpctl.model.devices import Device, Health, Numa
 from dpctl.model.fit import DeviceGrant, Need
+from dpctl.model.frozen import frozen
 from dpctl.model.podspec import Role
 
 
@@ -38,7 +39,7 @@ class Unanswered(Exception):
         self.question = question
 
 
-@dataclass(frozen=True)
+@frozen
 class DevicePool:
     name: str
     # How many devices the plugin listed on each set of nodes, busy and unhealthy ones too.

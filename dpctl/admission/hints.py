@@ -5,13 +5,14 @@ wherever the narrow sets decide.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from dpctl.admission.masks import Effort, of_width, subsets
+from dpctl.model.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Hints:
     effort: Effort
     # The nodes that its masks range over, and those among them that have any of the resource.

@@ -1,7 +1,7 @@
 """The Static memory policy: its hints, and its allocation to a container."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 
 from dpctl.admission.demand import Demand
@@ -13,12 +13,13 @@ from dpctl.admission.rules import Rules
 from dpctl.checkpoint.memory import MemoryEntry, NodeMemory
 from dpctl.checkpoint.memory_ledger import charged
 from dpctl.model.fit import Need
+from dpctl.model.frozen import frozen
 from dpctl.model.ordering import format_ranges
 from dpctl.model.pods import MemoryBlock
 from dpctl.model.podspec import Role
 
 
-@dataclass(frozen=True)
+@frozen
 class MemoryPool:
     nodes: Mapping[int, NodeMemory]
     # By mask and type: given to the pod's init containers, and not yet to a container that lasts.

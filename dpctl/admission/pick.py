@@ -5,11 +5,11 @@ as there are ways to split it among the lots.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from dpctl.admission.masks import mask_of
 from dpctl.model.devices import Device, Numa
+from dpctl.model.frozen import frozen
 
 Lots: TypeAlias = Mapping[Numa, tuple[str, ...]]
 
@@ -39,7 +39,7 @@ def without(lots: Lots, gone: Lots) -> Lots:
     return {numa: ids for numa, ids in kept.items() if ids}
 
 
-@dataclass(frozen=True)
+@frozen
 class Choice:
     """The kubelet's position just before it would ask the plugin."""
 

@@ -1,11 +1,11 @@
 """The kubelet's refusals, in its own words."""
 
-from dataclasses import dataclass
+from dpctl.model.frozen import frozen
 
 TOPOLOGY, UNEXPECTED, SMT = "TopologyAffinityError", "UnexpectedAdmissionError", "SMTAlignmentError"
 
 
-@dataclass(frozen=True)
+@frozen
 class Refusal:
     reason: str
     message: str

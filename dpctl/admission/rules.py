@@ -1,14 +1,15 @@
 """The kubelet that decides: its configuration, and what its version does differently."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from dpctl.model.frozen import frozen
 from dpctl.model.kubelet import KubeletConfig, Version
 
 # The range that has been compared with running kubelets.
 OLDEST, NEWEST = Version(1, 23), Version(1, 34)
 
 
-@dataclass(frozen=True)
+@frozen
 class Rules:
     version: Version
     config: KubeletConfig

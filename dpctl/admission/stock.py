@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from dpctl.admission.cpus import CpuPool
 from dpctl.admission.demand import Demand
@@ -14,9 +14,10 @@ from dpctl.checkpoint.memory import MemoryEntry
 from dpctl.checkpoint.memory_ledger import released
 from dpctl.model.devices import Holder
 from dpctl.model.fit import Need
+from dpctl.model.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Tenant:
     """A pod, with what its end would free."""
 
@@ -29,7 +30,7 @@ class Tenant:
     requests: Mapping[str, int] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen
 class Stock:
     # The NUMA nodes, as a mask.
     machine: int

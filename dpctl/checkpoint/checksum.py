@@ -2,9 +2,10 @@
 
 from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import TypeVar
+
+from dpctl.model.frozen import frozen
 
 _K = TypeVar("_K", str, int)
 _V = TypeVar("_V")
@@ -12,7 +13,7 @@ _V = TypeVar("_V")
 _START, _PRIME, _MASK = 2166136261, 16777619, 0xFFFFFFFF
 
 
-@dataclass(frozen=True)
+@frozen
 class Checksum:
     """`stored` is None if the format has no checksum, and `computed` if its rule is unknown."""
 

@@ -1,22 +1,22 @@
 """dra_manager_state: the DRA claims that the kubelet has had prepared."""
 
 import zlib
-from dataclasses import dataclass
 from typing import ClassVar
 
 from dpctl.checkpoint.checksum import Checksum
 from dpctl.checkpoint.fields import Field, compact_json
+from dpctl.model.frozen import frozen
 from dpctl.model.pods import Claim, ClaimedDevice
 
 
-@dataclass(frozen=True)
+@frozen
 class ClaimEntry:
     uid: str
     claim: Claim
     pod_uids: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class DraState:
     type: ClassVar[str] = "dra"
     # The JSON that the file holds as a string. None in the alpha format of 1.27 to 1.30.

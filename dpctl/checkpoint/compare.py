@@ -1,7 +1,6 @@
 """What changed between two state files in meaning. Order and checksums carry none."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from dpctl.checkpoint.claims import DraState
@@ -10,6 +9,7 @@ from dpctl.checkpoint.devices import DeviceCheckpoint, DeviceEntry
 from dpctl.checkpoint.files import TITLES, Contents, StateFile
 from dpctl.checkpoint.memory import MemoryState
 from dpctl.errors import InvalidRequest
+from dpctl.model.frozen import frozen
 from dpctl.model.ordering import format_ranges, natural
 
 Value: TypeAlias = str | int | frozenset[str | int]
@@ -27,7 +27,7 @@ _Facts: TypeAlias = dict[Subject, dict[str, Value]]
 _FILE = Subject("file")
 
 
-@dataclass(frozen=True)
+@frozen
 class Change:
     subject: Subject
     field: str

@@ -2,17 +2,17 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from dpctl.checkpoint.checksum import Checksum, fnv1a, spew_map
 from dpctl.checkpoint.fields import Field, compact_json
+from dpctl.model.frozen import frozen
 from dpctl.model.ordering import parse_ranges
 
 _KNOWN_KEYS = {"policyname", "defaultcpuset", "entries", "podentries"}
 
 
-@dataclass(frozen=True)
+@frozen
 class CpuEntry:
     # Empty in v1, where `container` is a container ID.
     pod_uid: str
@@ -25,7 +25,7 @@ class CpuEntry:
         return cpu_set(self.cpu_list) or frozenset()
 
 
-@dataclass(frozen=True)
+@frozen
 class CpuState:
     type: ClassVar[str] = "cpu"
     # 1 to 4. Without entries only the checksum tells them apart, so None if that matches none.

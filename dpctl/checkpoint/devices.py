@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 from itertools import chain
@@ -12,6 +11,7 @@ from dpctl.checkpoint.checksum import Checksum, fnv1a, fnv1a_of_numbers, fnv1a_o
 from dpctl.checkpoint.fields import Field, compact_json
 from dpctl.model.allocation import ContainerResponse
 from dpctl.model.devices import Numa
+from dpctl.model.frozen import frozen
 from dpctl.rpc.responses import decode_container_response, pieces_of
 
 _NO_TOPOLOGY = -1
@@ -27,7 +27,7 @@ class Generation(StrEnum):
     PER_NUMA = "per-numa"
 
 
-@dataclass(frozen=True)
+@frozen
 class DeviceEntry:
     pod_uid: str
     container: str
@@ -70,7 +70,7 @@ class DeviceEntry:
             return f"not protobuf: {error}"
 
 
-@dataclass(frozen=True)
+@frozen
 class DeviceCheckpoint:
     type: ClassVar[str] = "device"
     # None if there are no entries: the two later generations then look and hash alike.

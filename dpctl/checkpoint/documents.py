@@ -3,11 +3,11 @@
 import codecs
 import json
 import re
-from dataclasses import dataclass
 from typing import Any
 
 from dpctl.checkpoint.fields import Field
 from dpctl.errors import MAX_BYTES, MAX_NESTING, Damaged, DpctlError, LimitExceeded
+from dpctl.model.frozen import frozen
 
 _TYPE_BY_KEY = {
     "poddeviceentries": "device",
@@ -32,7 +32,7 @@ _INDENT = re.compile("^[ \xa0]+", re.MULTILINE)
 _COPY_AGAIN = "Copy the file again whole, for example with scp."
 
 
-@dataclass(frozen=True)
+@frozen
 class Document:
     type: str  # device, cpu, memory or dra
     root: Field

@@ -1,7 +1,6 @@
 """From a file's bytes to the state files in it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
 from dpctl.checkpoint.claims import DraState, parse_dra_state
@@ -11,6 +10,7 @@ from dpctl.checkpoint.documents import find_documents
 from dpctl.checkpoint.fields import Field, ShapeError
 from dpctl.checkpoint.memory import MemoryState, parse_memory_state
 from dpctl.errors import Damaged
+from dpctl.model.frozen import frozen
 
 Contents: TypeAlias = DeviceCheckpoint | CpuState | MemoryState | DraState
 _C = TypeVar("_C", DeviceCheckpoint, CpuState, MemoryState, DraState)
@@ -36,7 +36,7 @@ _PARSERS: dict[str, Callable[[Field], Contents]] = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class StateFile:
     path: str
     # Where it starts, since a terminal capture can hold several.

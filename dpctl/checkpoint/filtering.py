@@ -1,7 +1,7 @@
 """Keeps the entries of a state file that concern one pod, resource or device."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from dpctl.checkpoint.claims import DraState
 from dpctl.checkpoint.cpus import CpuState
@@ -9,9 +9,10 @@ from dpctl.checkpoint.devices import DeviceCheckpoint
 from dpctl.checkpoint.files import Contents
 from dpctl.checkpoint.memory import MemoryState
 from dpctl.model.devices import resource_matches
+from dpctl.model.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class EntryFilter:
     pod_uids: Collection[str] | None = None
     # For CPUs "cpu", for memory its type, for a claim its driver.

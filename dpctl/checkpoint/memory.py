@@ -1,11 +1,12 @@
 """memory_manager_state: each NUMA node's memory, and the blocks that containers have of it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple
 from typing import Any, ClassVar
 
 from dpctl.checkpoint.checksum import Checksum, fnv1a, spew_map, spew_slice
 from dpctl.checkpoint.fields import Field, compact_json
+from dpctl.model.frozen import frozen
 from dpctl.model.pods import MemoryBlock
 
 # The JSON key of each of a table's fields, and the Go name that is hashed.
@@ -18,7 +19,7 @@ _TABLE_KEYS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class MemoryTable:
     total: int
     system_reserved: int
@@ -32,7 +33,7 @@ class MemoryTable:
         return dict(zip(_TABLE_KEYS, astuple(self), strict=True))
 
 
-@dataclass(frozen=True)
+@frozen
 class NodeMemory:
     assignments: int
     # By "memory" or "hugepages-<size>".
@@ -41,7 +42,7 @@ class NodeMemory:
     cells: tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class MemoryEntry:
     pod_uid: str
     # None for memory of the pod as a whole.
@@ -49,7 +50,7 @@ class MemoryEntry:
     blocks: tuple[MemoryBlock, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class MemoryState:
     type: ClassVar[str] = "memory"
     # 1; 2 has pod-level blocks (1.36); 3 repeats the state as a string (1.37), by a rule that is not known here.

@@ -2,15 +2,15 @@
 
 import shlex
 from collections.abc import Iterable
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import TypeAlias
 
+from dpctl.model.frozen import frozen
 from dpctl.model.kubelet import KubeletConfig, Version
 from dpctl.model.machine import Machine
 
 
-@dataclass(frozen=True)
+@frozen
 class Target:
     """The kubelet at its next start. What is None is not known, and the checks that need it are skipped."""
 
@@ -41,7 +41,7 @@ class Effect(StrEnum):
     NONE = "none"
 
 
-@dataclass(frozen=True)
+@frozen
 class Problem:
     code: str
     effect: Effect
@@ -55,7 +55,7 @@ class Problem:
     setting: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Skipped:
     code: str
     why: str

@@ -1,18 +1,19 @@
 """Will the kubelet accept a state file at its next start, and if not, what is the least destructive fix?"""
 
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from dpctl.checkpoint.checks import check, check_keys, rejection
 from dpctl.checkpoint.files import StateFile
 from dpctl.checkpoint.problems import Effect, Problem, Skipped, Target
 from dpctl.checkpoint.repair import repair
 from dpctl.errors import Damaged, Refused
+from dpctl.model.frozen import frozen
 
 _REWRITE = "Restart any device plugin: the running kubelet then writes the file anew, from memory."
 
 
-@dataclass(frozen=True)
+@frozen
 class Verdict:
     path: str
     type: str | None

@@ -1,5 +1,6 @@
 """The first code to run. It imports nothing slow, so that Ctrl-C is quiet from the very start."""
 
+import gc
 import os
 import signal
 import sys
@@ -16,6 +17,8 @@ def main() -> NoReturn:
         if getattr(sys, name) is None:  # closed by the shell
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
         getattr(sys, name).reconfigure(errors="backslashreplace")
+    # Collecting costs a fifth of a short command, and doubles a large list. Those that run long turn it on again.
+    gc.disable()
     from dpctl.cli.main import run
 
     # A normal exit would wait for a thread that is blocked on a full pipe, and complain of a closed one.

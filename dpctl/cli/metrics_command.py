@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from dpctl.cli.options import Invocation, seconds
+from dpctl.cli.outcome import run_long
 from dpctl.errors import DpctlError, InvalidRequest
 from dpctl.node.settings import Settings
 from dpctl.render.output import complain
@@ -37,6 +38,7 @@ def metrics(
             "a plugin's stream must never be opened again and again", "Leave out --direct and --socket."
         )
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # as a container's first process, it would be ignored
+    run_long()
     with invocation.node() as settings:
         said = None
         while True:

@@ -7,12 +7,12 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 import typer
 
 from dpctl.errors import MAX_SNAPSHOT_BYTES, InvalidRequest
+from dpctl.model.frozen import frozen
 from dpctl.model.kubelet import Version
 from dpctl.node.settings import Settings
 from dpctl.render.output import Format, Output
@@ -125,7 +125,7 @@ class Remote(NamedTuple):
         return len(self.nodes) == 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Invocation:
     settings: Settings
     output: Output

@@ -35,7 +35,6 @@ class Remark(NamedTuple):
 
 def run_once(work: Coroutine[Any, Any, _T]) -> _T:
     """For a command that reads, prints and exits."""
-    gc.disable()  # nothing lives long enough to need it, and it doubles the cost of a large list
     results = []
 
     async def keep() -> None:
@@ -46,8 +45,15 @@ def run_once(work: Coroutine[Any, Any, _T]) -> _T:
     return results[0]
 
 
+def run_long() -> None:
+    """Before work that makes garbage without end."""
+    gc.freeze()
+    gc.enable()
+
+
 def until_signalled(work: Coroutine[Any, Any, _T]) -> _T:
     """For work that has processes to end: a signal cancels it, and a second one ends dpctl at once."""
+    run_long()
     received: list[int] = []
     results: list[_T] = []
     signals = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}

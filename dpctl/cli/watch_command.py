@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from dpctl.cli.options import Invocation, ResourceArgument, seconds
-from dpctl.cli.outcome import Exit
+from dpctl.cli.outcome import Exit, run_long
 from dpctl.node.settings import Settings
 from dpctl.render.output import Format, Output, note
 
@@ -29,6 +29,7 @@ def watch(
       dpctl watch nvidia.com/gpu
       dpctl watch -o json --for 10m > events.jsonl
     """
+    run_long()
     with invocation.node(lively=True) as settings:
         raise typer.Exit(asyncio.run(_follow(settings, resource, duration, invocation.output)))
 

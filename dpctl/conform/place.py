@@ -4,13 +4,13 @@ import contextlib
 import os
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from dpctl.checkpoint.devices import DeviceCheckpoint
 from dpctl.checkpoint.files import FILE_NAMES, read_contents
 from dpctl.conform.isolation import KUBELET_ROOT
 from dpctl.errors import DpctlError, Refused, file_error
+from dpctl.model.frozen import frozen
 from dpctl.node.host import Host
 from dpctl.node.locate import POD_RESOURCES_SOCKET
 from dpctl.node.next_start import is_served
@@ -20,7 +20,7 @@ from dpctl.node.sockets import sockets_in
 _INSTEAD = "Leave out --plugin-dir and give the plugin's COMMAND, which then gets a private directory."
 
 
-@dataclass(frozen=True)
+@frozen
 class Place:
     plugin_dir: Path
     # None if the plugin directory is not laid out as a kubelet's.

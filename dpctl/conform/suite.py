@@ -4,7 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, field
 from difflib import get_close_matches
 from functools import partial
 
@@ -17,6 +17,7 @@ from dpctl.conform.place import held_on_this_node, open_place
 from dpctl.conform.rig import Rig
 from dpctl.errors import InvalidRequest
 from dpctl.model.conformance import CHECKS, CheckResult, Status
+from dpctl.model.frozen import frozen
 from dpctl.model.ordering import natural
 from dpctl.node.settings import DEFAULTS, Settings
 from dpctl.rpc.connection import DEFAULT_TIMEOUT
@@ -30,8 +31,9 @@ _Check = Callable[[Link], Awaitable[Outcome]]
 _UNREGISTERED = skipped("it never registered")
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class Suite:
+    _: KW_ONLY
     # Empty to wait for a plugin that someone else starts, in `Settings.plugin_dir`.
     command: Sequence[str] = ()
     environment: Mapping[str, str] = field(default_factory=lambda: os.environ)

@@ -1,8 +1,7 @@
 """What every check is given."""
 
-from dataclasses import dataclass
-
 from dpctl.model.devices import Resource
+from dpctl.model.frozen import frozen
 from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import NodeState
 from dpctl.model.plugins import Plugin
@@ -13,7 +12,7 @@ from dpctl.node.sources import Survey
 KUBELET = "kubelet"
 
 
-@dataclass(frozen=True)
+@frozen
 class Case:
     survey: Survey
     state: NodeState

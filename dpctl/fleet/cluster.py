@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 from dpctl.errors import MAX_SNAPSHOT_BYTES, DpctlError, NotFound, Unresponsive
 from dpctl.fleet.daemonset import DEFAULT_NAMESPACE, NAME, NAME_LABEL, check_namespace
@@ -10,6 +9,7 @@ from dpctl.fleet.gather import Fleet, Taken
 from dpctl.fleet.kubectl import Kubectl, KubectlFailed
 from dpctl.fleet.objects import Agent, read_agents, read_nodes
 from dpctl.model.cluster import NodeObject
+from dpctl.model.frozen import frozen
 from dpctl.model.wording import some
 from dpctl.node.settings import Settings
 
@@ -25,7 +25,7 @@ _ADVICE = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class _Pods:
     kubectl: Kubectl
     namespace: str

@@ -3,10 +3,11 @@
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, field
 from typing import Any, NamedTuple, TypeAlias
 
 from dpctl.errors import InvalidRequest
+from dpctl.model.frozen import frozen
 from dpctl.node.cdi import SPEC_FOLDERS
 from dpctl.node.locate import USUAL_ROOTS
 from dpctl.node.settings import DEFAULT_PLUGIN_DIR, Settings
@@ -25,8 +26,9 @@ _HARDWARE = ("/sys/devices", "/sys/bus", "/sys/kernel/mm", "/proc/driver")
 _Json: TypeAlias = dict[str, Any]
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class Rollout:
+    _: KW_ONLY
     image: str
     namespace: str = DEFAULT_NAMESPACE
     node_labels: Mapping[str, str] = field(default_factory=dict)

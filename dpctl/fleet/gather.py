@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from dpctl.errors import DpctlError
 from dpctl.model.cluster import NodeObject
+from dpctl.model.frozen import frozen
 from dpctl.model.ordering import natural
 from dpctl.node.settings import Settings
 
@@ -19,7 +20,7 @@ class Taken(NamedTuple):
     warnings: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Fleet:
     nodes: Sequence[NodeObject]
     # The last argument limits the plugins that `direct` asks.
@@ -28,7 +29,7 @@ class Fleet:
     left_out: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome(Generic[_T]):
     node: str
     answer: _T | None = None

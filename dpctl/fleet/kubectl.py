@@ -8,9 +8,10 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 
 from dpctl.errors import DpctlError, LimitExceeded, NotFound, Unresponsive
+from dpctl.model.frozen import frozen
 
 # What kubectl has said by then is shown, since a login plugin may be waiting for the user.
 _PATIENCE = 2.0
@@ -26,14 +27,15 @@ class KubectlFailed(DpctlError):
         self.lines = lines
 
 
-@dataclass(frozen=True)
+@frozen
 class Reply:
     data: bytes
     lines: Sequence[str]
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class Kubectl:
+    _: KW_ONLY
     timeout: float
     context: str | None = None
     kubeconfig: str | None = None

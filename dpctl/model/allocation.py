@@ -1,26 +1,26 @@
 """What a plugin gives a container, and what dpctl has to say about it."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 
+from dpctl.model.frozen import frozen
 from dpctl.model.podspec import PodSpec
 
 
-@dataclass(frozen=True)
+@frozen
 class Mount:
     container_path: str
     host_path: str
     read_only: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class DeviceNode:
     container_path: str
     host_path: str
     permissions: str = "rw"
 
 
-@dataclass(frozen=True)
+@frozen
 class ContainerResponse:
     """A plugin's answer to Allocate for one container. `envs` and `annotations` are sorted pairs."""
 
@@ -37,7 +37,7 @@ class Severity(StrEnum):
     INFO = "info"
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
     code: str
     severity: Severity
@@ -49,7 +49,7 @@ class Finding:
     caused_by: tuple[str, str] | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Allocation:
     """The outcome of a trial. `error` is the plugin's refusal, if it refused a call."""
 
@@ -66,7 +66,7 @@ class Allocation:
     container: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class ContainerTrial:
     name: str
     allocations: tuple[Allocation, ...]
@@ -74,7 +74,7 @@ class ContainerTrial:
     response: ContainerResponse | None
 
 
-@dataclass(frozen=True)
+@frozen
 class PodTrial:
     """For a pod that the kubelet would reject, no plugin is called and there are no containers."""
 

@@ -1,7 +1,8 @@
 """What `conform` found."""
 
-from dataclasses import dataclass
 from enum import StrEnum
+
+from dpctl.model.frozen import frozen
 
 # In the order of the report.
 CHECKS = (
@@ -29,7 +30,7 @@ class Status(StrEnum):
     SKIP = "skip"
 
 
-@dataclass(frozen=True)
+@frozen
 class CheckResult:
     code: str
     # None if the plugin never named one.

@@ -1,9 +1,10 @@
 """Devices, their holders and the resources they belong to."""
 
 import posixpath
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, TypeAlias
+
+from dpctl.model.frozen import frozen
 
 # None: no topology, or not known. Empty: a topology with no nodes, which the kubelet treats differently.
 Numa: TypeAlias = tuple[int, ...] | None
@@ -15,7 +16,7 @@ class Health(StrEnum):
     UNKNOWN = "Unknown"
 
 
-@dataclass(frozen=True)
+@frozen
 class Holder:
     """A container that has been given a device. What no source tells is None."""
 
@@ -61,7 +62,7 @@ class Device(NamedTuple):
         return self.health is Health.HEALTHY and not self.holders
 
 
-@dataclass(frozen=True)
+@frozen
 class Resource:
     """The devices of one extended resource. A count that no source can give is None."""
 

@@ -1,9 +1,9 @@
 """What `doctor` found."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from dpctl.model.allocation import Finding
+from dpctl.model.frozen import frozen
 
 
 class SkippedCheck(NamedTuple):
@@ -11,7 +11,7 @@ class SkippedCheck(NamedTuple):
     why: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Diagnosis:
     # The gravest root cause first, each followed by its consequences.
     findings: tuple[Finding, ...]

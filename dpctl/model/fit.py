@@ -1,13 +1,13 @@
 """Whether the kubelet would admit a pod, and why."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import TypeAlias, TypeVar
 
 from dpctl.errors import DpctlError
 from dpctl.model.allocation import Finding
 from dpctl.model.devices import Holder
+from dpctl.model.frozen import frozen
 from dpctl.model.kubelet import KubeletConfig, Version
 from dpctl.model.podspec import PodSpec, Role, is_memory
 from dpctl.model.quantity import format_bytes
@@ -22,7 +22,7 @@ class Verdict(StrEnum):
     DEPENDS = "depends"
 
 
-@dataclass(frozen=True)
+@frozen
 class DeviceGrant:
     resource: str
     # One pick that the kubelet could make.
@@ -34,7 +34,7 @@ class DeviceGrant:
     forced: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Grant:
     """What one container is given."""
 
@@ -48,7 +48,7 @@ class Grant:
     devices: tuple[DeviceGrant, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class ContainerFit:
     name: str
     role: Role
@@ -63,7 +63,7 @@ class ContainerFit:
         return values.pop() if len(values) == 1 and self.exhaustive else None
 
 
-@dataclass(frozen=True)
+@frozen
 class Need:
     """A demand beside what was left for it. A device on two nodes is free on each."""
 
@@ -73,7 +73,7 @@ class Need:
     free_by_node: Mapping[int, int]
 
 
-@dataclass(frozen=True)
+@frozen
 class HintList:
     """The sets of nodes that could serve one resource. Both are None if it has no preference."""
 
@@ -83,7 +83,7 @@ class HintList:
     others: tuple[Nodes, ...] | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Merge:
     # None in pod scope.
     container: str | None
@@ -93,7 +93,7 @@ class Merge:
     preferred: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class FinishPods:
     # Each names a pod; its `container` is empty.
     pods: tuple[Holder, ...]
@@ -101,13 +101,13 @@ class FinishPods:
     fewest: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class RequestLess:
     # The most that any one container may ask for.
     limits: Mapping[str, int]
 
 
-@dataclass(frozen=True)
+@frozen
 class ChangePolicy:
     policy: str
     scope: str
@@ -116,7 +116,7 @@ class ChangePolicy:
 Remedy: TypeAlias = FinishPods | RequestLess | ChangePolicy
 
 
-@dataclass(frozen=True)
+@frozen
 class PodFit:
     pod: PodSpec
     qos: str
@@ -140,7 +140,7 @@ class PodFit:
         return self.verdict is Verdict.ADMIT and not self.obstacles
 
 
-@dataclass(frozen=True)
+@frozen
 class Fit:
     """Each pod is judged alone, under this version and configuration."""
 

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import StrEnum
 from fractions import Fraction
 from typing import NamedTuple
 
+from dpctl.model.frozen import frozen
 from dpctl.model.pods import MemoryBlock
 
 # The first of each is the default.
@@ -40,7 +41,7 @@ class KubeletState(StrEnum):
     UNKNOWN = "unknown"  # its sockets may not be opened
 
 
-@dataclass(frozen=True)
+@frozen
 class KubeletConfig:
     """The settings that dpctl uses, with the kubelet's defaults."""
 
@@ -70,7 +71,7 @@ class KubeletConfig:
         return name in self.cpu_options
 
 
-@dataclass(frozen=True)
+@frozen
 class Kubelet:
     state: KubeletState
     root: str | None = None

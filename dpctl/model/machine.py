@@ -1,16 +1,16 @@
 """The hardware, as sysfs describes it."""
 
-from dataclasses import dataclass
+from dpctl.model.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class HugePages:
     type: str  # the Kubernetes name, such as hugepages-2Mi
     total_bytes: int
     free_bytes: int
 
 
-@dataclass(frozen=True)
+@frozen
 class NumaNode:
     id: int
     cpus: tuple[int, ...]
@@ -21,7 +21,7 @@ class NumaNode:
     distances: tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Machine:
     nodes: tuple[NumaNode, ...]
 
@@ -36,7 +36,7 @@ class Machine:
         return {node.id: dict(zip(ids, node.distances, strict=False)) for node in self.nodes}
 
 
-@dataclass(frozen=True)
+@frozen
 class Cpu:
     id: int
     # The lowest CPU of its core.
@@ -47,7 +47,7 @@ class Cpu:
     cache: int
 
 
-@dataclass(frozen=True)
+@frozen
 class PciFunction:
     """IDs are hexadecimal, as lspci -n prints them."""
 
@@ -69,7 +69,7 @@ class PciFunction:
         return "vfio" in (self.driver or "") or self.driver == "pci-stub"
 
 
-@dataclass(frozen=True)
+@frozen
 class HostDevice:
     """A GPU or an SR-IOV function, as the host itself shows it."""
 

@@ -1,17 +1,17 @@
 """One reading of a node."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 
 from dpctl.errors import DpctlError
 from dpctl.model.devices import Device, Health, Holder, Resource
+from dpctl.model.frozen import frozen
 from dpctl.model.kubelet import Kubelet
 from dpctl.model.machine import Machine, PciFunction
 from dpctl.model.plugins import Plugin
 from dpctl.model.pods import Claim, MemoryBlock
 
 
-@dataclass(frozen=True)
+@frozen
 class Source:
     """Something that dpctl tried to read, and why it could not."""
 
@@ -23,7 +23,7 @@ class Source:
         return self.error is None
 
 
-@dataclass(frozen=True)
+@frozen
 class PodIdentity:
     """The pod behind a UID in a state file. `active` is None when nothing can tell."""
 
@@ -32,13 +32,13 @@ class PodIdentity:
     active: bool | None
 
 
-@dataclass(frozen=True)
+@frozen
 class HeldClaim:
     claim: Claim
     holder: Holder
 
 
-@dataclass(frozen=True)
+@frozen
 class Pinning:
     """The CPUs and memory that are one container's alone."""
 
@@ -47,7 +47,7 @@ class Pinning:
     memory: tuple[MemoryBlock, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Caveat:
     """A sentence on what limits the trust in a reading."""
 
@@ -56,7 +56,7 @@ class Caveat:
     resources: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class NodeState:
     name: str
     plugin_dir: str

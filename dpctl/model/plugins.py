@@ -1,9 +1,10 @@
 """Plugin sockets and the processes behind them."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import StrEnum
 
 from dpctl.errors import DpctlError
+from dpctl.model.frozen import frozen
 
 DEVICE_PLUGIN = "DevicePlugin"
 
@@ -15,13 +16,13 @@ class PluginState(StrEnum):
     ERROR = "error"
 
 
-@dataclass(frozen=True)
+@frozen
 class PluginOptions:
     pre_start_required: bool = False
     preferred_allocation_available: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class PluginInfo:
     """What a socket in plugins_registry says of itself."""
 
@@ -31,14 +32,14 @@ class PluginInfo:
     versions: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Process:
     pid: int
     name: str | None = None
     stopped: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Plugin:
     """One plugin socket. Paths are the host's, whatever dpctl's own view of them."""
 

@@ -1,9 +1,9 @@
 """What the kubelet's pod-resources API reports."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from dpctl.model.devices import Numa
+from dpctl.model.frozen import frozen
 
 
 class KubeletDevice(NamedTuple):
@@ -12,14 +12,14 @@ class KubeletDevice(NamedTuple):
     numa: Numa
 
 
-@dataclass(frozen=True)
+@frozen
 class MemoryBlock:
     type: str  # "memory" or "hugepages-<size>"
     size: int
     numa: tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class ClaimedDevice:
     """Kubelets before 1.31 report only the CDI names."""
 
@@ -30,7 +30,7 @@ class ClaimedDevice:
     cdi_devices: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Claim:
     """A claim made through dynamic resource allocation (DRA)."""
 
@@ -40,7 +40,7 @@ class Claim:
     devices: tuple[ClaimedDevice, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Container:
     name: str
     devices: tuple[KubeletDevice, ...] = ()
@@ -49,14 +49,14 @@ class Container:
     claims: tuple[Claim, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Pod:
     namespace: str
     name: str
     containers: tuple[Container, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Allocatable:
     """Everything that the kubelet can hand out, in use or not."""
 

@@ -1,12 +1,13 @@
 """The parts of a pod's manifest that its admission depends on, after the API server's defaulting."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import StrEnum
 from fractions import Fraction
 from typing import TypeAlias
 
 from dpctl.model.cluster import NodeChoice
+from dpctl.model.frozen import frozen
 
 Quantities: TypeAlias = Mapping[str, Fraction]
 
@@ -17,7 +18,7 @@ class Role(StrEnum):
     APP = "app"
 
 
-@dataclass(frozen=True)
+@frozen
 class ContainerSpec:
     name: str
     role: Role = Role.APP
@@ -32,7 +33,7 @@ class ContainerSpec:
     uneven_sizes: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class PodSpec:
     name: str
     # In the order of admission: init containers and sidecars first.

@@ -1,12 +1,11 @@
 """A node's resources, by NUMA node."""
 
-from dataclasses import dataclass
-
 from dpctl.model.devices import Holder, Resource
+from dpctl.model.frozen import frozen
 from dpctl.model.machine import NumaNode
 
 
-@dataclass(frozen=True)
+@frozen
 class MemoryUse:
     """In bytes. The first two are the kernel's; the others the kubelet's, under its Static memory policy."""
 
@@ -17,7 +16,7 @@ class MemoryUse:
     available: int | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class NodeUse:
     # None gathers the devices that are on no node.
     id: int | None
@@ -33,7 +32,7 @@ class NodeUse:
         return None if self.pinnable_cpus is None else tuple(c for c in self.pinnable_cpus if c not in self.pinned_cpus)
 
 
-@dataclass(frozen=True)
+@frozen
 class Placement:
     """The NUMA nodes of one container's parts. None: not pinned."""
 
@@ -44,7 +43,7 @@ class Placement:
     aligned: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Topology:
     nodes: tuple[NodeUse, ...]
     placements: tuple[Placement, ...]

@@ -1,16 +1,16 @@
 """The device names that the host's CDI specs define."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 
 from dpctl.errors import DpctlError, NotFound
+from dpctl.model.frozen import frozen
 from dpctl.node.files import Files
 from dpctl.node.structured import load_mapping
 
 SPEC_FOLDERS = ("/etc/cdi", "/var/run/cdi")
 
 
-@dataclass(frozen=True)
+@frozen
 class CdiSpecs:
     names: frozenset[str]
     # A runtime skips a broken spec too.

@@ -6,8 +6,8 @@ import socket
 import struct
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
+from dpctl.model.frozen import frozen
 from dpctl.node.process import in_namespace
 
 # From linux/netlink.h, linux/sock_diag.h and linux/unix_diag.h.
@@ -20,7 +20,7 @@ _REPLY_SIZE = 16
 _CONNECTED = "03"  # in /proc/net/unix
 
 
-@dataclass(frozen=True)
+@frozen
 class KubeletConnection:
     # The plugin bound its path inside its own container, so only the last part is comparable.
     name: str

@@ -1,12 +1,12 @@
 """What a prediction assumes about the node, each thing named only when it applies."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from dpctl.admission.cpus import MODELLED_OPTIONS
 from dpctl.admission.rules import NEWEST, OLDEST, Rules
 from dpctl.admission.stock import Stock
 from dpctl.model.allocation import Finding, Severity
+from dpctl.model.frozen import frozen
 from dpctl.model.node import NodeState
 from dpctl.model.podspec import PodSpec
 from dpctl.model.wording import some
@@ -20,7 +20,7 @@ _TOPOLOGY_OPTIONS = {"prefer-closest-numa-nodes", "max-allowable-numa-nodes"}
 _EARLY_GATES = {"SidecarContainers": 29, "PodLevelResources": 34}
 
 
-@dataclass(frozen=True)
+@frozen
 class Basis:
     """What a prediction goes by."""
 

@@ -5,10 +5,11 @@ import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from dpctl.errors import CallFailed, ConnectionLost, DpctlError, NotListening, Unresponsive
 from dpctl.model.devices import ListedDevice
+from dpctl.model.frozen import frozen
 from dpctl.model.plugins import Plugin, PluginState
 from dpctl.node.host import Host
 from dpctl.node.kubelet_view import file_identity
@@ -28,7 +29,7 @@ _LAST_WORDS = 0.2
 _INODE = slice(2)
 
 
-@dataclass(frozen=True)
+@frozen
 class Report:
     socket: str
     # None once the socket file is gone, which ends the follower.

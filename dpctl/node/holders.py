@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 
 from dpctl.checkpoint.devices import DeviceEntry
 from dpctl.model.devices import Holder, Numa
+from dpctl.model.frozen import frozen
 from dpctl.model.node import PodIdentity
 from dpctl.model.pods import Pod
 from dpctl.node.sources import KubeletView
@@ -13,7 +13,7 @@ from dpctl.node.sources import KubeletView
 _PodName = tuple[str, str]
 
 
-@dataclass(frozen=True)
+@frozen
 class Holding:
     resource: str
     device_id: str

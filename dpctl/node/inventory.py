@@ -1,9 +1,9 @@
 """The GPUs and SR-IOV functions that the host has, whatever any plugin says."""
 
 import re
-from dataclasses import dataclass
 
 from dpctl.errors import DpctlError, NotFound
+from dpctl.model.frozen import frozen
 from dpctl.model.machine import HostDevice, PciFunction
 from dpctl.node.files import Files, names_or_none
 from dpctl.node.hardware import PCI_DEVICES, pci_function
@@ -16,7 +16,7 @@ _GPU_VENDORS = {"10de": "nvidia", "1002": "amdgpu"}
 _GPU_CLASSES = ("03", "12")
 
 
-@dataclass(frozen=True)
+@frozen
 class Inventory:
     devices: tuple[HostDevice, ...] = ()
     # Why there may be more.

@@ -3,9 +3,10 @@
 import os
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from dpctl.model.devices import ListedDevice
+from dpctl.model.frozen import frozen
 from dpctl.model.plugins import Plugin, PluginState
 from dpctl.safety.recognise import resources_named_by
 
@@ -13,7 +14,7 @@ BY_HINT = "hint"
 _FILLER = {"sock", "socket", "device", "devices", "plugin", "deviceplugin", "dp", "k8s"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Clues:
     # The device IDs of each resource that the kubelet has heard of.
     known: Mapping[str, Collection[str]]

@@ -5,8 +5,8 @@ import contextlib
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
 
+from dpctl.model.frozen import frozen
 from dpctl.model.kubelet import Version
 from dpctl.node.connections import KubeletConnection, kubelet_connections
 from dpctl.node.kubelet_view import file_identity
@@ -27,7 +27,7 @@ _SECOND_LOOK = 0.3
 _KUBELET_STARTING = 2.0
 
 
-@dataclass(frozen=True)
+@frozen
 class Poll:
     site: Site
     version: Reading[Version]

@@ -6,12 +6,12 @@ import itertools
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from dpctl.checkpoint.files import FILE_NAMES, StateFile, pod_uids, read_state_files
 from dpctl.checkpoint.problems import Target
 from dpctl.checkpoint.repair import repair
 from dpctl.errors import Damaged, DpctlError, InvalidRequest, NotFound, PermissionDenied, Refused
+from dpctl.model.frozen import frozen
 from dpctl.model.node import PodIdentity
 from dpctl.node.atomic import commit, staged, sync_folder
 from dpctl.node.host import Host
@@ -23,7 +23,7 @@ from dpctl.node.state_files import RawFile
 _BACKUPS = "dpctl-backups"
 
 
-@dataclass(frozen=True)
+@frozen
 class Repair:
     raw: RawFile
     before: StateFile
@@ -32,7 +32,7 @@ class Repair:
     after: StateFile | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Written:
     path: str
     backup: str | None = None

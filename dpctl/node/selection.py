@@ -1,15 +1,17 @@
 """Narrows a node to what the user asked about."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, replace
 
 from dpctl.model.devices import Device, Health, Holder, Resource, resource_matches
+from dpctl.model.frozen import frozen
 from dpctl.model.node import HeldClaim, NodeState
 from dpctl.model.ordering import natural
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class Selection:
+    _: KW_ONLY
     resource: str | None = None
     namespace: str | None = None
     # NAME, NAMESPACE/NAME or a UID.

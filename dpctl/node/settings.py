@@ -1,17 +1,19 @@
 """Where to look for a node, and what may be asked of it."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 
 from dpctl.model.cluster import NodeObject
+from dpctl.model.frozen import frozen
 from dpctl.model.kubelet import Version
 
 DEFAULT_PLUGIN_DIR = "/var/lib/kubelet/device-plugins"
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class Settings:
     """The library's form of the shared command-line options. What is left as None is found by itself."""
 
+    _: KW_ONLY
     host_root: str = "/"
     plugin_dir: str | None = None
     kubelet_root: str | None = None

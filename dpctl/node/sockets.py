@@ -5,9 +5,10 @@ import os
 import re
 import stat
 from collections.abc import AsyncIterator, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from dpctl.errors import CallFailed, DpctlError, NotFound, NotListening, Unresponsive
+from dpctl.model.frozen import frozen
 from dpctl.model.ordering import natural
 from dpctl.model.plugins import Plugin, PluginState
 from dpctl.node.connections import KubeletConnection
@@ -19,7 +20,7 @@ _MAX_DEPTH = 4
 _DRA_NAME = re.compile(r"gpu|nvidia|\bdra")
 
 
-@dataclass(frozen=True)
+@frozen
 class Probe:
     plugin: Plugin
     # Open for as long as the probe is, if the plugin answered.

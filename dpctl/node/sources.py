@@ -1,7 +1,7 @@
 """What was read from a node, before any reasoning."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Generic, TypeVar
 
 from dpctl.checkpoint.cpus import CpuState
@@ -9,6 +9,7 @@ from dpctl.checkpoint.devices import DeviceCheckpoint
 from dpctl.checkpoint.memory import MemoryState
 from dpctl.errors import DpctlError
 from dpctl.model.devices import ListedDevice
+from dpctl.model.frozen import frozen
 from dpctl.model.kubelet import KubeletConfig, KubeletState, Version
 from dpctl.model.machine import Cpu, Machine
 from dpctl.model.plugins import Plugin
@@ -18,7 +19,7 @@ from dpctl.node.files import FileTree
 _T = TypeVar("_T")
 
 
-@dataclass(frozen=True)
+@frozen
 class Reading(Generic[_T]):
     """A value, or the reason for its absence. With neither, it was not asked for."""
 
@@ -42,7 +43,7 @@ async def settle(read: Awaitable[_T]) -> Reading[_T]:
         return Reading(error=error)
 
 
-@dataclass(frozen=True)
+@frozen
 class Layout:
     """Where the kubelet and its files are. It holds until the kubelet restarts."""
 
@@ -65,7 +66,7 @@ class Layout:
         return f"{self.root.value.rstrip('/')}/{name}" if self.root.value else None
 
 
-@dataclass(frozen=True)
+@frozen
 class LoggedPod:
     """From the name of a pod's log folder, the only place on a node that pairs a UID with a name."""
 
@@ -74,7 +75,7 @@ class LoggedPod:
     modified: float
 
 
-@dataclass(frozen=True)
+@frozen
 class KubeletView:
     state: KubeletState
     # Why the state is not UP.
@@ -94,7 +95,7 @@ class KubeletView:
         return modified is not None and modified < (self.started or 0)
 
 
-@dataclass(frozen=True)
+@frozen
 class Hardware:
     machine: Reading[Machine] = Reading()
     cpu_state: Reading[CpuState] = Reading()
@@ -103,7 +104,7 @@ class Hardware:
     cpus: tuple[Cpu, ...] | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Sources:
     layout: Layout
     version: Reading[Version]
@@ -120,7 +121,7 @@ class Sources:
     capacity: Mapping[str, int] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen
 class StartFacts:
     """What bears on the kubelet's next start."""
 
@@ -131,7 +132,7 @@ class StartFacts:
     version: Version | None
 
 
-@dataclass(frozen=True)
+@frozen
 class ContainerVariable:
     pod_uid: str
     container: str
@@ -139,7 +140,7 @@ class ContainerVariable:
     value: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Survey:
     """Everything that any command could ask of a node."""
 

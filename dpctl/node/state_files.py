@@ -5,13 +5,14 @@ import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from dpctl.checkpoint.checks import check
 from dpctl.checkpoint.files import FILE_NAMES, StateFile, misplaced, pod_uids, read_state_files
 from dpctl.checkpoint.problems import Problem, Target
 from dpctl.checkpoint.verify import Verdict, verify, verify_damaged
 from dpctl.errors import MAX_BYTES, Damaged, DpctlError, NotFound, Unreadable, file_error
+from dpctl.model.frozen import frozen
 from dpctl.model.node import NodeState
 from dpctl.node.hardware import read_machine
 from dpctl.node.holders import PodIndex
@@ -27,7 +28,7 @@ from dpctl.node.sources import KubeletView, Layout, Reading, Sources, Survey, at
 _FRESH, _PAUSE, _ATTEMPTS = 1, 0.05, 20
 
 
-@dataclass(frozen=True)
+@frozen
 class RawFile:
     path: str
     # Our name for it; None for standard input, or in a snapshot.

@@ -1,7 +1,7 @@
 """A trial allocation: what a container would be given. The kubelet records nothing."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, replace
 
 from dpctl.admission.decide import align
 from dpctl.admission.demand import Demand
@@ -14,6 +14,7 @@ from dpctl.admission.stock import Stock
 from dpctl.errors import CallFailed, InvalidRequest, LimitExceeded, NotFound, Refused
 from dpctl.model.allocation import Allocation, Finding, Severity
 from dpctl.model.devices import Device, Health, Resource
+from dpctl.model.frozen import frozen
 from dpctl.model.kubelet import KubeletConfig, KubeletState
 from dpctl.model.node import NodeState
 from dpctl.model.ordering import natural
@@ -32,8 +33,9 @@ from dpctl.safety.recognise import Evidence
 from dpctl.safety.rules import Call, permit, require_unused
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class Trial:
+    _: KW_ONLY
     # May be left out with Settings.socket.
     resource: str | None = None
     count: int = 1

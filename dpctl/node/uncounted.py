@@ -3,9 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from dpctl.model.devices import Device, Health, Resource
+from dpctl.model.frozen import frozen
 from dpctl.model.machine import HostDevice
 from dpctl.model.node import NodeState
 from dpctl.node.hardware import pci_address
@@ -16,7 +16,7 @@ _POOL_NAME = re.compile(r"sriov|vf|nic|net|dpdk|mlx|mellanox|^intel\.com/|^opens
 _NVIDIA, _AMD = "10de", "1002"
 
 
-@dataclass(frozen=True)
+@frozen
 class Uncounted:
     device: HostDevice
     # The resource that has its siblings, or that has no device at all.

@@ -5,13 +5,14 @@ import contextlib
 import logging
 import time
 from collections.abc import AsyncGenerator, Coroutine
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 from dpctl.errors import DpctlError, NotListening
 from dpctl.model.devices import resource_matches
 from dpctl.model.events import Event, EventType, events_between, opening_events
+from dpctl.model.frozen import frozen
 from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import NodeState
 from dpctl.model.ordering import natural
@@ -32,7 +33,7 @@ from dpctl.node.watch_streams import StreamPermits
 _BACKLOG = 16
 
 
-@dataclass(frozen=True)
+@frozen
 class Update:
     time: datetime
     # Narrowed to what is being watched.

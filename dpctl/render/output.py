@@ -4,11 +4,11 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, TextIO
 
 from dpctl.errors import DpctlError
+from dpctl.model.frozen import frozen
 from dpctl.render.table import Table
 from dpctl.render.text import BAD, DOUBTFUL, QUIET, Line, Span, escaped, paragraph
 
@@ -25,7 +25,7 @@ class Format(StrEnum):
     NAME = "name"
 
 
-@dataclass(frozen=True)
+@frozen
 class Output:
     format: Format = Format.TABLE
     headers: bool = True

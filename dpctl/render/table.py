@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 
+from dpctl.model.frozen import frozen
 from dpctl.render.text import HEADING, NAME, NONE, UNKNOWN, Line, Span, abbreviated, paragraph, span, width_of, wrapped
 
 _GAP = 2
@@ -23,7 +23,7 @@ class Fit(Enum):
     ABBREVIATE = auto()
 
 
-@dataclass(frozen=True)
+@frozen
 class Column:
     title: str
     fit: Fit = Fit.KEEP
@@ -31,7 +31,7 @@ class Column:
     default: str = "-"
 
 
-@dataclass(frozen=True)
+@frozen
 class Table:
     columns: Sequence[Column]
     rows: Sequence[Sequence[Span]]

@@ -4,12 +4,12 @@ import contextlib
 import logging
 import os
 from collections.abc import AsyncGenerator, Sequence
-from dataclasses import dataclass
 from typing import cast
 
 from dpctl.errors import CallFailed, ConnectionLost, Refused
 from dpctl.model.allocation import ContainerResponse
 from dpctl.model.devices import Device, ListedDevice, Numa
+from dpctl.model.frozen import frozen
 from dpctl.model.plugins import PluginInfo, PluginOptions
 from dpctl.proto import pluginregistration as registry
 from dpctl.proto import v1beta1 as api
@@ -24,7 +24,7 @@ ALLOCATION_TIMEOUT = 30.0
 _log = logging.getLogger("dpctl")
 
 
-@dataclass(frozen=True)
+@frozen
 class CallContext:
     """What the caller knows of a plugin, for the safety rules. Left out, they go by the socket alone."""
 

@@ -1,7 +1,8 @@
 """The known plugin families: how to recognise each, and what a second client does to it."""
 
-from dataclasses import dataclass
 from enum import IntEnum
+
+from dpctl.model.frozen import frozen
 
 
 class Risk(IntEnum):
@@ -10,14 +11,14 @@ class Risk(IntEnum):
     HARMFUL = 2
 
 
-@dataclass(frozen=True)
+@frozen
 class Effect:
     risk: Risk
     # Completes "... would" for a harmful call.
     harm: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Family:
     """Each pattern is a regular expression for the whole of its subject."""
 

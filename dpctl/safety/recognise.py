@@ -4,14 +4,14 @@ import base64
 import posixpath
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from dpctl.model.frozen import frozen
 from dpctl.safety.families import FAMILIES, Family
 
 _ID_SAMPLE = 64
 
 
-@dataclass(frozen=True)
+@frozen
 class Evidence:
     socket: str
     resource: str | None = None
@@ -21,7 +21,7 @@ class Evidence:
     assumed: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Match:
     family: Family
     # How many of the socket, resource, process and IDs point to it.

@@ -2,11 +2,11 @@
 
 import posixpath
 from collections.abc import Iterable
-from dataclasses import dataclass
 from enum import StrEnum
 
 from dpctl.errors import Refused
 from dpctl.model.devices import Device, Health, Holder
+from dpctl.model.frozen import frozen
 from dpctl.safety.families import Risk
 from dpctl.safety.recognise import Evidence, recognise
 
@@ -16,7 +16,7 @@ class Call(StrEnum):
     ALLOCATE = "Allocate"
 
 
-@dataclass(frozen=True)
+@frozen
 class Verdict:
     risk: Risk
     family: str | None = None

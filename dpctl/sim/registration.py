@@ -4,12 +4,12 @@ import asyncio
 import json
 import re
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 from grpclib import GRPCError, Status
 
 from dpctl.errors import CallFailed, DpctlError
+from dpctl.model.frozen import frozen
 from dpctl.model.plugins import DEVICE_PLUGIN, PluginInfo, PluginOptions
 from dpctl.proto import v1beta1 as api
 from dpctl.sim.server import UnixServer
@@ -20,7 +20,7 @@ _NAME = re.compile(rf"(?=[^/]{{1,244}}/)(?:{_LABEL}\.)*{_LABEL}/[A-Za-z0-9](?:[-
 WATCHER_ERROR = "RegisterPlugin error -- "
 
 
-@dataclass(frozen=True)
+@frozen
 class Request:
     version: str
     endpoint: str

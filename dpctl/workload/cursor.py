@@ -1,16 +1,16 @@
 """A place in a manifest, which can say where it is when something there is wrong."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from fractions import Fraction
 
 from dpctl.errors import Unreadable
+from dpctl.model.frozen import frozen
 from dpctl.model.quantity import parse_quantity
 from dpctl.workload.paste import RENDER_IT, template_in
 from dpctl.workload.tree import Map, Value
 
 
-@dataclass(frozen=True)
+@frozen
 class Cursor:
     value: Value
     file: str

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from dpctl.model.frozen import frozen
 from dpctl.workload.cursor import Cursor
 from dpctl.workload.tree import Map
 
@@ -13,7 +14,7 @@ _NOT_TEMPLATES = ("metadata", "status", "openAPIV3Schema", "data", "rules")
 _COMMON_STEPS = re.compile(r"spec|(?:pod|job)?template(?:spec)?|podspec|.*replicaspecs", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
+@frozen
 class Place:
     at: Cursor
     # The keys and names that lead to it, as far as they tell it from others in the object.

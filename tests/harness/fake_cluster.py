@@ -20,6 +20,7 @@ case "$1 $2 $*" in
     "exec "*) pod=$4; shift 8; . "./$pod" ;;
 esac
 """
+FAILED = 's=$?; echo "command terminated with exit code $s" >&2; exit $s'
 
 
 class FakeCluster:
@@ -78,5 +79,5 @@ class FakeCluster:
             }
         )
         if isinstance(script, Dpctl):
-            script = f'{shlex.join(script.argv())} "$@" || {{ s=$?; echo "command terminated with exit code $s" >&2; exit $s; }}'
+            script = f'{shlex.join(script.argv())} "$@" || {{ {FAILED}; }}'
         (self.folder / name).write_text(script)

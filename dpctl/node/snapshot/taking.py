@@ -3,10 +3,10 @@
 import os
 import stat
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from dpctl.checkpoint.files import FILE_NAMES
 from dpctl.errors import MAX_SNAPSHOT_BYTES, DpctlError, InvalidRequest
+from dpctl.model.frozen import frozen
 from dpctl.model.node import NodeState
 from dpctl.node.atomic import commit, staged
 from dpctl.node.join import join
@@ -18,7 +18,7 @@ from dpctl.node.snapshot.writing import encode_snapshot
 from dpctl.node.survey import require_node, survey_node
 
 
-@dataclass(frozen=True)
+@frozen
 class Snapshot:
     # What `Settings.snapshot` takes.
     data: bytes
