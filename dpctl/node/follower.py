@@ -47,6 +47,8 @@ class Follower:
         self.connected = False
         self._host, self._timeout, self._post = host, timeout, post
         self._report = Report(socket)
+        # The queue lets a newcomer pass one who waits, which would put an older list after a newer one.
+        self._posting = asyncio.Lock()
         self._nudged = asyncio.Event()
         self._stream_request: asyncio.Future[CallContext] = asyncio.Future()
         self._streamed = False
@@ -99,9 +101,8 @@ class Follower:
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             self.connected = False
             heartbeat.cancel()
-            if self._stream_request.done():  # let it deliver what the plugin sent last
-                await asyncio.wait(ends[:1], timeout=_LAST_WORDS)
-                await asyncio.wait([stream], timeout=None if ends[0].done() else 0)
+            if self._stream_request.done():
+                await self._drain(stream, client)
             for task in (stream, *ends):
                 task.cancel()
         # A server may drop an idle connection and live on; it is down only if it cannot be reached again.
@@ -112,6 +113,14 @@ class Follower:
                     return
         gone = "its socket is gone" if self._identity() != identity else "it hung up, and nobody listens on its socket"
         await self._update(plugin=failed(plugin, NotListening(gone)), listing=None, starting=False)
+
+    async def _drain(self, stream: asyncio.Task[None], client: PluginClient) -> None:
+        """Delivers what the plugin sent last, however far behind we are. One that stays connected must fall silent."""
+        while not stream.done():
+            before = self._report
+            await asyncio.wait([stream], timeout=_LAST_WORDS)
+            if not (client.closed or self._posting.locked() or self._report is not before):
+                return
 
     async def _heartbeat(self, plugin: Plugin, client: PluginClient) -> None:
         if self._report.starting:
@@ -161,10 +170,11 @@ class Follower:
             self._nudged.clear()
 
     async def _update(self, **changes: object) -> None:
-        report = replace(self._report, **changes)  # type: ignore[arg-type]
-        if report != self._report:
-            self._report = report
-            await self._post(report)
+        async with self._posting:
+            report = replace(self._report, **changes)  # type: ignore[arg-type]
+            if report != self._report:
+                await self._post(report)
+                self._report = report
 
     def _identity(self) -> tuple[int, ...] | None:
         return file_identity(self._host.stat(self.socket)) if self._host.is_socket(self.socket) else None
