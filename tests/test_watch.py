@@ -3,6 +3,8 @@ import subprocess
 import sys
 import time
 
+import pytest
+
 import dpctl
 from tests.harness.running import PROJECT, until
 
@@ -83,6 +85,29 @@ def test_a_new_plugin_is_picked_up_but_a_harmful_one_is_not_streamed(bare):
 def test_a_watch_that_can_show_nothing_ends_at_once(bare):
     bare.stale_socket(bare.plugin_dir / "left.sock")
     assert "nobody listens" in bare.dpctl.fails("watch", "--socket", "left.sock")
+
+
+def test_a_direct_watch_of_a_plugin_that_stays_dead_is_unanswered_as_a_list_is(node):
+    node.add_plugin(NIC, {"nic0": None})
+    node.kill_plugin(node.add_plugin(GPU, GPUS))
+    for command in (["list"], ["watch", "--for", "0.1s"]):
+        result = node.dpctl(*command, "--direct", exits=3)
+        assert "nic0" in result.stdout and "nobody listens" in result.stderr
+        node.dpctl(*command, "--direct", NIC)
+        node.dpctl(*command)
+
+
+@pytest.mark.parametrize("socket", [None, "gpu-1700000000.sock"])
+def test_a_direct_watch_is_answered_once_a_dead_plugin_is_back(node, socket):
+    node.kill_plugin(node.add_plugin(GPU, GPUS))
+    with node.dpctl.watch("--direct") as watch:
+        successor = node.add_plugin(GPU, GPUS, socket=socket)
+        until(lambda: successor.streams, "its stream")
+        successor.set_health("gpu0", "Unhealthy")
+        watch.expect("health", id="gpu0", health="Unhealthy")
+        node.kill_plugin(successor)
+        watch.expect("health", id="gpu1", health="Unknown")
+    assert watch.process.returncode == 0
 
 
 def test_an_idle_watch_ends_when_its_reader_leaves(node):

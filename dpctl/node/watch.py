@@ -16,6 +16,7 @@ from dpctl.model.frozen import frozen
 from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import NodeState
 from dpctl.model.ordering import natural
+from dpctl.model.plugins import Plugin
 from dpctl.node.answers import require_devices, stream_failures
 from dpctl.node.continuity import carry_over
 from dpctl.node.follower import Follower, Report
@@ -26,7 +27,7 @@ from dpctl.node.poller import Poll, Poller
 from dpctl.node.selection import Selection
 from dpctl.node.settings import DEFAULTS, Settings
 from dpctl.node.sources import Reading, Sources
-from dpctl.node.streams import check_force
+from dpctl.node.streams import check_force, plugins_to_stream
 from dpctl.node.watch_streams import StreamPermits
 
 # A slow consumer holds up the readers instead of piling up their messages.
@@ -39,7 +40,7 @@ class Update:
     # Narrowed to what is being watched.
     state: NodeState
     events: tuple[Event, ...]
-    # Whether a plugin's own stream has been needed, and was refused or failed.
+    # Whether a plugin's own stream has been needed, and was refused or failed, or its plugin has been dead all along.
     incomplete: bool
 
 
@@ -68,7 +69,9 @@ class _Watch:
         self._kubelet_instance: tuple[int, ...] | None = None
         self._state: NodeState | None = None
         self._shown: NodeState | None = None
-        self._ever_confirmed = self._incomplete = False
+        self._ever_confirmed = self._stream_failed = self._shown_incomplete = False
+        # Those whose list was needed at the start, and has yet to come.
+        self._dead: list[Plugin] = []
         self._notifier = Notifier()
         self._poller = Poller(settings, self._notifier, lambda: [s for s, f in self._followers.items() if f.connected])
         self._start(self._notifier.run())
@@ -133,7 +136,8 @@ class _Watch:
         if report.plugin != earlier.plugin:
             self._notifier.changed.set()  # the kubelet's view is about to change too
         if report.stream_failed and not earlier.stream_failed and report.listing and report.listing.error:
-            self._complain(report.listing.error)
+            self._stream_failed = True
+            _warn(report.listing.error)
 
     def _advance(self) -> Update | None:
         poll = self._poll
@@ -154,8 +158,11 @@ class _Watch:
         before, shown = self._shown, self._narrowed(state)
         self._shown = shown
         events = (*self._missed_restart(poll), *(events_between(before, shown) if before else opening_events(shown)))
-        if events or (before and before.resources != shown.resources):
-            return Update(datetime.now(UTC), shown, events, self._incomplete)
+        self._dead = [plugin for plugin in self._dead if not _has_listed(state, plugin)]
+        was_incomplete, incomplete = self._shown_incomplete, self._stream_failed or bool(self._dead)
+        self._shown_incomplete = incomplete
+        if events or incomplete != was_incomplete or (before and before.resources != shown.resources):
+            return Update(datetime.now(UTC), shown, events, incomplete)
         return None
 
     def _sources(self, poll: Poll) -> Sources:
@@ -205,12 +212,10 @@ class _Watch:
             raise failures[0]
         with contextlib.suppress(NotListening):
             require_devices(state, self._settings, self._resource)
-        for failure in failures:
-            self._complain(failure)
-
-    def _complain(self, error: DpctlError) -> None:
-        self._incomplete = True
-        logging.getLogger("dpctl").warning("%s. %s", error.cause, error.next_step)
+        self._stream_failed = bool(failures)
+        self._dead = [p for p in plugins_to_stream(state, self._settings, self._resource) if not p.answers]
+        for failure in (*failures, *(plugin.error for plugin in self._dead if plugin.error)):
+            _warn(failure)
 
     def _narrowed(self, state: NodeState) -> NodeState:
         plugins = state.plugins
@@ -219,3 +224,14 @@ class _Watch:
         elif self._resource:
             plugins = tuple(plugin for plugin in plugins if resource_matches(plugin.resource, self._resource))
         return replace(state, plugins=plugins, resources=tuple(Selection(resource=self._resource).resources(state)))
+
+
+def _has_listed(state: NodeState, plugin: Plugin) -> bool:
+    """Its successor may have another socket."""
+    return any(
+        r.direct and (r.socket == plugin.socket or r.name == plugin.resource is not None) for r in state.resources
+    )
+
+
+def _warn(error: DpctlError) -> None:
+    logging.getLogger("dpctl").warning("%s. %s", error.cause, error.next_step)
