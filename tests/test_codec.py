@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError as GoogleDecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from dpctl.proto import pluginregistration, v1, v1beta1
-from dpctl.rpc.codec import DecodeError, decode
+from dpctl.rpc.codec import DecodeError, decode, decode_devices
 from tests.harness.running import PROJECT
 from tests.harness.wire import field
 
@@ -117,6 +117,27 @@ def test_it_agrees_with_google(pool, name):
     assert agreed > 400 and rejected > 400
 
 
+def test_the_fast_path_for_device_lists_agrees_with_google(pool):
+    googles = message_factory.GetMessageClass(pool.FindMessageTypeByName("v1beta1.ListAndWatchResponse"))
+    rng, devices = random.Random(1), 0
+    for _ in range(1000):
+        valid = random_bytes(googles.DESCRIPTOR, rng) * 2  # so that devices share their ends
+        for data in (valid, damaged(valid, rng), damaged(valid, rng)):
+            set_aside = []
+            try:
+                expected = googles_plain(googles.FromString(data), set_aside)["devices"]
+            except GoogleDecodeError:
+                set_aside.append("all")
+            if set_aside:
+                with pytest.raises(DecodeError):
+                    decode_devices(data)
+                continue
+            numa = (d["topology"] and tuple(sorted({n["id"] for n in d["topology"]["nodes"]})) for d in expected)
+            assert list(decode_devices(data)) == [(d["id"], d["health"], next(numa)) for d in expected], data
+            devices += len(expected)
+    assert devices > 1000
+
+
 @pytest.mark.parametrize(
     ("data", "problem"),
     [
@@ -130,4 +151,4 @@ def test_it_agrees_with_google(pool, name):
 )
 def test_it_names_what_is_wrong(data, problem):
     with pytest.raises(DecodeError, match=problem):
-        decode(data, v1beta1.ListAndWatchResponse)
+        decode_devices(data)

@@ -2,6 +2,7 @@
 
 import posixpath
 from enum import StrEnum
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from dpctl.model.frozen import frozen
@@ -81,9 +82,9 @@ class Resource:
     def label(self) -> str:
         return resource_label(self.name, self.socket)
 
-    @property
+    @cached_property
     def allocatable(self) -> int | None:
-        return sum(d.health is Health.HEALTHY for d in self.devices) if self.health_known else None
+        return [d.health for d in self.devices].count(Health.HEALTHY) if self.health_known else None
 
     @property
     def unhealthy(self) -> int | None:
@@ -94,11 +95,17 @@ class Resource:
 
     @property
     def allocated(self) -> int | None:
-        return sum(bool(d.holders) for d in self.devices) if self.holders_known else None
+        return len(self._held) if self.holders_known else None
 
     @property
     def available(self) -> int | None:
-        return sum(d.available for d in self.devices) if self.health_known and self.holders_known else None
+        if self.allocatable is None or not self.holders_known:
+            return None
+        return self.allocatable - sum(d.health is Health.HEALTHY for d in self._held)
+
+    @cached_property
+    def _held(self) -> list[Device]:
+        return [d for d in self.devices if d.holders]
 
 
 def resource_label(name: str | None, socket: str | None) -> str:

@@ -1,19 +1,27 @@
 """Natural order, and the Linux list syntax for sets of numbers."""
 
+import functools
 import itertools
 import re
 from collections.abc import Iterable
 
 _DIGITS = re.compile(r"([0-9]+)")
-_PADDING = itertools.repeat(20)  # the digits of the largest 64-bit number
+_WIDTH = 20  # the digits of the largest 64-bit number
 _RANGE = re.compile(r"([0-9]{1,5})(?:-([0-9]{1,5}))?")
 
 
 def natural(text: str) -> str:
     """A sort key that puts gpu2 before gpu10."""
+    stem = text.rstrip("0123456789")
+    number = text[len(stem) :]
+    return f"{_padded(stem)}{number and number.zfill(_WIDTH)}\0{text}"
+
+
+@functools.lru_cache(256)  # the IDs of a large pool have few stems
+def _padded(text: str) -> str:
     parts = _DIGITS.split(text)
-    parts[1::2] = map(str.zfill, parts[1::2], _PADDING)
-    return f"{''.join(parts)}\0{text}"
+    parts[1::2] = map(str.zfill, parts[1::2], itertools.repeat(_WIDTH))
+    return "".join(parts)
 
 
 def format_ranges(numbers: Iterable[int]) -> str:

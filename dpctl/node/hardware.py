@@ -99,7 +99,7 @@ def read_pci(host: Files, device_ids: Iterable[str]) -> dict[str, PciFunction]:
         present = set(host.names_in(PCI_DEVICES))
     except DpctlError:
         return {}
-    addresses = ((device_id, pci_address(device_id)) for device_id in device_ids)
+    addresses = ((device_id, pci_address(device_id)) for device_id in device_ids if device_id[-2:-1] == ".")
     return {device_id: pci_function(host, address) for device_id, address in addresses if address in present}
 
 

@@ -118,10 +118,11 @@ class Host:
 
     async def read_in_thread(self, path: str) -> bytes:
         """`read`, without holding up the event loop: a watch must keep its heartbeats on a slow disk."""
-        import aiofiles
-
         try:
-            async with aiofiles.open(self._regular_file(path), "rb") as file:
+            local = self._regular_file(path)
+            import aiofiles
+
+            async with aiofiles.open(local, "rb") as file:
                 return await file.read(MAX_BYTES + 1)
         except OSError as error:
             raise self._explain(path, error) from error

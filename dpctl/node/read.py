@@ -124,7 +124,7 @@ def read_hardware(files: Files, layout: Layout, *, with_cpus: bool) -> Hardware:
 
 
 def with_host_devices(state: NodeState, files: Files) -> NodeState:
-    pci = read_pci(files, (device.id for each in state.resources for device in each.devices if ":" in device.id))
+    pci = read_pci(files, (device.id for each in state.resources for device in each.devices))
     hardware = read_inventory(files).devices
     pci |= {device_id: each.pci for (_, device_id), each in hardware_behind(hardware, state.resources).items()}
     # Without the kubelet's account, or with one plugin's alone, everything else would look uncounted.

@@ -146,24 +146,19 @@ def _direct(
     holders_known: bool,
 ) -> Resource:
     # As in the kubelet: an ID listed twice keeps its last topology, and can be in both sets.
-    numa = {device.id: device.numa for device in listing}
-    healthy = {device.id for device in listing if device.health == Health.HEALTHY}
-    unhealthy = {device.id for device in listing if device.health != Health.HEALTHY}
+    good, bad, nobody = Health.HEALTHY, Health.UNHEALTHY, () if holders_known else None
+    make = tuple.__new__  # twice as fast as calling the class
+    devices = {id_: make(Device, (name, id_, good, numa, nobody)) for id_, _, numa in listing}
+    unhealthy = {device.id for device in listing if device.health != good}
+    twice = {d.id for d in listing if d.health == good and d.id in unhealthy} if len(devices) < len(listing) else set()
+    capacity = len(devices) + len(twice)
+    for device_id in unhealthy - twice:
+        devices[device_id] = devices[device_id]._replace(health=bad)
     for device_id, held in account.held.items():
-        numa.setdefault(device_id, held[0].numa)
-    nobody = () if holders_known else None
-    devices = [
-        Device(
-            name,
-            device_id,
-            Health.HEALTHY if device_id in healthy else Health.UNHEALTHY,
-            numa[device_id],
-            _holders(account.held[device_id]) if device_id in account.held else nobody,
-        )
-        for device_id in sorted(numa, key=natural)
-    ]
-    capacity = len(healthy) + len(unhealthy)
-    return Resource(name, tuple(devices), plugin.socket, connected, True, capacity, holders_known=holders_known)
+        listed = devices.get(device_id) or Device(name, device_id, bad, held[0].numa, None)
+        devices[device_id] = listed._replace(holders=_holders(held))
+    ordered = tuple(map(devices.__getitem__, sorted(devices, key=natural)))
+    return Resource(name, ordered, plugin.socket, connected, True, capacity, holders_known=holders_known)
 
 
 def _holders(held: Sequence[Holding]) -> tuple[Holder, ...]:

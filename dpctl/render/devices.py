@@ -101,15 +101,15 @@ def device_document(
         pci = {device_id: _pci(function) for device_id, function in state.pci.items()}
         body["devices"] = [
             {
-                "resource": d.resource,
-                "id": d.id,
-                "health": d.health,
-                "numa": d.numa,
-                "holders": holders(d.holders),
-                "pci": pci.get(d.id),
+                "resource": name,
+                "id": device_id,
+                "health": health,
+                "numa": numa,
+                "holders": holders(held),
+                "pci": pci.get(device_id),
             }
             for resource in shown
-            for d in resource.devices
+            for name, device_id, health, numa, held in resource.devices
         ]
         body["claims"] = [documents.claim(held.claim) | {"holder": documents.holder(held.holder)} for held in claims]
     return documents.document("DeviceList", state, **body)

@@ -1,7 +1,8 @@
 """Folds replicas and large pools into few rows. Only devices in the very same state share a row."""
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from dpctl.model.devices import Device
@@ -23,35 +24,31 @@ class Fold(NamedTuple):
 
 
 def fold_devices(devices: Sequence[Device]) -> list[Fold]:
-    return [Fold(*row) for row in _fold(devices, lambda device: device.id, lambda device: device[2:])]
+    return [Fold(*row) for row in _fold(devices, [d.id for d in devices], [d[2:] for d in devices])]
 
 
 def fold_ids(ids: Sequence[str]) -> list[str]:
-    return [label for label, _ in _fold(ids, str, lambda _: None)]
+    return [label for label, _ in _fold(ids, ids, [None] * len(ids))]
 
 
-def _fold(
-    items: Sequence[_T], id_of: Callable[[_T], str], state_of: Callable[[_T], Hashable]
-) -> list[tuple[str, list[_T]]]:
-    large = len(items) > _LARGE_POOL
-
-    def stem(item: _T) -> tuple[str, bool]:
-        device_id = id_of(item)
-        head = device_id.rstrip("0123456789")
-        number = device_id[len(head) :]
-        foldable = _NUMBER.fullmatch(number) and (large or _REPLICA.fullmatch(device_id))
-        return (head, True) if foldable else (device_id, False)
-
-    rows = _grouped(items, lambda item: (stem(item), state_of(item)))
+def _fold(items: Sequence[_T], ids: Sequence[str], states: Sequence[Hashable]) -> list[tuple[str, list[_T]]]:
+    large, stems = len(items) > _LARGE_POOL, [device_id.rstrip("0123456789") for device_id in ids]
+    rows = _grouped(
+        (stem, state)
+        if _NUMBER.fullmatch(device_id, len(stem)) and (large or _REPLICA.fullmatch(device_id))
+        else (device_id, state, "alone")
+        for device_id, stem, state in zip(ids, stems, states, strict=True)
+    )
     if len(rows) > _MOST_ROWS:  # IDs with nothing in common, such as hashes
-        rows = _grouped(items, state_of)
-    return [(_label([id_of(item) for item in row]), row) for row in rows]
+        rows = _grouped(states)
+    return [(_label([ids[index] for index in row]), [items[index] for index in row]) for row in rows]
 
 
-def _grouped(items: Iterable[_T], key: Callable[[_T], Hashable]) -> list[list[_T]]:
-    groups: dict[Hashable, list[_T]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
+def _grouped(keys: Iterable[Hashable]) -> list[list[int]]:
+    """The places of equal keys."""
+    groups = defaultdict(list)
+    for index, key in enumerate(keys):
+        groups[key].append(index)
     return list(groups.values())
 
 
@@ -60,7 +57,7 @@ def _label(ids: Sequence[str]) -> str:
         return ids[0] or '""'
     head = ids[0].rstrip("0123456789")
     numbers = [device_id.removeprefix(head) for device_id in ids]
-    if not all(device_id.startswith(head) for device_id in ids) or not all(map(_NUMBER.fullmatch, numbers)):
+    if not (min(ids).startswith(head) and max(ids).startswith(head)) or not all(map(_NUMBER.fullmatch, numbers)):
         return f"{ids[0]},..."
     ranges = format_ranges(map(int, numbers))
     if len(ranges) > _LONGEST_RANGES:

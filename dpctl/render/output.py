@@ -57,7 +57,7 @@ class Output:
         if self.format is Format.YAML:
             sys.stdout.write(as_yaml(document))
         else:
-            compact = json.dumps(document)
+            compact = json.dumps(document, check_circular=False)
             print(compact if len(compact) > _INDENT_UP_TO else json.dumps(document, indent=2))
         sys.stdout.flush()
 

@@ -4,13 +4,15 @@ betterproto2's own accepts truncated messages and wrong wire types, and is slow 
 This one covers the field types that protos/ uses; encoding stays with betterproto2.
 """
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 from betterproto2 import Message
 
 from dpctl.errors import MAX_NESTING
+from dpctl.model.devices import ListedDevice, Numa
 from dpctl.proto.v1beta1 import Device, ListAndWatchResponse
 
 _M = TypeVar("_M", bound=Message)
@@ -37,18 +39,54 @@ class _Field(NamedTuple):
 
 
 def decode(data: bytes, message_class: type[_M]) -> _M:
-    """Raises DecodeError. Devices in a list may share one topology object: treat it as read-only."""
+    """Raises DecodeError."""
     message = message_class()
+    with _faults_named():
+        _merge(message, data)
+    return message
+
+
+def decode_devices(data: bytes) -> tuple[ListedDevice, ...]:
+    """A ListAndWatchResponse. Slices out each ID, and decodes what follows it once for all that share those bytes."""
+    tails: dict[bytes, tuple[str, Numa] | None] = {}
+    devices, at, end = [], 0, len(data)
+    with _faults_named():
+        while at < end and data[at] == _FIRST_FIELD_BYTES:
+            body, at = _chunk(data, at + 1)
+            tail = None
+            if len(body) > 1 and body[0] == _FIRST_FIELD_BYTES and body[1] < 0x80 and (cut := 2 + body[1]) <= len(body):
+                if (rest := body[cut:]) not in tails:
+                    tails[rest] = _device_tail(rest)
+                tail = tails[rest]
+            devices.append(
+                _listed(decode(body, Device))
+                if tail is None
+                else tuple.__new__(ListedDevice, (body[2:cut].decode(), *tail))  # twice as fast as calling the class
+            )
+    return (*devices, *map(_listed, decode(data[at:], ListAndWatchResponse).devices))
+
+
+def _device_tail(rest: bytes) -> tuple[str, Numa] | None:
+    """None if these bytes set the ID again, which overrides the first."""
+    untouched = "\ud800"  # no UTF-8 decodes to this
+    device = Device(id=untouched)
+    _merge(device, rest)
+    return _listed(device)[1:] if device.id == untouched else None
+
+
+def _listed(device: Device) -> ListedDevice:
+    numa = None if device.topology is None else tuple(sorted({node.id for node in device.topology.nodes}))
+    return ListedDevice(device.id, device.health, numa)
+
+
+@contextlib.contextmanager
+def _faults_named() -> Iterator[None]:
     try:
-        if isinstance(message, ListAndWatchResponse):
-            _merge_device_list(message, data)
-        else:
-            _merge(message, data)
+        yield
     except IndexError:
         raise DecodeError("it ends in the middle of a number") from None
     except UnicodeDecodeError:
         raise DecodeError("a string is not UTF-8") from None
-    return message
 
 
 @cache
@@ -96,36 +134,6 @@ def _merge(message: Message, data: bytes, at: int = 0) -> None:
             values[name].append(value)
         else:
             values[name] = value
-
-
-def _merge_device_list(response: ListAndWatchResponse, data: bytes) -> None:
-    """Slices out each ID, and decodes what follows it once for all devices that share those bytes."""
-    tails: dict[bytes, Device | None] = {}
-    append, at, end = response.devices.append, 0, len(data)
-    while at < end and data[at] == _FIRST_FIELD_BYTES:
-        body, at = _chunk(data, at + 1)
-        tail = None
-        if len(body) > 1 and body[0] == _FIRST_FIELD_BYTES and body[1] < min(0x80, len(body) - 1):
-            id_end = 2 + body[1]
-            rest = body[id_end:]
-            if rest not in tails:
-                tails[rest] = _device_tail(rest)
-            tail = tails[rest]
-        if tail is None:
-            device = Device()
-            _merge(device, body)
-        else:
-            device = Device(body[2:id_end].decode(), tail.health, tail.topology)
-        append(device)
-    _merge(response, data, at)
-
-
-def _device_tail(rest: bytes) -> Device | None:
-    """None if these bytes set the ID again, which overrides the first."""
-    untouched = "\ud800"  # no UTF-8 decodes to this
-    device = Device(id=untouched)
-    _merge(device, rest)
-    return device if device.id == untouched else None
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from typing import cast
 
 from dpctl.errors import CallFailed, ConnectionLost, Refused
 from dpctl.model.allocation import ContainerResponse
-from dpctl.model.devices import Device, ListedDevice, Numa
+from dpctl.model.devices import Device, ListedDevice
 from dpctl.model.frozen import frozen
 from dpctl.model.plugins import PluginInfo, PluginOptions
 from dpctl.proto import pluginregistration as registry
@@ -67,11 +67,9 @@ class PluginClient(Connection):
                 declared = (await self.info()).name
         self._permit(Call.STREAM, context, context.device_ids, declared)
         self._streamed = True
-        replies = api.DevicePluginStub(self._channel).list_and_watch()
-        stream = self._stream("ListAndWatch", cast(AsyncGenerator[api.ListAndWatchResponse, None], replies))
-        async with contextlib.aclosing(stream):
-            async for reply in stream:
-                yield listed_devices(reply)
+        async with contextlib.aclosing(self._device_lists()) as lists:
+            async for devices in lists:
+                yield devices
 
     async def list_devices(self, context: CallContext = _NO_CONTEXT) -> tuple[ListedDevice, ...]:
         """The first list of a stream, which is then closed."""
@@ -112,6 +110,11 @@ class PluginClient(Connection):
         call = api.DevicePluginStub(self._channel).pre_start_container(request, timeout=timeout)
         await self._call("PreStartContainer", call, timeout)
 
+    def _device_lists(self) -> AsyncGenerator[tuple[ListedDevice, ...], None]:
+        replies = api.DevicePluginStub(self._channel).list_and_watch()
+        # The codec gives these in place of the stub's messages.
+        return self._stream("ListAndWatch", cast(AsyncGenerator[tuple[ListedDevice, ...], None], replies))
+
     def _permit_allocation(self, devices: Sequence[Device], context: CallContext, *, warn: bool = True) -> list[str]:
         ids = [device.id for device in devices]
         if not ids:
@@ -149,22 +152,9 @@ def decode_info(data: bytes) -> PluginInfo:
     return _info(decode(data, registry.PluginInfo))
 
 
-def decode_devices(data: bytes) -> tuple[ListedDevice, ...]:
-    return listed_devices(decode(data, api.ListAndWatchResponse))
-
-
 def _options(reply: api.DevicePluginOptions) -> PluginOptions:
     return PluginOptions(reply.pre_start_required, reply.get_preferred_allocation_available)
 
 
 def _info(reply: registry.PluginInfo) -> PluginInfo:
     return PluginInfo(reply.type, reply.name, reply.endpoint, tuple(reply.supported_versions))
-
-
-def listed_devices(reply: api.ListAndWatchResponse) -> tuple[ListedDevice, ...]:
-    # The codec shares topology objects between devices, so each is converted once.
-    numa: dict[int, Numa] = {id(None): None}
-    for device in reply.devices:
-        if device.topology is not None and id(device.topology) not in numa:
-            numa[id(device.topology)] = tuple(sorted({node.id for node in device.topology.nodes}))
-    return tuple([ListedDevice(d.id, d.health, numa[id(d.topology)]) for d in reply.devices])

@@ -13,7 +13,8 @@ from grpclib.protocol import EventsProcessor, H2Protocol, Stream
 from h2.events import Event, StreamEnded
 
 from dpctl.errors import MAX_BYTES
-from dpctl.rpc.codec import decode
+from dpctl.proto.v1beta1 import ListAndWatchResponse
+from dpctl.rpc.codec import decode, decode_devices
 
 _SETTINGS_FRAME = 4
 
@@ -32,7 +33,7 @@ class StrictCodec(CodecBase):
 
     def decode(self, data: bytes, message_type: Any) -> Any:
         self.last_received = data
-        return decode(data, message_type)
+        return decode_devices(data) if message_type is ListAndWatchResponse else decode(data, message_type)
 
 
 class SocketChannel(Channel):

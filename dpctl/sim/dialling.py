@@ -2,13 +2,12 @@
 
 from collections.abc import AsyncGenerator, Sequence
 from pathlib import Path
-from typing import cast
 
 from dpctl.model.allocation import ContainerResponse
 from dpctl.model.devices import ListedDevice
 from dpctl.proto import pluginregistration as registry
 from dpctl.proto import v1beta1 as api
-from dpctl.rpc.plugin import PluginClient, listed_devices
+from dpctl.rpc.plugin import PluginClient
 from dpctl.rpc.responses import container_response
 
 
@@ -19,11 +18,8 @@ class KubeletEnd(PluginClient):
 
     async def lists(self) -> AsyncGenerator[tuple[tuple[ListedDevice, ...], int], None]:
         """Each list of one stream, with its size in bytes."""
-        replies = cast(
-            AsyncGenerator[api.ListAndWatchResponse, None], api.DevicePluginStub(self._channel).list_and_watch()
-        )
-        async for reply in self._stream("ListAndWatch", replies):
-            yield listed_devices(reply), len(self.last_reply)
+        async for devices in self._device_lists():
+            yield devices, len(self.last_reply)
 
     async def allocate_for(self, containers: Sequence[Sequence[str]], timeout: float) -> list[ContainerResponse]:
         request = api.AllocateRequest([api.ContainerAllocateRequest(list(ids)) for ids in containers])

@@ -1,4 +1,4 @@
-"""The least that asyncio and grpclib can do: fetch a plugin's first list, and decode nothing."""
+"""The least that asyncio and grpclib can do: fetch a stream of one list, and decode nothing."""
 
 import asyncio
 import sys
@@ -23,7 +23,6 @@ async def main() -> None:
     async with channel.request("/v1beta1.DevicePlugin/ListAndWatch", Cardinality.UNARY_STREAM, bytes, bytes) as stream:
         await stream.send_message(b"", end=True)
         print(len(await stream.recv_message()))
-        await stream.cancel()
     channel.close()
 
 

@@ -70,18 +70,23 @@ def _is_added(entry: dict) -> bool:
     return entry.get("code") == "toleration-assumed" or (entry.get("code") == "device-unhealthy" and "why" in entry)
 
 
-def test_the_fleet_answers_as_the_node_does(fleet):
+@pytest.mark.parametrize("health", ["Unhealthy", "Healthy"])
+def test_the_fleet_answers_as_the_node_does(fleet, health):
     (held,) = (id_ for id_ in holders(fleet.dpctl.json("list")) if id_.startswith("gpu"))
-    for health in ("Unhealthy", "Healthy"):
-        fleet.gpus.set_health(held, health)
-        until(lambda h=health: (held in fleet.checkpoint()["RegisteredDevices"][GPU]) == (h == "Healthy"), health)
-        for command in COMMANDS:
-            (status, own), (fleet_status, remote) = answer(fleet, command), answer(fleet, command, "--all-nodes")
-            if NIC in command:  # admitted by the kubelet, but it does not tolerate the taint
-                (verdict,) = remote["items"][0]["pods"]
-                assert verdict["obstacles"] == ["the pod does not tolerate example.com/gpu=present:NoSchedule"]
-                status, own["pods"][0]["wouldRun"] = 1, False
-            assert (fleet_status, comparable(remote["items"])) == (status, comparable([own])), command
+    fleet.gpus.set_health(held, health)
+    until(lambda: (held in fleet.checkpoint()["RegisteredDevices"][GPU]) == (health == "Healthy"), health)
+    for command in COMMANDS:
+        (status, own), (fleet_status, remote) = answer(fleet, command), answer(fleet, command, "--all-nodes")
+        if NIC in command:  # admitted by the kubelet, but it does not tolerate the taint
+            (verdict,) = remote["items"][0]["pods"]
+            assert verdict["obstacles"] == ["the pod does not tolerate example.com/gpu=present:NoSchedule"]
+            status, own["pods"][0]["wouldRun"] = 1, False
+        if command == "doctor":  # the pod has neither the plugin's host path nor CAP_SYS_PTRACE, and says so
+            skipped = remote["items"][0]["skipped"]
+            unseen = [each for each in skipped if each not in own["skipped"] and not _is_added(each)]
+            assert [each["code"] for each in unseen] == ["allocation-broken", "allocation-bypassed"]
+            skipped[:] = (each for each in skipped if each not in unseen)
+        assert (fleet_status, comparable(remote["items"])) == (status, comparable([own])), command
     assert fleet.gpus.streams == 1
 
 

@@ -17,8 +17,9 @@ from dpctl.node.read import read_hardware
 from dpctl.node.snapshot.envelope import Json, damaged, unseal
 from dpctl.node.sockets import failed, with_hearing
 from dpctl.node.sources import ContainerVariable, KubeletView, Layout, Reading, Sources, StartFacts, Survey, attempt
+from dpctl.rpc.codec import decode_devices
 from dpctl.rpc.kubelet import decode_allocatable, decode_pods
-from dpctl.rpc.plugin import decode_devices, decode_info, decode_options
+from dpctl.rpc.plugin import decode_info, decode_options
 
 _T = TypeVar("_T")
 
