@@ -7,7 +7,7 @@ This one covers the field types that protos/ uses; encoding stays with betterpro
 import contextlib
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from betterproto2 import Message
 
@@ -16,6 +16,7 @@ from dpctl.model.devices import ListedDevice, Numa
 from dpctl.proto.v1beta1 import Device, ListAndWatchResponse
 
 _M = TypeVar("_M", bound=Message)
+DeviceList: TypeAlias = tuple[ListedDevice, ...]
 
 _VARINT, _FIXED64, _BYTES, _GROUP_START, _GROUP_END, _FIXED32 = range(6)
 _FIRST_FIELD_BYTES = 1 << 3 | _BYTES
@@ -46,23 +47,25 @@ def decode(data: bytes, message_class: type[_M]) -> _M:
     return message
 
 
-def decode_devices(data: bytes) -> tuple[ListedDevice, ...]:
+def decode_devices(data: bytes) -> DeviceList:
     """A ListAndWatchResponse. Slices out each ID, and decodes what follows it once for all that share those bytes."""
     tails: dict[bytes, tuple[str, Numa] | None] = {}
     devices, at, end = [], 0, len(data)
+    make = tuple.__new__  # twice as fast as calling the class
     with _faults_named():
         while at < end and data[at] == _FIRST_FIELD_BYTES:
-            body, at = _chunk(data, at + 1)
+            # The usual device starts with four bytes: its tag and size, then those of its ID.
             tail = None
-            if len(body) > 1 and body[0] == _FIRST_FIELD_BYTES and body[1] < 0x80 and (cut := 2 + body[1]) <= len(body):
-                if (rest := body[cut:]) not in tails:
-                    tails[rest] = _device_tail(rest)
-                tail = tails[rest]
-            devices.append(
-                _listed(decode(body, Device))
-                if tail is None
-                else tuple.__new__(ListedDevice, (body[2:cut].decode(), *tail))  # twice as fast as calling the class
-            )
+            if at + 4 <= end and (size := data[at + 1]) < 0x80 and data[at + 2] == _FIRST_FIELD_BYTES:
+                cut, stop = at + 4 + data[at + 3], at + 2 + size
+                if cut <= stop <= end and (tail := tails.get(rest := data[cut:stop])) is None:
+                    tail = tails[rest] = _device_tail(rest)
+            if tail is None:
+                body, at = _chunk(data, at + 1)
+                devices.append(_listed(decode(body, Device)))
+            else:
+                devices.append(make(ListedDevice, (data[at + 4 : cut].decode(), tail[0], tail[1])))
+                at = stop
     return (*devices, *map(_listed, decode(data[at:], ListAndWatchResponse).devices))
 
 

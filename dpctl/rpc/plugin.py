@@ -4,7 +4,8 @@ import contextlib
 import logging
 import os
 from collections.abc import AsyncGenerator, Sequence
-from typing import cast
+
+from grpclib.const import Cardinality
 
 from dpctl.errors import CallFailed, ConnectionLost, Refused
 from dpctl.model.allocation import ContainerResponse
@@ -13,13 +14,14 @@ from dpctl.model.frozen import frozen
 from dpctl.model.plugins import PluginInfo, PluginOptions
 from dpctl.proto import pluginregistration as registry
 from dpctl.proto import v1beta1 as api
-from dpctl.rpc.codec import decode
+from dpctl.rpc.codec import DeviceList, decode
 from dpctl.rpc.connection import Connection
 from dpctl.rpc.responses import container_response
 from dpctl.safety.recognise import Evidence
 from dpctl.safety.rules import Call, judge, permit, require_unused
 
 ALLOCATION_TIMEOUT = 30.0
+_LIST_AND_WATCH = "/v1beta1.DevicePlugin/ListAndWatch"
 
 _log = logging.getLogger("dpctl")
 
@@ -110,10 +112,18 @@ class PluginClient(Connection):
         call = api.DevicePluginStub(self._channel).pre_start_container(request, timeout=timeout)
         await self._call("PreStartContainer", call, timeout)
 
-    def _device_lists(self) -> AsyncGenerator[tuple[ListedDevice, ...], None]:
-        replies = api.DevicePluginStub(self._channel).list_and_watch()
-        # The codec gives these in place of the stub's messages.
-        return self._stream("ListAndWatch", cast(AsyncGenerator[tuple[ListedDevice, ...], None], replies))
+    def _device_lists(self) -> AsyncGenerator[DeviceList, None]:
+        """Not through the stub, whose message objects would cost more than all else that a large list needs."""
+
+        async def replies() -> AsyncGenerator[DeviceList, None]:
+            async with self._channel.request(
+                _LIST_AND_WATCH, Cardinality.UNARY_STREAM, api.Empty, DeviceList
+            ) as stream:
+                await stream.send_message(api.Empty(), end=True)
+                async for devices in stream:
+                    yield devices
+
+        return self._stream("ListAndWatch", replies())
 
     def _permit_allocation(self, devices: Sequence[Device], context: CallContext, *, warn: bool = True) -> list[str]:
         ids = [device.id for device in devices]

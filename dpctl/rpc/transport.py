@@ -10,11 +10,11 @@ from grpclib.config import Configuration
 from grpclib.encoding.base import CodecBase
 from grpclib.exceptions import StreamTerminatedError
 from grpclib.protocol import EventsProcessor, H2Protocol, Stream
+from h2.connection import ConnectionState
 from h2.events import Event, StreamEnded
 
 from dpctl.errors import MAX_BYTES
-from dpctl.proto.v1beta1 import ListAndWatchResponse
-from dpctl.rpc.codec import decode, decode_devices
+from dpctl.rpc.codec import DeviceList, decode, decode_devices
 
 _SETTINGS_FRAME = 4
 
@@ -33,7 +33,7 @@ class StrictCodec(CodecBase):
 
     def decode(self, data: bytes, message_type: Any) -> Any:
         self.last_received = data
-        return decode_devices(data) if message_type is ListAndWatchResponse else decode(data, message_type)
+        return decode_devices(data) if message_type is DeviceList else decode(data, message_type)
 
 
 class SocketChannel(Channel):
@@ -80,6 +80,10 @@ class _Protocol(H2Protocol):
         super().connection_made(transport)
         self._transport = transport
         self.processor = _Processor(self.handler, self.connection)
+        # h2 raises at any frame that follows a GOAWAY, and loses the messages that came in the same read.
+        h2 = self.connection._connection
+        receive = h2._receive_frame
+        h2._receive_frame = lambda frame: [] if h2.state_machine.state is ConnectionState.CLOSED else receive(frame)  # type: ignore[method-assign]
 
     def data_received(self, data: bytes) -> None:
         # Without this check, an HTTP/1 reply reads as the start of a huge frame and we wait for the rest.
