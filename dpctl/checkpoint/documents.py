@@ -3,6 +3,8 @@
 import codecs
 import json
 import re
+from collections.abc import Iterator
+from itertools import accumulate, takewhile
 from typing import Any
 
 from dpctl.checkpoint.fields import Field
@@ -29,6 +31,10 @@ _MAP_KEYS = {"data", "registereddevices", "deviceids", "entries", "podentries", 
 _BLANK = " \t\n"
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _INDENT = re.compile("^[ \xa0]+", re.MULTILINE)
+# A bracket as a signed byte: one step down or up.
+_IN, _OUT = b"\x01", b"\xff"
+_STEPS = bytes.maketrans(b"[{]}", _IN * 2 + _OUT * 2)
+_FILLING = bytes(set(range(256)) - set(b'[{]}"'))
 _COPY_AGAIN = "Copy the file again whole, for example with scp."
 
 
@@ -115,7 +121,35 @@ def decode_text(data: bytes) -> str:
     return _INDENT.sub(lambda indent: " " * len(indent[0]), text) if "\xa0" in text else text
 
 
+def nests_too_deep(text: str, start: int) -> bool:
+    """Of the JSON object or array at `start`. Parsing it first would take many times the time and memory."""
+    depth, size, carried, start = 1, 1 << 8, b"", start + 1
+    while piece := text[start : start + size]:
+        start, size = start + size, min(size * 2, 1 << 18)
+        data = carried + piece.encode(errors="replace")
+        if b"\\" in data:  # a terminal may have broken a line in the middle of an escape
+            data = data.replace(b"\n", b"").replace(b"\\\\", b"").replace(b'\\"', b"")
+        parts = data.translate(_STEPS, _FILLING).replace(b'""', b"").split(b'"')
+        carried = b'"' * (1 - len(parts) % 2) + b"\\" * data.endswith(b"\\")
+        steps = b"".join(parts[::2])
+        # Without its peaks a path is as low as before, and without its valleys as high, but far shorter.
+        if min(_depths(steps.replace(_IN + _OUT, b""), depth)) <= 0:
+            return max(takewhile(bool, _depths(steps, depth))) > MAX_NESTING
+        if max(_depths(steps.replace(_OUT + _IN, b""), depth)) > MAX_NESTING:
+            return True
+        depth += 2 * steps.count(_IN) - len(steps)
+    return False
+
+
+def _depths(steps: bytes, depth: int) -> Iterator[int]:
+    return accumulate(memoryview(steps).cast("b"), initial=depth)
+
+
 def _parse(text: str, start: int, name: str) -> tuple[Any, int]:
+    if nests_too_deep(text, start):
+        raise LimitExceeded(
+            f"{name} nests deeper than the limit of {MAX_NESTING}", "No kubelet writes that; check the path."
+        )
     try:
         try:
             value, end = json.JSONDecoder(object_pairs_hook=_as_go_would).raw_decode(text, start)
@@ -123,16 +157,9 @@ def _parse(text: str, start: int, name: str) -> tuple[Any, int]:
             if (rejoined := _parse_wrapped(text, start)) is None:
                 raise _explain(error, name, _likely_type(text, start)) from None
             value, end = rejoined
-    except RecursionError:
-        raise _too_deep(name) from None
     except ValueError:
         raise Damaged(f"{name} holds a number of thousands of digits", _COPY_AGAIN) from None
-    level = [value]
-    for _ in range(MAX_NESTING):
-        children = (child for item in level for child in (item.values() if type(item) is dict else item))
-        if not (level := [child for child in children if type(child) in (dict, list)]):
-            return value, end
-    raise _too_deep(name)
+    return value, end
 
 
 def _as_go_would(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -200,10 +227,4 @@ def _explain(error: json.JSONDecodeError, name: str, file_type: str | None) -> D
     line, column = text.count("\n", 0, at) + 1, at - text.rfind("\n", 0, at)
     return Damaged(
         f"{name} is not valid JSON at line {line}, column {column}: {problem}", next_step, file_type=file_type
-    )
-
-
-def _too_deep(name: str) -> LimitExceeded:
-    return LimitExceeded(
-        f"{name} nests deeper than the limit of {MAX_NESTING}", "No kubelet writes that; check the path."
     )

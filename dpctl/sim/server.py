@@ -1,16 +1,20 @@
 """A gRPC server on a unix socket."""
 
 import contextlib
+import logging
 import os
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
-from grpclib.protocol import H2Protocol
+from grpclib import GRPCError, Status
+from grpclib.protocol import H2Protocol, Stream
 from grpclib.server import Server
 
+from dpctl.errors import KUBELET_MESSAGE_LIMIT
+from dpctl.rpc.codec import DecodeError
 from dpctl.rpc.dial import short_address
 from dpctl.rpc.transport import StrictCodec
 
@@ -26,7 +30,7 @@ class UnixServer:
         listener = socket.socket(socket.AF_UNIX)
         with short_address(os.fspath(self._path), exists=False) as address:
             listener.bind(address)
-        self._server = _Server(self._services, codec=StrictCodec())
+        self._server = _Server(self._services, codec=_Codec())
         await self._server.start(sock=listener)
 
     def stop(self) -> None:
@@ -46,6 +50,14 @@ def leave_stale(path: Path) -> None:
         dead.bind(address)
 
 
+class _Codec(StrictCodec):
+    def decode(self, data: bytes, message_type: Any) -> Any:
+        try:
+            return super().decode(data, message_type)
+        except DecodeError as error:
+            raise _refusal(Status.INTERNAL, f"is malformed: {error}") from None
+
+
 class _Server(Server):
     def __init__(self, services: Sequence[Any], codec: StrictCodec) -> None:
         super().__init__(services, codec=codec)
@@ -54,4 +66,29 @@ class _Server(Server):
     def _protocol_factory(self) -> H2Protocol:
         protocol = super()._protocol_factory()
         self.protocols.add(protocol)
+        accept = protocol.handler.accept
+
+        def accept_within_limit(stream: Stream, headers: Any, release_stream: Callable[[], None]) -> None:
+            _limit_messages(stream)
+            accept(stream, headers, release_stream)
+
+        protocol.handler.accept = accept_within_limit  # type: ignore[method-assign]
         return protocol
+
+
+def _limit_messages(stream: Stream) -> None:
+    """As a Go server does, by the declared length, before any of it is buffered."""
+    receive = stream.recv_data
+
+    async def receive_within_limit(size: int) -> bytes:
+        if size > KUBELET_MESSAGE_LIMIT:
+            problem = f"has {size} bytes, over the kubelet's limit of {KUBELET_MESSAGE_LIMIT >> 20} MiB"
+            raise _refusal(Status.RESOURCE_EXHAUSTED, problem)
+        return await receive(size)
+
+    stream.recv_data = receive_within_limit  # type: ignore[method-assign]
+
+
+def _refusal(status: Status, problem: str) -> GRPCError:
+    logging.getLogger("dpctl").warning("refused a request that %s.", problem)
+    return GRPCError(status, f"the request {problem}")

@@ -22,18 +22,17 @@ RENDER_IT = "Render it first, for example with `helm template` or envsubst."
 def load_documents(data: bytes, name: str) -> list[Value]:
     if len(data) > MAX_MANIFEST_BYTES:
         raise too_large(name)
-    lines = decode_text(data).replace("\xa0", " ").replace("\ufeff", "").replace("\u200b", "").split("\n")
+    text = decode_text(data).replace("\xa0", " ").replace("\ufeff", "").replace("\u200b", "")
+    lines = text.split("\n")
     if not any(map(str.strip, lines)):
         raise Unreadable(f"{name} is empty", "Give a pod's manifest, or describe the pod with --request.")
     # Editors allow these comments in JSON, and no YAML line starts so outside a block of text.
-    lines = ["" if line.lstrip().startswith("// ") else line for line in lines]
-    documents = []
-    for start, block in _blocks(lines):
-        try:
-            documents += parse("\n" * start + "\n".join(block), name)
-        except Malformed as error:
-            raise _explain(error, lines, name) from None
-    return documents
+    if "// " in text:
+        lines = ["" if line.lstrip().startswith("// ") else line for line in lines]
+    try:
+        return parse([(start, "\n".join(block)) for start, block in _blocks(lines)], name)
+    except Malformed as error:
+        raise _explain(error, lines, name) from None
 
 
 def template_in(text: str) -> str | None:
@@ -43,7 +42,8 @@ def template_in(text: str) -> str | None:
 
 def _blocks(lines: list[str]) -> list[tuple[int, list[str]]]:
     """Each stretch between fences, prompts and commands, dedented, with the number of lines before it."""
-    fences = [number for number, line in enumerate(lines) if _FENCE.fullmatch(line.rstrip())]
+    lines = [line.rstrip(" \t") for line in lines]
+    fences = [n for n, line in enumerate(lines) if ("```" in line or "~~~" in line) and _FENCE.fullmatch(line.rstrip())]
     # A manifest's own fences are inside a block of text.
     fenced = bool(fences) and not any(_TEXT_BLOCK.search(line) for line in lines[: fences[0]])
     edges = [-1, *(fences if fenced else []), len(lines)]
@@ -52,14 +52,18 @@ def _blocks(lines: list[str]) -> list[tuple[int, list[str]]]:
         start = edges[index] + 1
         if fenced and lines[start - 1].strip(" \t`~").partition(" ")[0].lower() not in _LANGUAGES:
             continue
-        inside = list(takewhile(lambda line: line != "NOTES:", _dedented(lines[start : edges[index + 1]])))  # Helm's
-        cuts = [-1, *(n for n, line in enumerate(inside) if len(line) < 500 and _SHELL.fullmatch(line)), len(inside)]
+        inside = _dedented(lines[start : edges[index + 1]])
+        if "NOTES:" in inside:  # Helm's
+            del inside[inside.index("NOTES:") :]
+        shell = {line for line in set(inside) if line[:1] != " " and len(line) < 500 and _SHELL.fullmatch(line)}
+        cuts = [-1, *(n for n, line in enumerate(inside) if line in shell), len(inside)] if shell else [-1, len(inside)]
         blocks += [(start + cut + 1, _dedented(inside[cut + 1 : end])) for cut, end in pairwise(cuts)]
     return [(start, block) for start, block in blocks if any(block)]
 
 
 def _dedented(lines: list[str]) -> list[str]:
-    lines = [line.rstrip(" \t") for line in lines]
+    if any(line[:1] not in " \t>" for line in lines):
+        return lines
     indents = {line[: len(line) - len(line.lstrip(" \t>"))] for line in lines if line.strip(" >")}
     margin = len(list(takewhile(lambda column: len(set(column)) == 1, zip(*indents, strict=False))))
     return [line[margin:] for line in lines]

@@ -3,14 +3,19 @@
 import contextlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from dpctl.checkpoint.documents import nests_too_deep
 from dpctl.errors import MAX_MANIFEST_BYTES, MAX_NESTING, LimitExceeded
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _BLANK = re.compile(r"\s*")
+_JSON = re.compile(r'\s*(?P<bracket>(?:\[\s*)?\{)\s*"')
+_ALIAS = re.compile(r"\*[\w-]+\s*[,\]}]")
+_LONG = 1 << 15
+_EXPANDED = " once its aliases are expanded"
 
 
 class Map(dict[str, "Value"]):
@@ -35,15 +40,48 @@ class Malformed(Exception):
         self.line, self.problem, self.begun_at = line, problem, begun_at or line
 
 
-def parse(text: str, name: str) -> list[Value]:
-    """Every document. Raises Malformed or LimitExceeded."""
-    if not re.match(r'\s*(?:\[\s*)?\{\s*"', text):
-        return list(_yaml_documents(text, name))
+def parse(blocks: Sequence[tuple[int, str]], name: str) -> list[Value]:
+    """Every document in the texts, each given with the lines before it. Raises Malformed or LimitExceeded."""
+    size = sum(len(text) for _, text in blocks)
+    if size > MAX_MANIFEST_BYTES:
+        raise too_large(name)
+    if size > _LONG:
+        _refuse_early([text for _, text in blocks], size, name)
+    documents = []
+    for before, text in blocks:
+        try:
+            found, size = _documents(text, before, size, name)
+        except Malformed as error:
+            raise Malformed(before + error.line, error.problem, begun_at=before + error.begun_at) from None
+        documents += found
+    return documents
+
+
+def _refuse_early(texts: list[str], size: int, name: str) -> None:
+    """Parsing as far as an excess near the end would take seconds with libyaml, and a minute without."""
+    from dpctl.workload.outline import Outline
+
+    for text in texts:
+        if (opening := _JSON.match(text)) and not _ALIAS.search(text):
+            if nests_too_deep(text, opening.start("bracket")):
+                raise _too_deep(name)
+            continue
+        outline = Outline(text, MAX_MANIFEST_BYTES - size)
+        if outline.deepest > MAX_NESTING:
+            raise _too_deep(name)
+        if (size := size + outline.added) > MAX_MANIFEST_BYTES:
+            raise too_large(name, _EXPANDED)
+
+
+def _documents(text: str, before: int, size: int, name: str) -> tuple[list[Value], int]:
+    """`size` is that of the whole file, with the aliases so far expanded. Its new value is returned too."""
+    if not _JSON.match(text):
+        return _yaml_documents(text, before, size, name)
     try:
-        return list(_json_documents(text, name))
+        return list(_json_documents(text, name)), size
     except json.JSONDecodeError as error:
         with contextlib.suppress(Malformed):
-            return list(_yaml_documents(text, name))
+            return _yaml_documents(text, before, size, name)
         cut = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
         problem = "it is cut short" if cut else error.msg.removesuffix(" at").lower()
         raise Malformed(error.lineno, f"is not valid JSON: {problem}") from None
@@ -57,17 +95,10 @@ def _json_documents(text: str, name: str) -> Iterator[Value]:
         return members
 
     decoder, at = json.JSONDecoder(object_pairs_hook=as_map, parse_float=str, parse_int=str, parse_constant=str), 0
-    while (blank := _BLANK.match(text, at)) and blank.end() < len(text):
-        try:
-            value, at = decoder.raw_decode(text, blank.end())
-        except RecursionError:
-            raise _too_deep(name) from None
-        level = [value]
-        for _ in range(MAX_NESTING + 1):
-            containers = (item for item in level if isinstance(item, Map | list))
-            level = [child for item in containers for child in (item.values() if isinstance(item, Map) else item)]
-        if level:
+    while (blank := _BLANK.match(text, at)) and (at := blank.end()) < len(text):
+        if text[at] in "[{" and nests_too_deep(text, at):
             raise _too_deep(name)
+        value, at = decoder.raw_decode(text, at)
         yield value
 
 
@@ -83,13 +114,13 @@ class _Open:
     merged: tuple[Map, ...] = ()
 
 
-def _yaml_documents(text: str, name: str) -> Iterator[Value]:
+def _yaml_documents(text: str, before: int, size: int, name: str) -> tuple[list[Value], int]:
     """From the parser's events: PyYAML's own loaders recurse, and let aliases multiply without bound."""
     import yaml
 
     anchors: dict[str, tuple[Value, int, int]] = {}
     stack: list[_Open] = []
-    size = len(text)
+    documents = []
     for event in _events(text, name):
         line, start, end, height = event.start_mark.line + 1, event.start_mark.index, event.end_mark.index, 0
         value: Value
@@ -107,21 +138,22 @@ def _yaml_documents(text: str, name: str) -> Iterator[Value]:
         elif isinstance(event, yaml.ScalarEvent):
             value = None if not event.style and event.value in _NULLS else event.value
             if event.anchor:
-                anchors[event.anchor] = value, len(event.value), 0
+                anchors[event.anchor] = value, end - start, 0
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchors:
                 raise Malformed(line, f"is not valid YAML: no anchor &{event.anchor} comes before this alias")
             value, added, height = anchors[event.anchor]
             if (size := size + added) > MAX_MANIFEST_BYTES:
-                raise too_large(name, " once its aliases are expanded")
+                raise too_large(name, _EXPANDED)
             if len(stack) + height > MAX_NESTING:
                 raise _too_deep(name)
         else:
             continue
         if stack:
-            _add(stack[-1], value, line, height)
+            _add(stack[-1], value, before, line, height)
         else:
-            yield value
+            documents.append(value)
+    return documents, size
 
 
 def _events(text: str, name: str) -> Iterator[Any]:
@@ -142,7 +174,7 @@ def _events(text: str, name: str) -> Iterator[Any]:
         raise Malformed(line, "is not text: it has a control character") from None
 
 
-def _add(parent: _Open, value: Value, line: int, height: int) -> None:
+def _add(parent: _Open, value: Value, before: int, line: int, height: int) -> None:
     parent.height = max(parent.height, height + 1)
     if isinstance(parent.value, list):
         parent.value.append(value)
@@ -150,7 +182,7 @@ def _add(parent: _Open, value: Value, line: int, height: int) -> None:
         if isinstance(value, Map | list):
             raise Malformed(line, "is not a manifest: a mapping or list stands where a key belongs")
         parent.key = value or "null"
-        parent.value.lines[parent.key] = line
+        parent.value.lines[parent.key] = before + line
     else:
         if parent.key == "<<":
             parent.merged += tuple(m for m in (value if isinstance(value, list) else [value]) if isinstance(m, Map))

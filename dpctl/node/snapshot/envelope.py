@@ -5,7 +5,7 @@ import json
 import re
 from typing import Any, TypeAlias
 
-from dpctl.checkpoint.documents import decode_text
+from dpctl.checkpoint.documents import decode_text, nests_too_deep
 from dpctl.errors import MAX_NESTING, MAX_SNAPSHOT_BYTES, Damaged, LimitExceeded, Unreadable
 
 Json: TypeAlias = dict[str, Any]
@@ -24,10 +24,12 @@ def unseal(data: bytes, name: str) -> Json:
     if len(data) > MAX_SNAPSHOT_BYTES:
         raise too_large(name)
     text = decode_text(data)
-    if not text.strip(" \t\n\0"):
+    if not re.search(r"[^ \t\n\0]", text):
         raise Damaged(f"the snapshot {name} is empty", _TAKE_AGAIN)
     if not (opening := _OPENING.search(text)):
         raise _foreign(name)
+    if nests_too_deep(text, opening.start()):
+        raise LimitExceeded(f"the snapshot {name} nests deeper than the limit of {MAX_NESTING}", _TAKE_AGAIN)
     try:
         envelope, end = json.JSONDecoder().raw_decode(text, opening.start())
         if envelope.get("kind") != "Snapshot":
@@ -39,8 +41,6 @@ def unseal(data: bytes, name: str) -> Json:
     except json.JSONDecodeError as error:
         cut = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
         raise damaged(name, f"it is {'cut short' if cut else 'not valid JSON'} at line {error.lineno}") from None
-    except RecursionError:
-        raise LimitExceeded(f"the snapshot {name} nests deeper than the limit of {MAX_NESTING}", _TAKE_AGAIN) from None
     except ValueError:
         raise damaged(name, "it holds a number of thousands of digits") from None
     if not intact:

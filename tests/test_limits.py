@@ -1,0 +1,181 @@
+"""Each limit is refused by name, and the quick looks that refuse a long file agree with its parser."""
+
+import json
+import random
+import subprocess
+
+import grpc
+import pytest
+import yaml
+
+from dpctl import LimitExceeded, read_pods
+from dpctl.checkpoint.documents import find_documents, nests_too_deep
+from dpctl.node.structured import load_mapping
+from dpctl.workload import tree
+from dpctl.workload.outline import Outline
+from tests.harness.running import Dpctl, until
+
+SCALARS = [
+    *("a", "", "a b", "-1", "a:b", "a#b", "a #b", "é", "it's", 'say "hi', "\\", '\\"', "[", "]]", "{a: [", "x [[ y"),
+    *("*id001", "&id001 x", "a *id001", "- - a", "---", "a\n[[[\n  - *id001\n", "word [ 'and' *id001 \" " * 9),
+]
+POD = "kind: Pod\nspec:\n  containers:\n  - {name: main, image: busybox}\n"
+LONG = "".join(f"key{n}: value\n" for n in range(5000))
+LAUGHS = "a0: &a0 [xxxxxxxx]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12))
+
+
+def random_value(rng, depth, made):
+    """Collections that are used twice become aliases in YAML."""
+    if depth == 0 or rng.random() < 0.25:
+        return rng.choice(made if made and rng.random() < 0.3 else SCALARS)
+    items = [random_value(rng, depth - 1, made) for _ in range(rng.randrange(4))]
+    keys = (rng.choice([f"k{n}", f"k{n}", f"[{n}", f'a "{n}']) for n in range(4))
+    made.append(items if rng.random() < 0.5 else dict(zip(keys, items, strict=False)))
+    return made[-1]
+
+
+def height(value) -> int:
+    if not isinstance(value, dict | list):
+        return 0
+    return 1 + max(map(height, value.values() if isinstance(value, dict) else value), default=0)
+
+
+def nested(levels: int, value=0):
+    for _ in range(levels):
+        value = [value]
+    return value
+
+
+def test_the_depth_of_json_is_told_exactly_without_parsing():
+    rng = random.Random(1)
+    for _ in range(300):
+        value = {"padding": [random_value(rng, 4, []) for _ in range(20)]}
+        for depth in (100, 101):
+            text = json.dumps([value, nested(depth - 1 - height(value), value)], indent=rng.choice([None, 1]))
+            width = rng.choice([7, len(text)])
+            wrapped = "\n".join(text[at : at + width] for at in range(0, len(text), width))
+            assert nests_too_deep(f'[[ " {wrapped}' + "[" * 200, 5) == (depth > 100)
+
+
+def test_the_outline_of_yaml_finds_any_excess_of_depth_and_counts_no_more_than_the_parser():
+    rng, outlined, parsed = random.Random(2), 0, 0
+    for _ in range(300):
+        values = [{"top": random_value(rng, 5, [])} for _ in range(rng.choice([1, 3]))]
+        style = {"default_flow_style": rng.choice([False, False, None, True]), "indent": rng.choice([2, 4])}
+        style |= {"default_style": rng.choice([None, None, "|", '"']), "width": rng.choice([40, 1000])}
+        text = yaml.safe_dump_all(values, **style)
+        outline, (_, added) = Outline(text, 1 << 30), tree._yaml_documents(text, 0, 0, "f")
+        assert outline.deepest <= max(map(height, values)) and outline.added <= added, text
+        outlined, parsed = outlined + outline.added, parsed + added
+        for depth in (100, 101):
+            deep = yaml.safe_dump(nested(depth - height(values[0]), values[0]), **style | {"width": 1000})
+            assert (Outline(f"{text}---\n{deep}", 1 << 30).deepest > 100) == (depth > 100), text
+    assert outlined > 0.8 * parsed > 0
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a: |\n  DEEP\n\n  b: DEEP\n",
+        "a:\n- >- # DEEP\n DEEP\n",
+        "a:\n  |\n DEEP\n",
+        "a: |\u2028 b\n DEEP\n",
+        "a: text DEEP\n  DEEP\n",
+        "a:\n    text\n  DEEP\n",
+        "a:\n- - text\n   DEEP\n",
+        'a: "text \\"\nb: DEEP"\n',
+        "a: 'it''s\n  b: DEEP'\n",
+        "# DEEP\na: b # DEEP\n",
+        "a: [b, # DEEP\n  'DEEP', it's, \"DEEP\"]\n",
+        "? |\n  DEEP\n: b\n",
+        "--- |\n DEEP\n",
+    ],
+)
+@pytest.mark.parametrize("deep", ["[" * 200, "- " * 200 + "x", "*big " * 300])
+def test_text_that_only_looks_like_an_excess_is_read(text, deep):
+    big = f"big: &big {'x' * 40_000}\n"
+    assert read_pods(f"{POD}{big}{text.replace('DEEP', deep)}".encode())
+
+
+@pytest.mark.parametrize(
+    ("end", "words"),
+    [
+        ("a: " + "[" * 100 + "]" * 100, "deeper than the limit of 100"),
+        ("a:\n" + "- " * 100 + "x", "deeper than the limit of 100"),
+        ("".join(" " * n + "a:\n" for n in range(101)), "deeper than the limit of 100"),
+        ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1}\n- *a{n}\n" for n in range(99)), "deeper than the limit"),
+        (LAUGHS, "8 MiB for a manifest once its aliases"),
+        (f"a: &a\n  k: {'x' * 99_999}\nb:\n" + "- <<: *a\n" * 90, "8 MiB for a manifest once its aliases"),
+        (f"a: &a |\n  {'x' * 99_999}\nb:\n" + "- *a\n" * 90, "8 MiB for a manifest once its aliases"),
+    ],
+    ids=["flow", "dashes", "block", "depth by aliases", "laughs", "merge keys", "text"],
+)
+def test_an_excess_at_the_end_of_long_yaml_is_refused_unparsed(monkeypatch, end, words):
+    monkeypatch.setattr(yaml, "parse", None)
+    with pytest.raises(LimitExceeded, match=words):
+        read_pods((POD + LONG + end).encode())
+
+
+def test_long_yaml_may_nest_to_the_limit():
+    assert read_pods((POD + LONG + "a: " + "[" * 99 + "]" * 99 + "\nb:\n" + "- " * 99 + "x").encode())
+
+
+def test_the_fenced_parts_of_a_paste_share_one_limit():
+    part = f"```yaml\n{POD}a: &a {'x' * 9000}\nb: [{'*a,' * 500}]\n```\n".encode()
+    assert read_pods(part)
+    with pytest.raises(LimitExceeded, match="aliases"):
+        read_pods(part * 2)
+
+
+READERS = {
+    "state file": lambda data: find_documents(data, "f"),
+    "manifest": read_pods,
+    "configuration": lambda data: load_mapping(data, "f"),
+}
+
+
+@pytest.mark.parametrize("read", READERS.values(), ids=READERS)
+def test_json_may_nest_to_the_limit_and_no_further(read):
+    document = yaml.safe_load(POD) | {"policyName": "none"}
+    assert read(json.dumps(document | {"a": nested(98, [])}).encode())
+    with pytest.raises(LimitExceeded, match="deeper than the limit of 100"):
+        read(json.dumps(document | {"a": nested(99, [])}).encode())
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("a: " + "[" * 100 + "]" * 100, "deeper than the limit of 100"),
+        (LAUGHS + "podLogsDir: *a12\n", "limit of 8 MiB for YAML once its aliases"),
+        ("a: b\n" + "#" * (8 << 20), "limit of 8 MiB for YAML"),
+    ],
+    ids=["depth", "aliases", "size"],
+)
+def test_the_hosts_yaml_has_limits_too(text, words):
+    with pytest.raises(LimitExceeded, match=words):
+        load_mapping(text.encode(), "f")
+
+
+def test_a_snapshot_has_the_same_limit_of_nesting(bare):
+    path = bare.write("deep.json", json.dumps({"kind": "Snapshot", "format": 1, "captured": nested(100)}))
+    assert "deeper than the limit of 100" in Dpctl().fails("list", "--from", path)
+
+
+@pytest.mark.parametrize(
+    ("request_", "words"),
+    [(bytes(5 << 20), "over the kubelet's limit of 4 MiB"), (b"\x7b" * 101, "deeper than the limit of 100")],
+    ids=["size", "depth"],
+)
+def test_the_stand_in_kubelet_refuses_by_name_and_serves_on(folder, request_, words):
+    argv = Dpctl().argv("conform", "--plugin-dir", folder, "--only", "registers")
+    with subprocess.Popen(argv, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as conform:
+        try:
+            until((folder / "kubelet.sock").exists, "the stand-in")
+            with grpc.insecure_channel(f"unix:{folder}/kubelet.sock", [("grpc.default_authority", "localhost")]) as to:
+                for _ in range(2):
+                    with pytest.raises(grpc.RpcError, match=words):
+                        to.unary_unary("/v1beta1.Registration/Register")(request_, timeout=20, wait_for_ready=True)
+        finally:
+            conform.terminate()
+        stderr = conform.stderr.read()
+    assert words in stderr and "Traceback" not in stderr
