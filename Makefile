@@ -34,11 +34,11 @@ e2e: $(READY) ## Run the tests against real kubelets (root)
 differential: $(READY) ## Compare fit with real kubelets on 2,600 random pods (root)
 	$(BIN)/python -m tests.differential $(ARGS)
 
-bench: $(READY) ## Measure checkpoint verify, fit, and watch beside a real kubelet (root)
+BENCH ?= listing busy_node fleet endurance watch verify fit limits
+
+bench: $(READY) pyz ## Measure speed, memory and endurance (root); BENCH=listing picks one
 	$(BIN)/python -m compileall -q dpctl  # as pip does on installing
-	$(BIN)/python -m tests.bench.verify
-	$(BIN)/python -m tests.bench.fit
-	$(BIN)/python -m tests.bench.watch
+	@for name in $(BENCH); do $(BIN)/python -m tests.bench.$$name || exit; done
 
 DIST ?= dist
 STAGE = $(DIST)/stage

@@ -63,7 +63,8 @@ async def find_fleet(
         try:
             return (await kubectl.run("get", what, "-o", "json", *words, limit=_MAX_LIST_BYTES, prompt=prompt)).data
         except (KubectlFailed, Unresponsive) as error:
-            raise DpctlError(f"cannot list {what}: {error.cause}", f"Get `kubectl get {what}` to work first.") from None
+            cause = error.cause.removeprefix("error: ")
+            raise DpctlError(f"cannot list {what}: {cause}", f"Get `kubectl get {what}` to work first.") from None
 
     # One after the other, so that a login plugin asks only once.
     which = ["--ignore-not-found", "--", *names] if names else [f"--selector={selector}"] if selector else []

@@ -71,7 +71,7 @@ def device_table(resources: Sequence[Resource], pci: Mapping[str, PciFunction], 
 def summary_table(resources: Sequence[Resource], *, with_unhealthy: bool = False) -> Table:
     counts = ["capacity", "allocatable", "allocated", "available", *["unhealthy"] * with_unhealthy]
     return Table(
-        [Column(title.upper()) for title in ("resource", *counts)],
+        [Column(title.upper(), default="0" if title == "unhealthy" else "-") for title in ("resource", *counts)],
         [[span(r.label), *(count_cell(getattr(r, count)) for count in counts)] for r in resources],
     )
 

@@ -27,7 +27,7 @@ class Fit(Enum):
 class Column:
     title: str
     fit: Fit = Fit.KEEP
-    # For the rows of a table that lacks this column, when it is merged with one that has it.
+    # What goes without saying below a row, and what a table that lacks this column gets when it is merged.
     default: str = "-"
 
 
@@ -138,7 +138,7 @@ class _Fitting:
     def _lines_below(self, row: Sequence[Span]) -> list[Line]:
         lines: list[Line] = []
         for index in self._below:
-            if row[index].text in (NONE, UNKNOWN, "-", ""):
+            if row[index].text in (NONE, UNKNOWN, "-", "", self._columns[index].default):
                 continue
             label, cell = Span(f"{self._columns[index].title.lower()}: ", "dim"), row[index]
             used = sum(width_of(part.text) for part in lines[-1]) if lines else self._width
