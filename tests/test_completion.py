@@ -38,6 +38,7 @@ def test_resources_and_sockets_come_from_files_alone(node, tmp_path):
     node.dpctl("snapshot", tmp_path / "saved.json", "--timeout", "200ms")
     assert offered("list", f"--from={tmp_path}/saved.json", "ex") == [GPU, ":4"]
     assert offered("--host-root", tmp_path, "list", "") == [":4"]
+    assert offered("--demo", "list", "sr") == ["sriov_rdma", ":4"]
     assert offered("--demo", "watch", "int") == ["intel.com/sriov_rdma", ":4"]
 
 

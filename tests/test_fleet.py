@@ -68,6 +68,7 @@ def test_the_node_object_adds_capacity_and_the_version(node, gpus, cluster):
     assert counts(sick)[GPU] == (4, 2, 1, 2) and sick["resources"][0]["unhealthy"] == 2
     assert counts(lagging)[GPU][0] is None and counts(large)[GPU][0] == 3000
     assert "1 idle unhealthy device" in cluster.dpctl("list", "--node", "sick", "--unhealthy").stderr
+    assert counts(cluster.dpctl.json("list", "--node", "sick", "--free", "--summary"))[GPU] == (2, 2, 0, 2)
     diagnosis = cluster.dpctl.doctor("--node", "sick")
     assert diagnosis["grave"] == ["held-device-unhealthy", "device-unhealthy"]
     assert "device-unhealthy" not in [each["code"] for each in diagnosis["skipped"]]
@@ -81,6 +82,12 @@ def test_doctor_finds_the_sick_nodes(node, gpus, cluster):
     cluster.add_node("sick", saved(node, cluster, "sick"), capacity={GPU: 4})
     assert rows(cluster.dpctl("doctor", "--all-nodes", exits=1).stdout)[1][:3] == ["sick", "error", "resource-lost"]
     assert cluster.dpctl("doctor", "--all-nodes", "-o", "name", exits=1).stdout == "sick\n"
+    assert cluster.dpctl("doctor", "--all-nodes", "-o", "name", "--fail-on", "never").stdout == "sick\n"
+    assert cluster.dpctl("doctor", "--node", "sick", "-o", "name", exits=1).stdout.startswith(f"resource-lost={GPU}")
+    assert "so: socket-stale" in cluster.dpctl("doctor", "--all-nodes", exits=1).stdout
+    assert "`dpctl plugins --node sick`" in cluster.dpctl("list", "--all-nodes").stderr
+    cluster.add_node("unready", "cat well", ready="False")
+    assert "unready: NotReady" in cluster.dpctl("doctor", "--node", "unready").stderr
     assert "next: " in cluster.dpctl("doctor", "--all-nodes", "-o", "wide", "--fail-on", "never").stdout
 
 
@@ -107,7 +114,46 @@ def test_fit_says_where_a_pod_would_run(node, cluster):
     assert "toleration-assumed" in [each["code"] for each in found["gpu-taint"]["findings"]]
     assert cluster.dpctl(*ask, "gpu=2", "-o", "name").stdout.split() == ["free", "gpu-taint"]
     assert "on none of the 6 nodes" in cluster.dpctl(*ask, "gpu=3", exits=1).stdout
+    assert ["cordoned", "request", "blocked"] in [row[:3] for row in rows(cluster.dpctl(*ask, "gpu=2").stdout)]
+    alone = cluster.dpctl("fit", "--node", "cordoned", "--request", "gpu=2", exits=1).stdout
+    assert "Blocked:      it is cordoned" in alone and "VERDICT" not in alone
     assert "no resource tpu" in cluster.dpctl.fails(*ask, "tpu=1", exits=2)
+
+
+def test_fit_recommends_no_node_that_is_too_small_or_would_hang(cluster):
+    frozen = ["--demo", "--scenario", "frozen-plugin", "--timeout", "500ms"]
+    Dpctl()(*frozen, "snapshot", cluster.folder / "frozen")
+    Dpctl()("--demo", "snapshot", cluster.folder / "good")
+    for name, saved_as, cpus in (("frozen", "frozen", 96), ("small", "good", "1500m"), ("good", "good", 96)):
+        cluster.add_node(name, f"cat {saved_as}", capacity={"nvidia.com/gpu": 7, "cpu": cpus})
+    items = cluster.dpctl.json("fit", "--all-nodes", "--request", "gpu=1,cpu=2")["items"]
+    hang = "the plugin for nvidia.com/gpu does not answer, so admission would hang"
+    assert [item["pods"][0]["obstacles"] for item in items] == [[hang], [], ["it offers only 1.5 CPUs"]]
+    assert hang in Dpctl()("--from", cluster.folder / "frozen", "fit", "--request", "gpu=1", exits=1).stdout
+    Dpctl()("--from", cluster.folder / "frozen", "fit", "--request", "kvm=1")
+
+
+@pytest.mark.parametrize(
+    ("script", "said"),
+    [
+        ("echo hi", "its pod sent no snapshot, but 'hi'"),
+        ("true", "is empty Ask again"),
+        ("echo 'command terminated with exit code 255' >&2; exit 255", "exit code 255 Run `dpctl doctor` on the node"),
+        ("printf 'MemoryError\\ncommand terminated with exit code 1' >&2; exit 1", "code 1, after: MemoryError"),
+        ("""echo "pods \\"$pod\\" is forbidden" >&2; exit 1""", "the pod is forbidden Ask for the right"),
+    ],
+)
+def test_nodes_that_fail_alike_share_their_cause_and_advice(cluster, script, said):
+    for name in ("n1", "n2"):
+        cluster.add_node(name, script)
+    message = " ".join(cluster.dpctl.fails("doctor", "--all-nodes").split())
+    assert message.startswith("error: n1, n2: ") and said in message
+
+
+def test_a_timeout_prints_nothing_but_its_error(cluster):
+    for number in range(20):
+        cluster.add_node(f"n{number}", "exec sleep 600")
+    assert len(cluster.dpctl.fails("doctor", "--all-nodes", "--node-timeout", "2s").splitlines()) == 2
 
 
 def test_each_node_that_fails_is_named_and_the_rest_answer(node, gpus, cluster):
@@ -217,7 +263,7 @@ def test_nodes_that_the_daemonset_is_not_for_are_left_out(node, cluster):
 @pytest.mark.parametrize(
     ("script", "cause"),
     [
-        ("echo 'error: You must be logged in' >&2; exit 1", "cannot list nodes: error: You must be logged in"),
+        ("echo 'error: You must be logged in' >&2; exit 1", "cannot list nodes: You must be logged in"),
         ("echo 'Welcome!'", "not a list of Nodes"),
         ("exec sleep 600", "no answer within 3s"),
         ("exit 0", "the cluster has no nodes"),

@@ -38,10 +38,9 @@ def general_refusal(pod: PodSpec, stock: Stock) -> Refusal | None:
         allocatable, used = stock.allocatable.get(name, 0), 0 if pod.critical else stock.requested[name]
         if requested <= allocatable - used:
             continue
-        cause = (
-            f"the pod requests {_text(name, requested)}, and the node has {_text(name, allocatable)} for all its pods"
-        )
-        cause += f", of which others hold at least {_text(name, used)}" if used else ""
+        asked, whole = amount_text(name, requested), amount_text(name, allocatable)
+        cause = f"the pod requests {asked}, and the node has {whole} for all its pods"
+        cause += f", of which others hold at least {amount_text(name, used)}" if used else ""
         if not is_built_in(name):
             cause = f"the pod asks for {requested} {name}, and " + (
                 "its plugin is down; restart the plugin" if is_extended(name) else "the node has none"
@@ -53,7 +52,7 @@ def general_refusal(pod: PodSpec, stock: Stock) -> Refusal | None:
     return None
 
 
-def _text(name: str, amount: int) -> str:
+def amount_text(name: str, amount: int) -> str:
     if name == "cpu":
         return f"{amount / 1000:.15g} CPU{'' if amount == 1000 else 's'}"
     return f"{format_bytes(amount)} of {name}"

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterator
 
-from dpctl.admission.general import general_requests
+from dpctl.admission.general import amount_text, general_requests
 from dpctl.model.cluster import NodeObject, Requirement, Taint, Toleration
 from dpctl.model.podspec import PodSpec, is_extended
 
@@ -34,6 +34,8 @@ def _shortages(pod: PodSpec, node: NodeObject) -> Iterator[str]:
     for name, amount in general_requests(pod).items():
         if is_extended(name) and (offered := node.allocatable.get(name, 0)) < amount:
             yield f"it offers {f'only {offered}' if offered else 'no'} {name}"
+        elif node.allocatable.get(name, amount) < amount:
+            yield f"it offers only {amount_text(name, node.allocatable[name])}"
 
 
 def _mismatches(pod: PodSpec, node: NodeObject) -> Iterator[str]:

@@ -125,7 +125,8 @@ def _values(parameter: Any, given: Mapping[str, str], word: str) -> Iterable[str
     if choices := getattr(parameter.type, "choices", None) or fixed.get(parameter.name):
         return map(str, choices)
     if parameter.name in ("resource", "resources", "requests"):
-        return _on_node(given)[0]
+        names = _on_node(given)[0]
+        return names if any(name.startswith(word) for name in names) else [name.partition("/")[2] for name in names]
     if parameter.name == "socket" and "/" not in word:
         return _on_node(given)[1]
     return None if parameter.metavar in _PATHS or parameter.name == "command" else ()

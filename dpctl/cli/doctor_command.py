@@ -47,7 +47,7 @@ def doctor(
       dpctl doctor --demo --scenario dead-plugin
     """
     from dpctl.doctor.diagnose import check_codes, diagnose_node
-    from dpctl.render.diagnosis import diagnosis_document, diagnosis_sections, finding_table
+    from dpctl.render.diagnosis import cause_table, diagnosis_document, diagnosis_sections, finding_table
 
     ignored = [part for each in ignore or () for part in ([each] if "=" in each else each.split(","))]
     check_codes(ignored)
@@ -57,19 +57,20 @@ def doctor(
         state, diagnosis = await diagnose_node(settings, ignore=ignored)
         findings, remarks = diagnosis.findings, []
         fails = any(levels.index(FailOn(each.severity)) <= levels.index(fail_on) for each in findings)
+        sick = any(each.severity is not Severity.INFO for each in findings)
         if output.structured:
             result = Result(diagnosis_document(state, diagnosis))
         elif output.format is Format.NAME:
             own = [f"{each.code}={each.subject}" for each in findings]
-            result = Result(names=[state.name] * fails if invocation.remote else own)
+            named = sick if fail_on is FailOn.NEVER else fails
+            result = Result(names=[state.name] * named if invocation.among_nodes else own)
         elif invocation.in_full and output.headers:
             result = Result(sections=diagnosis_sections(state, diagnosis, output))
         else:
-            result = Result(tables=[finding_table(findings, with_subjects=not output.headers)])
+            result = Result(tables=[cause_table(findings) if output.headers else finding_table(findings)])
             if invocation.remote and (codes := dict.fromkeys(each.code for each in diagnosis.skipped)):
                 remarks.append(Remark(f"not checked in full: {', '.join(codes)}."))
-        marks = [_FAILS] * fails + [_SICK] * any(each.severity is not Severity.INFO for each in findings)
-        return Report(result, remarks, bad_news=fails, marks=marks)
+        return Report(result, remarks, bad_news=fails, marks=[_FAILS] * fails + [_SICK] * sick)
 
     def conclude(marks: Counter[Hashable], nodes: int) -> tuple[list[str], bool]:
         text = f"Errors or warnings on {marks[_SICK] or 'none'} of the {counted(nodes, 'node')} that answered."

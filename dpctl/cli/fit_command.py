@@ -70,10 +70,10 @@ def fit(
             result = Result(fit_document(state, fit))
         elif output.format is Format.NAME:
             everything = [state.name] * (len(running) == len(pods))
-            result = Result(names=everything if invocation.remote else [pod.name for pod in running])
+            result = Result(names=everything if invocation.among_nodes else [pod.name for pod in running])
         else:
             sections = fit_sections(fit, output) if invocation.in_full and output.headers else []
-            summarised = invocation.remote or len(fit.pods) > 1 or not output.headers
+            summarised = invocation.among_nodes or len(fit.pods) > 1 or not output.headers
             result = Result(sections=sections, tables=[verdict_table(fit)] if summarised else [])
         return Report(
             result,

@@ -1,9 +1,10 @@
 """Runs a command on the nodes of --node or --all-nodes, and makes one report of their answers."""
 
 import functools
+import re
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import zip_longest
 
 from dpctl.cli.options import Invocation
@@ -74,7 +75,7 @@ def answer_for_fleet(invocation: Invocation, ask: Ask, resources: Sequence[str],
         result = next((report.result for report in reports.values()), Result())
     else:
         result = _document(outcomes, fleet)
-    remarks = [*_remarks(outcomes, output), *_left_out(fleet)]
+    remarks = [*_remarks(outcomes, output), *_about_the_cluster(fleet, reports)]
     deliver(invocation, Report(result, remarks, _failures(outcomes), bad_news))
 
 
@@ -110,7 +111,7 @@ def _document(outcomes: Sequence[Outcome[Report]], fleet: Fleet) -> Result:
 
 
 def _remarks(outcomes: Sequence[Outcome[Report]], output: Output) -> Iterator[Remark]:
-    """Each once, with the nodes that it is about unless that is all of them."""
+    """Each once, with the nodes that it is about."""
     nodes: dict[Remark, list[str]] = {}
     answered = [(each, each.answer) for each in outcomes if each.answer]
     for outcome, report in answered:
@@ -119,13 +120,18 @@ def _remarks(outcomes: Sequence[Outcome[Report]], output: Output) -> Iterator[Re
     notes = [remark for remark in nodes if not remark.warning]
     spare = set() if output.wide else set(sorted(notes, key=lambda each: -len(nodes[each]))[_MOST_REMARKS:])
     for remark in sorted((each for each in nodes if each not in spare), key=lambda each: each.warning):
-        about = f"{some(nodes[remark])}: " if len(nodes[remark]) < len(answered) else ""
-        yield remark._replace(text=about + remark.text)
+        own = nodes[remark]
+        about = "each node" if len(own) == len(outcomes) > 1 else some(own)
+        # As it stands, that advice would examine the user's own machine.
+        text = re.sub(r"`dpctl (doctor|plugins|list)`", rf"`dpctl \1 --node {own[0]}`", remark.text)
+        yield remark._replace(text=f"{about}: {text}" if len(outcomes) > 1 else text)
     if spare:
         yield Remark(f"-o wide shows {counted(len(spare), 'more note')}.")
 
 
-def _left_out(fleet: Fleet) -> Iterator[Remark]:
+def _about_the_cluster(fleet: Fleet, answered: Collection[str]) -> Iterator[Remark]:
+    if unready := [node.name for node in fleet.nodes if node.name in answered and not node.ready]:
+        yield Remark(f"{some(unready)}: NotReady; `kubectl describe node` says why.", warning=True)
     if fleet.left_out:
         yield Remark(f"left out, as the DaemonSet does not select them: {some(fleet.left_out)}.")
 

@@ -75,7 +75,7 @@ def list_devices(
             notes.append(f"{missing.cause}. {missing.next_step}")
         elif not (whole or claims or failures or selection.narrows_devices or any(each.devices for each in shown)):
             notes.append("no devices found; `dpctl plugins` shows the sockets.")
-        elif selection.narrows_devices and not (claims or failures or any(each.devices for each in shown)):
+        elif selection.narrows_devices and not (summary or claims or failures or any(each.devices for each in shown)):
             notes.append("no device matches.")
         if count := sum(not resource or resource_matches(each.resource, resource) for each in state.uncounted):
             notes.append(

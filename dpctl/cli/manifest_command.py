@@ -13,7 +13,10 @@ def manifest(
     invocation: Invocation,
     image: Annotated[str, typer.Option("--image", metavar="IMAGE", help="The image from `make dist`, in a registry.")],
     namespace: Annotated[
-        str, typer.Option("--namespace", "-n", metavar="NAME", help="It must allow host paths.")
+        str,
+        typer.Option(
+            "--namespace", "-n", metavar="NAME", envvar="DPCTL_DAEMONSET_NAMESPACE", help="It must allow host paths."
+        ),
     ] = DEFAULT_NAMESPACE,
     node_selector: Annotated[
         list[str] | None,
@@ -35,8 +38,9 @@ def manifest(
 ) -> None:
     """Print a DaemonSet that puts dpctl on every node.
 
-    --node and --all-nodes work through its pods. Whoever may exec into one can read the node's Secrets, unless
-    you add --minimal. Give --kubelet-root, --kubelet-config and --plugin-dir where the nodes differ from the default.
+    --node and --all-nodes work through its pods. Treat the right to exec into one as root on its node, though
+    --minimal mounts no Secrets. Give --kubelet-root, --kubelet-config and --plugin-dir where the nodes differ
+    from the default.
 
     \b
     Examples:

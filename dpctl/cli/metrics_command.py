@@ -11,7 +11,7 @@ from dpctl.cli.options import Invocation, seconds
 from dpctl.cli.outcome import run_long
 from dpctl.errors import DpctlError, InvalidRequest
 from dpctl.node.settings import Settings
-from dpctl.render.output import complain
+from dpctl.render.output import Format, complain
 
 _SHORTEST_INTERVAL = 1
 
@@ -33,6 +33,8 @@ def metrics(
       dpctl metrics --textfile /var/lib/node_exporter/dpctl.prom --every 30s
     """
     check_textfile(textfile, every)
+    if invocation.output.format is not Format.TABLE:
+        raise InvalidRequest("metrics are always Prometheus text", "Leave out -o.")
     if every and (invocation.settings.direct or invocation.settings.socket):
         raise InvalidRequest(
             "a plugin's stream must never be opened again and again", "Leave out --direct and --socket."

@@ -134,9 +134,13 @@ class Invocation:
     remote: Remote | None = None
 
     @property
+    def among_nodes(self) -> bool:
+        return self.remote is not None and not self.remote.is_one
+
+    @property
     def in_full(self) -> bool:
         """Whether each node gets a whole report, rather than rows in a table."""
-        return self.remote is None or self.remote.is_one or self.output.wide
+        return not self.among_nodes or self.output.wide
 
     @contextlib.contextmanager
     def node(self, *, lively: bool = False) -> Iterator[Settings]:

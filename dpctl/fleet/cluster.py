@@ -1,6 +1,7 @@
 """A real cluster: its nodes, the DaemonSet's pod on each, and a snapshot from that pod."""
 
 import contextlib
+import re
 from collections.abc import Callable, Mapping, Sequence
 
 from dpctl.errors import MAX_SNAPSHOT_BYTES, DpctlError, NotFound, Unresponsive
@@ -16,11 +17,11 @@ from dpctl.node.settings import Settings
 _MAX_LIST_BYTES = 512 << 20
 _OURS = f"--selector={NAME_LABEL}={NAME}"
 _ON_THE_NODE = "Run `dpctl doctor` on the node itself, where a kubelet that is down is no obstacle."
-# By a part of what kubectl says.
+# By a pattern in kubectl's last line.
 _ADVICE = {
     "forbidden": "Ask for the right to create pods/exec in the DaemonSet's namespace.",
-    "exit code 137": "It was killed; raise the memory limit of the DaemonSet.",
-    "exit code 2": "The image has an older dpctl; roll out this one.",
+    "exit code 137$": "It was killed; raise the memory limit of the DaemonSet.",
+    "exit code 2$": "The image has an older dpctl; roll out this one.",
     "executable file not found": "Give `dpctl manifest` an image that `make dist` built.",
 }
 
@@ -47,7 +48,7 @@ class _Pods:
                 _with_readiness(error.cause, node), f"If it is only slow, raise --node-timeout. {_ON_THE_NODE}"
             ) from None
         except KubectlFailed as error:
-            raise _explain(error, node) from None
+            raise _explain(error, node, agent.name) from None
         return Taken(
             reply.data, [line.removeprefix("warning: ") for line in reply.lines if line.startswith("warning: ")]
         )
@@ -102,13 +103,17 @@ def _options(settings: Settings, resources: Sequence[str]) -> list[str]:
     return options
 
 
-def _explain(error: KubectlFailed, node: NodeObject) -> DpctlError:
+def _explain(error: KubectlFailed, node: NodeObject, pod: str) -> DpctlError:
     *before, last = error.lines or [""]
     own = [index for index, line in enumerate(before) if line.startswith("error: ")]
     if own and last.endswith("exit code 3"):  # dpctl's own cause and next step, and then kubectl's line
         return DpctlError(before[own[-1]].removeprefix("error: ")[:500], " ".join(before[own[-1] + 1 :])[:500])
-    advice = next((text for sign, text in _ADVICE.items() if sign in last.lower()), _ON_THE_NODE)
-    return DpctlError(_with_readiness(f"kubectl exec failed: {error.cause.removeprefix('error: ')}", node), advice)
+    advice = next((text for sign, text in _ADVICE.items() if re.search(sign, last.lower())), _ON_THE_NODE)
+    # Without the pod's name, so that nodes which fail alike share a line.
+    cause = error.cause.removeprefix("error: ").replace(f'pods "{pod}"', "the pod")
+    if before and "command terminated" in last:
+        cause += f", after: {before[own[-1] if own else -1][:300]}"
+    return DpctlError(_with_readiness(f"kubectl exec failed: {cause}", node), advice)
 
 
 def _with_readiness(cause: str, node: NodeObject) -> str:

@@ -66,10 +66,11 @@ class Kubectl:
             last = f" (kubectl said: {child.lines[-1][:200]})" if child.lines else ""
             raise Unresponsive(f"no answer within {self.timeout:g}s{last}") from None
         finally:
-            if not (interactive or child.complete):
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(transport.get_pid(), signal.SIGKILL)
-            transport.close()
+            with contextlib.closing(transport), contextlib.suppress(ProcessLookupError, PermissionError):
+                if not (child.complete or (interactive and child.exited.done())):
+                    (os.kill if interactive else os.killpg)(transport.get_pid(), signal.SIGKILL)
+                    # asyncio complains if it is not the one to reap a child, or has no loop left to tell.
+                    await asyncio.wait([child.exited], timeout=_PATIENCE)
         if child.size > limit:
             raise LimitExceeded(f"kubectl's answer is over the limit of {limit >> 20} MiB")
         if status := transport.get_returncode():
@@ -86,6 +87,7 @@ def _ask(text: str, prompt: Callable[[str], None], deadline: asyncio.Timeout | N
 class _Child(asyncio.SubprocessProtocol):
     def __init__(self, limit: int) -> None:
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.exited: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.chunks: list[bytes] = []
         self.size, self.complete = 0, False
         self._limit, self._said = limit, b""
@@ -111,6 +113,9 @@ class _Child(asyncio.SubprocessProtocol):
         if self.size > self._limit:
             self.chunks.clear()
             self._end()
+
+    def process_exited(self) -> None:
+        self.exited.set_result(None)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.complete = True

@@ -60,18 +60,18 @@ def _node(item: Any) -> NodeObject:
         bool(spec.get("unschedulable")),
         dict(metadata.get("labels") or {}),
         tuple(Taint(each["key"], each.get("value", ""), each["effect"]) for each in spec.get("taints") or ()),
-        _counts(status.get("capacity") or {}),
-        _counts(status.get("allocatable") or {}),
+        {name: count for name, count in _amounts(status.get("capacity") or {}).items() if is_extended(name)},
+        _amounts(status.get("allocatable") or {}),
     )
 
 
-def _counts(quantities: Mapping[str, str]) -> dict[str, int]:
+def _amounts(quantities: Mapping[str, str]) -> dict[str, int]:
     """The API server writes 3000 as 3k."""
-    counts = {}
-    for name in filter(is_extended, quantities):
+    amounts = {}
+    for name, text in quantities.items():
         with contextlib.suppress(ValueError):
-            counts[name] = int(parse_quantity(str(quantities[name])))
-    return counts
+            amounts[name] = int(parse_quantity(str(text)) * (1000 if name == "cpu" else 1))
+    return amounts
 
 
 def _agent(item: Any) -> Agent:

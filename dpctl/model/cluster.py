@@ -46,4 +46,5 @@ class NodeObject(NamedTuple):
     taints: tuple[Taint, ...]
     # Of extended resources alone.
     capacity: Mapping[str, int]
+    # In millicores, bytes and devices.
     allocatable: Mapping[str, int]

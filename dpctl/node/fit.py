@@ -7,6 +7,7 @@ from dpctl.admission.decide import Decision, decide
 from dpctl.admission.demand import as_seen, qos_class
 from dpctl.admission.devices import Question, Unanswered
 from dpctl.admission.explain import cause_of, describe_merge
+from dpctl.admission.general import general_requests
 from dpctl.admission.masks import MAX_STEPS, Effort
 from dpctl.admission.remedies import remedies
 from dpctl.admission.rules import NEWEST, Rules
@@ -17,6 +18,7 @@ from dpctl.model.devices import resource_matches
 from dpctl.model.fit import ContainerFit, Fit, PodFit, Verdict
 from dpctl.model.kubelet import TOPOLOGY_POLICIES, TOPOLOGY_SCOPES, KubeletState
 from dpctl.model.node import NodeState
+from dpctl.model.plugins import PluginState
 from dpctl.model.podspec import PodSpec, is_built_in
 from dpctl.model.wording import listed
 from dpctl.node.answers import require_sockets
@@ -125,8 +127,9 @@ class Predictor:
         merges = (describe_merge(alignment, self.stock.machine) for alignment in path.alignments)
         findings = pod_notes(self.basis, pod, decision)
         fit = PodFit(pod, qos_class(seen), decision.verdict, tuple(containers), merges=tuple(merges), findings=findings)
-        if node := self._session.settings.node_object:
-            fit = replace(fit, obstacles=obstacles(seen, node))
+        node, hung = self._session.settings.node_object, self._hung_plugins(seen)
+        if node or hung:
+            fit = replace(fit, obstacles=(*(obstacles(seen, node) if node else ()), *hung))
         if decision.verdict is Verdict.ADMIT:
             return fit
         rejection = decision.rejections[0]
@@ -140,6 +143,13 @@ class Predictor:
             remedies=tuple(found),
             findings=tuple(dict.fromkeys([*findings, *remedy_notes(self.basis, pod, found, searched_all)])),
         )
+
+    def _hung_plugins(self, pod: PodSpec) -> list[str]:
+        """The kubelet waits for Allocate without a deadline."""
+        silent = (plugin for plugin in self._session.state.plugins if plugin.state is PluginState.UNRESPONSIVE)
+        names = {plugin.resource for plugin in silent if plugin.registered is not False}
+        asked = (name for name in general_requests(pod) if name in names)
+        return [f"the plugin for {name} does not answer, so admission would hang" for name in asked]
 
     async def _decide(self, pod: PodSpec, steps: int, *, exhaustive: bool) -> Decision:
         for _ in range(_MAX_QUESTIONS):

@@ -53,7 +53,7 @@ class Selection:
         if not self.narrows_devices:
             return resource
         devices = tuple(filter(self._wants, resource.devices))
-        capacity = len(devices) if resource.direct else None
+        capacity = len(devices) if resource.direct or (self.free and resource.capacity is not None) else None
         if (
             resource.capacity is not None
             and not resource.direct

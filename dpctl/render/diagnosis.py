@@ -39,18 +39,28 @@ def diagnosis_sections(state: NodeState, diagnosis: Diagnosis, output: Output) -
     ]
 
 
-def finding_table(findings: Sequence[Finding], *, with_subjects: bool) -> Table:
-    """A message names its subject too."""
+def finding_table(findings: Sequence[Finding]) -> Table:
+    rows = [[*_kind(each), span(each.subject), span(each.message)] for each in findings]
+    return Table([Column(title) for title in ("SEVERITY", "CODE", "SUBJECT", "MESSAGE")], rows)
+
+
+def cause_table(findings: Sequence[Finding]) -> Table:
+    """The root causes, each with the codes of the consequences that follow it."""
+    causes: list[tuple[Finding, dict[str, None]]] = []
+    for finding in findings:
+        if finding.caused_by and causes:
+            causes[-1][1][finding.code] = None
+        else:
+            causes.append((finding, {}))
     rows = [
-        [
-            span(each.severity, SEVERITY_STYLES[each.severity]),
-            span(each.code),
-            *[span(each.subject)] * with_subjects,
-            span(each.message),
-        ]
-        for each in findings
+        [*_kind(cause), span(f"{cause.message}; so: {', '.join(codes)}" if codes else cause.message)]
+        for cause, codes in causes
     ]
-    return Table([Column(title) for title in ("SEVERITY", "CODE", *["SUBJECT"] * with_subjects, "MESSAGE")], rows)
+    return Table([Column(title) for title in ("SEVERITY", "CODE", "MESSAGE")], rows)
+
+
+def _kind(finding: Finding) -> tuple[Span, Span]:
+    return span(finding.severity, SEVERITY_STYLES[finding.severity]), span(finding.code)
 
 
 def _finding_lines(finding: Finding, width: int | None, *, whole: bool) -> list[Line]:

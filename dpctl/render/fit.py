@@ -43,17 +43,12 @@ def fit_sections(fit: Fit, output: Output) -> list[list[Line]]:
 
 
 def verdict_table(fit: Fit) -> Table:
-    """Among several nodes the cause is shown too, and a pod that would never reach the kubelet as rejected."""
+    """Among several nodes the cause is shown too, and a pod that an obstacle keeps from running as blocked."""
     with_causes = any(each.obstacles is not None for each in fit.pods)
 
     def row(each: PodFit) -> list[Span]:
         if each.obstacles and each.verdict is not Verdict.REJECT:
-            return [
-                span(each.pod.label),
-                span(Verdict.REJECT, BAD),
-                span("Unschedulable"),
-                span("; ".join(each.obstacles)),
-            ]
+            return [span(each.pod.label), span("blocked", BAD), span(NONE), span("; ".join(each.obstacles))]
         cells = [span(each.pod.label), span(each.verdict, _STYLES[each.verdict]), span(each.reason or NONE)]
         return cells + [span(each.cause or NONE)] * with_causes
 
@@ -75,7 +70,7 @@ def _pod_sections(fit: PodFit, output: Output) -> Iterator[list[Line]]:
         head += field("At worst" if at_worst else "Reason", [fit.reason], width)
         head += field("Message", [fit.message or ""], width) + field("Cause", [fit.cause or ""], width)
     if fit.obstacles:
-        head += field("Scheduler", [f"would not choose this node: {'; '.join(fit.obstacles)}"], width, style=BAD)
+        head += field("Blocked", fit.obstacles, width, style=BAD)
     yield head
     yield output.table(_need_table(fit))
     if fit.verdict is not Verdict.REJECT:

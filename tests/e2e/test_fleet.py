@@ -141,7 +141,10 @@ def test_the_scheduler_agrees_on_the_obstacles(fleet):
         {"tolerations": [{"operator": "Exists", "effect": "NoExecute"}]},
         *(tolerant | {"nodeSelector": {"size": size}} for size in ("8", "4")),
         *(affinity(*each) for each in (("In", "4", "8"), ("NotIn", "8"), ("Gt", "7"), ("Lt", "8"), ("DoesNotExist",))),
-        tolerant | {"containers": [container("main", {"example.com/absent": 1})]},
+        *(
+            tolerant | {"containers": [container("main", limits)]}
+            for limits in ({"example.com/absent": 1}, {"cpu": 1000}, {"ephemeral-storage": "1Pi"})
+        ),
     ]
     pods = [pod(f"choosy{number}", container("main", {})) for number in range(len(specs))]
     pods = [each | {"spec": each["spec"] | spec} for each, spec in zip(pods, specs, strict=True)]

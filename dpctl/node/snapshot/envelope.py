@@ -14,6 +14,10 @@ _OPENING = re.compile(r'\{\s*"(?:apiVersion|kind|format|digest|captured)"\s*:')
 _TAKE_AGAIN = "Copy it again whole, or take a new one with `dpctl snapshot`."
 
 
+class NoSnapshot(Unreadable):
+    pass
+
+
 def seal(captured: Json) -> bytes:
     envelope = {"apiVersion": "dpctl/v1", "kind": "Snapshot", "format": FORMAT, "digest": _digest(captured)}
     return json.dumps({**envelope, "captured": captured}, indent=1).encode() + b"\n"
@@ -61,8 +65,8 @@ def too_large(name: str) -> LimitExceeded:
     )
 
 
-def _foreign(name: str) -> Unreadable:
-    return Unreadable(f"{name} is not a dpctl snapshot", "Take one with `dpctl snapshot FILE`.")
+def _foreign(name: str) -> NoSnapshot:
+    return NoSnapshot(f"{name} is not a dpctl snapshot", "Take one with `dpctl snapshot FILE`.")
 
 
 def _digest(captured: object) -> str:

@@ -4,7 +4,7 @@ import os
 import posixpath
 from dataclasses import replace
 
-from dpctl.errors import MAX_SNAPSHOT_BYTES, InvalidRequest, NotFound, Unreadable, file_error
+from dpctl.errors import MAX_SNAPSHOT_BYTES, Damaged, InvalidRequest, NotFound, Unreadable, file_error
 from dpctl.model.cluster import NodeObject
 from dpctl.model.devices import ListedDevice
 from dpctl.model.kubelet import KubeletState, Version
@@ -13,7 +13,7 @@ from dpctl.node.config import read_config
 from dpctl.node.host import Host
 from dpctl.node.read import Session
 from dpctl.node.settings import Settings
-from dpctl.node.snapshot.envelope import too_large
+from dpctl.node.snapshot.envelope import NoSnapshot, too_large
 from dpctl.node.snapshot.reading import decode_snapshot
 from dpctl.node.sources import Reading, Survey, attempt
 
@@ -53,14 +53,24 @@ def load_snapshot(settings: Settings) -> Survey:
     }
     if clash := next((flag for flag, given in places.items() if given), None):
         raise InvalidRequest(f"a snapshot is a node of its own, so {clash} has no meaning", "Leave one out.")
-    if isinstance(settings.snapshot, bytes):
-        survey = decode_snapshot(settings.snapshot, "from its pod" if settings.node_object else "on standard input")
+    if isinstance(data := settings.snapshot, bytes):
+        survey = _from_pod(data) if settings.node_object else decode_snapshot(data, "on standard input")
     else:
-        survey = decode_snapshot(_read(settings.snapshot or ""), settings.snapshot or "")
+        survey = decode_snapshot(_read(data or ""), data or "")
     if settings.kubelet_config:
         config = attempt(lambda: read_config(Host(), settings.kubelet_config, None, None, {}))
         survey = replace(survey, sources=replace(survey.sources, layout=replace(survey.sources.layout, config=config)))
     return _with_node_object(survey, settings.node_object) if settings.node_object else survey
+
+
+def _from_pod(data: bytes) -> Survey:
+    try:
+        return decode_snapshot(data, "from its pod")
+    except NoSnapshot:
+        cause = f"its pod sent no snapshot, but {data[:40].decode(errors='replace').strip()!r}"
+        raise Unreadable(cause, "Give `dpctl manifest` an image that `make dist` built.") from None
+    except Damaged as error:
+        raise Damaged(error.cause, "Ask again: the connection may have dropped.") from None
 
 
 def _with_node_object(survey: Survey, node: NodeObject) -> Survey:
