@@ -5,6 +5,7 @@ import json
 import signal
 import socketserver
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -274,6 +275,16 @@ def test_pods_that_came_back_before_their_plugin(newest):
     plugin.stop()
     plugin.serve().register()
     healthy_count(newest, 4)
+
+    def stays_free() -> bool:
+        """The kubelet lists a rejected pod as active while it tears it down, which may start 2 s later."""
+        end = time.monotonic() + 4
+        while time.monotonic() < end:
+            if newest.dpctl.json("list")["resources"][0]["allocated"]:
+                return False
+        return True
+
+    until(stays_free, "the end of its teardown")
     assert tree(doctor(newest)) == [("plugin-late", None)]
 
 
