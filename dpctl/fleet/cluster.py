@@ -64,8 +64,7 @@ async def find_fleet(
         try:
             return (await kubectl.run("get", what, "-o", "json", *words, limit=_MAX_LIST_BYTES, prompt=prompt)).data
         except (KubectlFailed, Unresponsive) as error:
-            cause = error.cause.removeprefix("error: ")
-            raise DpctlError(f"cannot list {what}: {cause}", f"Get `kubectl get {what}` to work first.") from None
+            raise DpctlError(f"cannot list {what}: {error.cause}", f"Get `kubectl get {what}` to work first.") from None
 
     # One after the other, so that a login plugin asks only once.
     which = ["--ignore-not-found", "--", *names] if names else [f"--selector={selector}"] if selector else []
@@ -110,7 +109,7 @@ def _explain(error: KubectlFailed, node: NodeObject, pod: str) -> DpctlError:
         return DpctlError(before[own[-1]].removeprefix("error: ")[:500], " ".join(before[own[-1] + 1 :])[:500])
     advice = next((text for sign, text in _ADVICE.items() if re.search(sign, last.lower())), _ON_THE_NODE)
     # Without the pod's name, so that nodes which fail alike share a line.
-    cause = error.cause.removeprefix("error: ").replace(f'pods "{pod}"', "the pod")
+    cause = error.cause.replace(f'pods "{pod}"', "the pod")
     if before and "command terminated" in last:
         cause += f", after: {before[own[-1] if own else -1][:300]}"
     return DpctlError(_with_readiness(f"kubectl exec failed: {cause}", node), advice)

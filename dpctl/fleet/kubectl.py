@@ -23,7 +23,7 @@ class KubectlFailed(DpctlError):
     """`lines` is what it wrote to standard error, without its log."""
 
     def __init__(self, status: int, lines: Sequence[str]) -> None:
-        super().__init__(lines[-1][:500] if lines else f"kubectl ended with status {status}")
+        super().__init__(lines[-1][:500].removeprefix("error: ") if lines else f"kubectl ended with status {status}")
         self.lines = lines
 
 

@@ -67,3 +67,8 @@ class Plugin:
     def serves_devices(self) -> bool:
         """False for a DRA driver, which shares the registry but not the API."""
         return self.info is None or self.info.type == DEVICE_PLUGIN
+
+    @property
+    def stalls_admission(self) -> bool:
+        """The kubelet waits for Allocate without a deadline."""
+        return self.state is PluginState.UNRESPONSIVE and self.registered is not False

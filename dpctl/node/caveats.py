@@ -7,7 +7,7 @@ from dpctl.errors import NotFound
 from dpctl.model.devices import Health, Resource
 from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import Caveat
-from dpctl.model.plugins import Plugin, PluginState
+from dpctl.model.plugins import Plugin
 from dpctl.node.holders import PodIndex
 from dpctl.node.resources import Account
 from dpctl.node.sources import Sources
@@ -83,7 +83,7 @@ def _about_resource(resource: Resource, plugins: Sequence[Plugin], account: Acco
         )
     elif not resource.direct and resource.allocatable == 0:
         yield f"the plugin for {name} is connected, but has reported no healthy device; see its log."
-    if any(plugin.state is PluginState.UNRESPONSIVE and plugin.registered is not False for plugin in plugins):
+    if any(plugin.stalls_admission for plugin in plugins):
         yield f"the plugin for {name} does not answer: its health may be out of date, and a new pod would hang on it."
     if len(both := [os.path.basename(plugin.socket) for plugin in plugins if plugin.registered]) > 1:
         yield f"the kubelet is connected to {' and '.join(both)} for {name}, and calls the one that registered last."

@@ -18,7 +18,6 @@ from dpctl.model.devices import resource_matches
 from dpctl.model.fit import ContainerFit, Fit, PodFit, Verdict
 from dpctl.model.kubelet import TOPOLOGY_POLICIES, TOPOLOGY_SCOPES, KubeletState
 from dpctl.model.node import NodeState
-from dpctl.model.plugins import PluginState
 from dpctl.model.podspec import PodSpec, is_built_in
 from dpctl.model.wording import listed
 from dpctl.node.answers import require_sockets
@@ -145,9 +144,7 @@ class Predictor:
         )
 
     def _hung_plugins(self, pod: PodSpec) -> list[str]:
-        """The kubelet waits for Allocate without a deadline."""
-        silent = (plugin for plugin in self._session.state.plugins if plugin.state is PluginState.UNRESPONSIVE)
-        names = {plugin.resource for plugin in silent if plugin.registered is not False}
+        names = {plugin.resource for plugin in self._session.state.plugins if plugin.stalls_admission}
         asked = (name for name in general_requests(pod) if name in names)
         return [f"the plugin for {name} does not answer, so admission would hang" for name in asked]
 

@@ -101,8 +101,8 @@ def _fields(message_class: Any) -> dict[int, _Field]:
     }
 
 
-def _merge(message: Message, data: bytes, at: int = 0) -> None:
-    fields, values, end = _fields(message.__class__), message.__dict__, len(data)
+def _merge(message: Message, data: bytes) -> None:
+    fields, values, at, end = _fields(message.__class__), message.__dict__, 0, len(data)
     while at < end:
         if 8 <= (tag := data[at]) < 0x80:  # nearly always
             number, wire_type, at = tag >> 3, tag & 7, at + 1

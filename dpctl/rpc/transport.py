@@ -24,6 +24,18 @@ class Oversized(Exception):
         self.size = size
 
 
+def limit_messages(stream: Stream, limit: int, refusal: Callable[[int], Exception]) -> None:
+    receive = stream.recv_data
+
+    async def receive_within_limit(size: int) -> bytes:
+        # `size` is the declared length, so nothing has been buffered yet.
+        if size > limit:
+            raise refusal(size)
+        return await receive(size)
+
+    stream.recv_data = receive_within_limit  # type: ignore[method-assign]
+
+
 class StrictCodec(CodecBase):
     __content_subtype__ = "proto"
     last_received = b""
@@ -116,15 +128,7 @@ class _Protocol(H2Protocol):
 
 class _Processor(EventsProcessor):
     def register(self, stream: Stream) -> Callable[[], None]:
-        receive = stream.recv_data
-
-        async def receive_within_limit(size: int) -> bytes:
-            # `size` is the declared length, so nothing has been buffered yet.
-            if size > MAX_BYTES:
-                raise Oversized(size)
-            return await receive(size)
-
-        stream.recv_data = receive_within_limit  # type: ignore[method-assign]
+        limit_messages(stream, MAX_BYTES, Oversized)
         return super().register(stream)
 
     def process(self, event: Event) -> None:

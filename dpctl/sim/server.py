@@ -16,7 +16,7 @@ from grpclib.server import Server
 from dpctl.errors import KUBELET_MESSAGE_LIMIT
 from dpctl.rpc.codec import DecodeError
 from dpctl.rpc.dial import short_address
-from dpctl.rpc.transport import StrictCodec
+from dpctl.rpc.transport import StrictCodec, limit_messages
 
 
 class UnixServer:
@@ -69,24 +69,16 @@ class _Server(Server):
         accept = protocol.handler.accept
 
         def accept_within_limit(stream: Stream, headers: Any, release_stream: Callable[[], None]) -> None:
-            _limit_messages(stream)
+            limit_messages(stream, KUBELET_MESSAGE_LIMIT, _oversized)
             accept(stream, headers, release_stream)
 
         protocol.handler.accept = accept_within_limit  # type: ignore[method-assign]
         return protocol
 
 
-def _limit_messages(stream: Stream) -> None:
-    """As a Go server does, by the declared length, before any of it is buffered."""
-    receive = stream.recv_data
-
-    async def receive_within_limit(size: int) -> bytes:
-        if size > KUBELET_MESSAGE_LIMIT:
-            problem = f"has {size} bytes, over the kubelet's limit of {KUBELET_MESSAGE_LIMIT >> 20} MiB"
-            raise _refusal(Status.RESOURCE_EXHAUSTED, problem)
-        return await receive(size)
-
-    stream.recv_data = receive_within_limit  # type: ignore[method-assign]
+def _oversized(size: int) -> GRPCError:
+    problem = f"has {size} bytes, over the kubelet's limit of {KUBELET_MESSAGE_LIMIT >> 20} MiB"
+    return _refusal(Status.RESOURCE_EXHAUSTED, problem)
 
 
 def _refusal(status: Status, problem: str) -> GRPCError:
