@@ -277,7 +277,7 @@ def test_pods_that_came_back_before_their_plugin(newest):
     healthy_count(newest, 4)
 
     def stays_free() -> bool:
-        """The kubelet lists a rejected pod as active while it tears it down, which may start 2 s later."""
+        """The kubelet lists a rejected pod as active for about a second, while it tears it down."""
         end = time.monotonic() + 4
         while time.monotonic() < end:
             if newest.dpctl.json("list")["resources"][0]["allocated"]:

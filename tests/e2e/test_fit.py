@@ -1,6 +1,7 @@
 """fit against real kubelets: a slice of the differential test, and each case that its conditions leave out."""
 
 import json
+import signal
 import time
 
 import grpc
@@ -60,6 +61,22 @@ def test_a_dead_plugin(version, policy):
         node.add_plugin(GPU, GPUS).stop()
         until(lambda: "ListAndWatch ended" in node.log() or "listAndWatch ended" in node.log(), "the kubelet to notice")
         assert "its plugin is down" in agreed(node, {GPU: 1})["cause"]
+
+
+def test_a_frozen_plugin_blocks_a_pod_until_it_thaws():
+    with under("none") as node:
+        plugin, manifest = node.spawn_plugin(GPU, "gpu0"), pod("p", container("main", {GPU: 1}))
+        until(lambda: node.dpctl.json("list")["devices"], "its device")
+        node.send_signal(plugin, signal.SIGSTOP)
+        try:
+            asked = ("fit", "-f", "-", "--timeout", "1s")
+            (predicted,) = node.dpctl.json(*asked, input=json.dumps(manifest), exits=1)["pods"]
+            assert (predicted["verdict"], predicted["wouldRun"]) == ("admit", False)
+            with pytest.raises(TimeoutError):
+                node.submit(manifest, seconds=15)
+        finally:
+            node.send_signal(plugin, signal.SIGCONT)
+        until(lambda: node.pods().get("p", {}).get("status", {}).get("phase") == "Running", "the pod")
 
 
 def test_a_plugin_that_did_not_return_after_a_restart():
