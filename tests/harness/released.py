@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tests.harness.running import PROJECT
 
-RELEASE = "a5f6fa0"
+RELEASE = "69e5447"
 
 
 def is_in_history() -> bool:

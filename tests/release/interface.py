@@ -63,20 +63,23 @@ def _long_flag(option) -> str:
     return next((flag for flag in option.opts if flag.startswith("--")), option.opts[0])
 
 
-def library_facts() -> dict[str, list[str]]:
-    """Types go by their bare names, as the modules that hold them are not public."""
+def library_facts(depth: int = 99) -> dict[str, list[str]]:
+    """The exported names, and the types that they hand out, up to `depth` steps away.
+
+    Types go by their bare names, as the modules that hold them are not public.
+    """
     facts = {"__all__": sorted(dpctl.__all__)}
-    waiting = [(name, getattr(dpctl, name)) for name in dpctl.__all__]
-    for name, value in waiting:
+    waiting = [(name, getattr(dpctl, name), 0) for name in dpctl.__all__]
+    for name, value, steps in waiting:
         if inspect.isclass(value):
             # A second type of the same name must not hide the first.
             facts[name] = [*facts.get(name, ()), *_class_facts(value)]
-            waiting += [(f"{name}.{word}", method) for word, method in _methods(value).items()]
+            waiting += [(f"{name}.{word}", method, steps) for word, method in _methods(value).items()]
         else:
             facts[name] = list(_function_facts(value))
         for reached in _types_handed_out(value):
-            if all(reached is not known for _, known in waiting):
-                waiting.append((reached.__name__, reached))
+            if steps < depth and all(reached is not known for _, known, _ in waiting):
+                waiting.append((reached.__name__, reached, steps + 1))
     return dict(sorted(facts.items()))
 
 

@@ -57,7 +57,7 @@ def key_paths(values: list, path: str = ""):
             if "apiVersion" in objects[0]:
                 yield from sorted({f"{path}.{n} = {each.get(n)}" for each in objects for n in ("apiVersion", "kind")})
     if elements := [each for value in values if isinstance(value, list) for each in value]:
-        if key in TYPED_LISTS:
+        if key in TYPED_LISTS and all(isinstance(each, dict) and "type" in each for each in elements):
             for kind in dict.fromkeys(each["type"] for each in elements):
                 yield from key_paths([each for each in elements if each["type"] == kind], f"{path}[{kind}]")
         else:

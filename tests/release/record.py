@@ -28,6 +28,10 @@ DEMO_SNAPSHOTS = {
     "kubelet-down": "--scenario kubelet-down",
     "wrong-directory": "--scenario wrong-directory",
     "redacted": "--scenario held-fault --redact",
+    "xid": "--scenario xid",
+    "vanished-device": "--scenario vanished-device",
+    "lost-access": "--scenario lost-access",
+    "stuck-claim": "--scenario stuck-claim",
 }
 # The pod that has pinned CPUs and memory in the recorded state files.
 TRAIN_UID = "dd10398700308b2e210b3697865a7771"
@@ -35,7 +39,14 @@ LARGE = "--request gpu=3 --request cpu=2 --request memory=1Gi"
 DOCUMENTS = {
     "list": ["list --from scripted-direct.json --direct", "list --from redacted.json"],
     "list-summary": ["list --summary --from scripted-direct.json --direct"],
+    "list-busy": ["list --busy --from lost-access.json"],
     "plugins": ["plugins --from scripted.json"],
+    "topology-pci": ["topology --pci --from xid.json"],
+    "events": ["events --from xid.json"],
+    "describe-device": ["describe device 5 --from xid.json"],
+    "describe-pod": ["describe pod train-1 --from lost-access.json"],
+    "snapshot-diff": ["diff lost-access.json vanished-device.json"],
+    "explain": ["doctor --explain device-fault"],
     "topology": ["topology --from scripted.json", "topology --from redacted.json"],
     "fit": [
         "fit -f pods.yaml --from redacted.json",
@@ -65,6 +76,9 @@ TABLES = [
         for form in ("table", "wide")
     ),
     "list --from redacted.json",
+    "list --from xid.json",
+    "list --summary --from xid.json",
+    "events --from xid.json",
     "doctor --no-headers --from redacted.json",
     "fit -f pod.yaml --no-headers --from redacted.json",
     "conform --no-headers --demo --only registers",
@@ -79,6 +93,10 @@ EXITS = [
     "list gpu --direct --demo",
     "doctor --fail-on never --from dead-plugin.json",
     "checkpoint verify --from redacted.json",
+    "list --unhealthy --exit-code --from xid.json",
+    "list --unhealthy --exit-code --from lost-access.json",
+    "doctor --brief --from xid.json",
+    "diff xid.json xid.json",
     "checkpoint diff busy.txt busy.txt --from scripted.json",
 ]
 
@@ -186,7 +204,7 @@ def record(name: str) -> None:
     snapshots = sorted(path.stem for path in (release / "inputs").glob("*.json"))
     files = {
         "commands": command_facts(),
-        "library": library_facts(),
+        "library": library_facts(depth=1),
         "metrics": metric_facts(release),
         "exits": {command: run(release, command).returncode for command in EXITS},
         "documents": {title: document_facts(release, commands) for title, commands in DOCUMENTS.items()},

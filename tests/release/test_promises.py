@@ -35,8 +35,8 @@ def doctor_codes(release):
     return [fact.removeprefix("code=") for fact in facts if fact.startswith("code=")]
 
 
-def test_the_first_release_is_still_here():
-    assert "0.1.0" in [release.name for release in RELEASES]
+def test_each_release_is_still_here():
+    assert {"0.1.0", "0.2.0"} <= {release.name for release in RELEASES}
 
 
 @each_release

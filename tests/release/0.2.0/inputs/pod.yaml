@@ -1,0 +1,1 @@
+{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "small", "namespace": "ml"}, "spec": {"containers": [{"name": "main", "resources": {"limits": {"nvidia.com/gpu": 1, "cpu": 2, "memory": "1Gi"}}}]}}
