@@ -57,15 +57,14 @@ image: pyz ## Build IMAGE, on BASE if given
 		--file Containerfile --tag $(IMAGE) $(DIST)
 
 # A zip cannot load compiled modules, and the few among the dependencies all have a pure fallback.
-# The bytecode suits the building Python; any other compiles the source once, into a cache named by build-id.
+# The bytecode suits the building Python; any other compiles the source at each run.
 pyz: $(VENV)/.ready ## Build the wheel, and dpctl.pyz for any Linux with Python 3.11+
 	rm -rf $(STAGE) $(DIST)/kube_dpctl-*.whl
 	$(BIN)/pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir $(DIST) .
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --target $(STAGE) $(DIST)/kube_dpctl-*.whl
 	rm -rf $(STAGE)/bin
 	find $(STAGE) \( -name '*.so' -o -name direct_url.json \) -delete
-	mv $(STAGE)/dpctl/cli/pyz_main.py $(STAGE)/__main__.py
-	cd $(STAGE) && find . -name '*.py' | sort | xargs sha256sum | sha256sum > build-id
+	cp dpctl/__main__.py $(STAGE)/__main__.py
 	$(BIN)/python -m compileall -q -b -s $(STAGE) --invalidation-mode unchecked-hash $(STAGE)
 	$(BIN)/python -m zipapp $(STAGE) --compress --python '/usr/bin/env python3' -o $(DIST)/dpctl.pyz
 	rm -rf $(STAGE)

@@ -1,7 +1,5 @@
 """The README's ways of installing, each outside the checkout."""
 
-import marshal
-import os
 import shutil
 import subprocess
 import sys
@@ -9,7 +7,6 @@ import zipfile
 
 import pytest
 
-from dpctl.cli.pyz_main import make_private
 from tests.harness.running import PROJECT, Dpctl, make
 
 pytestmark = pytest.mark.timeout(600)
@@ -54,33 +51,9 @@ def test_the_single_file_runs_with_nothing_installed(pyz, tmp_path):
     assert alone.json("--demo", "fit", "-f", "-", input=manifest)["pods"][0]["verdict"] == "admit"
 
     # To another Python, the bytecode in it is as good as none.
-    foreign, cache = tmp_path / "foreign.pyz", tmp_path / "cache"
+    foreign = tmp_path / "foreign.pyz"
     with zipfile.ZipFile(pyz) as built, zipfile.ZipFile(foreign, "w") as copy:
         for name in (name for name in built.namelist() if not name.endswith(".pyc")):
             copy.writestr(name, built.read(name))
-    other = Dpctl(lambda _, *argv: ["env", f"XDG_CACHE_HOME={cache}", sys.executable, "-I", "-S", foreign, *argv])
-    listed = other("--demo", "list").stdout
-    [version] = cache.glob("dpctl-*/dpctl.version")
-    version.write_bytes(marshal.dumps(compile("__version__ = 'cached'", "", "exec")))
-    assert other("--version").stdout == "dpctl cached\n"
-    version.write_bytes(version.read_bytes()[:20])
-    assert other("--version").stdout == alone("--version").stdout and other("--demo", "list").stdout == listed
-
-
-@pytest.mark.parametrize(
-    ("above", "own", "is_used"),
-    [(0o755, 0o700, True), (0o1777, 0o700, True), (0o777, 0o700, False), (0o755, 0o1770, False)],
-)
-def test_a_cache_that_others_could_write_is_not_used(tmp_path, above, own, is_used):
-    (folder := tmp_path / "above/own").mkdir(parents=True)
-    folder.parent.chmod(above)
-    folder.chmod(own)
-    assert make_private(str(folder)) is is_used
-
-
-def test_root_uses_no_cache_below_another_users_folder_or_behind_a_link(tmp_path):
-    (tmp_path / "link").symlink_to(tmp_path)
-    assert not make_private(f"{tmp_path}/link")
-    if os.geteuid() == 0:
-        os.chown(tmp_path, 1000, 1000)
-        assert not make_private(f"{tmp_path}/cache") and not (tmp_path / "cache").exists()
+    other = Dpctl(lambda _, *argv: [sys.executable, "-I", "-S", foreign, *argv])
+    assert other("--demo", "list").stdout == alone("--demo", "list").stdout

@@ -10,8 +10,8 @@ import yaml
 
 from dpctl import LimitExceeded, read_pods
 from dpctl.checkpoint.documents import find_documents
+from dpctl.text.json_text import TooDeep, decode_json
 from dpctl.text.mapping import load_mapping
-from dpctl.text.nesting import nests_too_deep
 from tests.harness.running import Dpctl, assert_no_crash, until
 
 SCALARS = [
@@ -45,15 +45,14 @@ def nested(levels: int, value=0):
     return value
 
 
-def test_the_depth_of_json_is_told_exactly_without_parsing():
+def test_the_depth_of_json_is_told_exactly():
     rng = random.Random(1)
     for _ in range(60):
         value = {"padding": [random_value(rng, 4, []) for _ in range(20)]}
-        for depth in (100, 101):
-            text = json.dumps([value, nested(depth - 1 - height(value), value)], indent=rng.choice([None, 1]))
-            width = rng.choice([7, len(text)])
-            wrapped = "\n".join(text[at : at + width] for at in range(0, len(text), width))
-            assert nests_too_deep(f'[[ " {wrapped}' + "[" * 200, 5) == (depth > 100)
+        at_limit = [value, nested(99 - height(value), value)]
+        assert decode_json(json.dumps(at_limit) + "[" * 200)[0] == at_limit
+        with pytest.raises(TooDeep):
+            decode_json(json.dumps([at_limit]))
 
 
 @pytest.mark.parametrize("flow", [False, None, True], ids=["block", "mixed", "flow"])

@@ -5,8 +5,9 @@ import json
 import pytest
 
 from dpctl import LimitExceeded, Unreadable, read_pods
+from dpctl.text.cdi_spec import parse_spec
 from dpctl.text.decoding import decode_text
-from dpctl.text.json_errors import is_cut_short
+from dpctl.text.json_text import is_cut_short
 from dpctl.text.mapping import load_mapping, load_mappings
 
 CONFIG = "kind: KubeletConfiguration\nreservedSystemCPUs: 0\n"
@@ -50,7 +51,7 @@ def test_a_word_after_a_whole_manifest_is_not_a_cut():
 
 @pytest.mark.parametrize("form", ["{}", "```yaml\n{}```\n", "\n~~~\n{}~~~", "kind: Other\n---\n{}"])
 def test_a_mapping_is_found_and_keeps_its_spelling(form):
-    assert load_mappings(form.format(CONFIG).encode(), "f")[-1]["reservedSystemCPUs"] == "0"
+    assert load_mappings(form.format(CONFIG).encode(), "f", pasted=True)[-1]["reservedSystemCPUs"] == "0"
 
 
 @pytest.mark.parametrize(
@@ -74,3 +75,11 @@ def test_a_refusal_keeps_the_files_name_whatever_it_is():
         load_mapping(f"a: &a {'x' * 9000}\nb: [{'*a,' * 1000}]".encode(), "a manifest.yaml")
     assert caught.value.cause == "a manifest.yaml is over the limit of 8 MiB for YAML once its aliases are expanded"
     assert caught.value.next_step == "Check the path."
+
+
+@pytest.mark.parametrize("form", ["```yaml\n{}```\n", "\x1b[32m{}"], ids=["fenced", "coloured"])
+def test_a_file_of_the_host_is_not_read_as_a_paste(form):
+    spec = "cdiVersion: 0.5.0\nkind: a.com/b\ndevices:\n- name: c\n"
+    assert list(parse_spec(spec.encode(), "f").devices) == ["a.com/b=c"]
+    with pytest.raises(Unreadable, match="f is not valid YAML"):
+        parse_spec(form.format(spec).encode(), "f")

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from dpctl.snapshot.envelope import seal
 from tests.harness.fake_cluster import FakeCluster
 from tests.harness.running import PROJECT, Dpctl, by_id, holders, until
 
@@ -111,17 +110,14 @@ def test_an_older_pod_answers_from_what_it_has_and_is_named(tmp_path):
         assert "too old to have" in said and "Roll out this version" in said
 
 
-def test_an_older_pod_is_not_asked_for_a_call_that_it_does_not_know_to_be_harmful(node, gpus, tmp_path):
-    node.add_plugin("google.com/tpu", {"0": None}, socket="tpu.sock")
-    (tmp_path / "old.json").write_bytes(
-        seal(json.loads(node.dpctl("snapshot", "-").stdout)["captured"] | {"dpctlVersion": "0.1.0"})
-    )
+@pytest.mark.parametrize(
+    "command", ["allocate gpu --dry-run", "watch --direct", "list --direct", "doctor --socket a.sock"]
+)
+def test_a_pod_of_another_version_is_never_asked_to_call_a_plugin(tmp_path, command):
+    script = f'[ "$1" = --version ] && echo dpctl 0.2.0 || touch {tmp_path}/ran'
     cluster = FakeCluster(tmp_path / "bin")
-    cluster.add_node("old", f"cat {tmp_path}/old.json")
-    for command in ("allocate tpu --dry-run", "watch --direct", "watch --socket tpu.sock"):
-        assert "Google TPU" in cluster.dpctl.fails(*command.split(), "--node", "old")
-    assert all(call.endswith("dpctl snapshot - --quiet") for call in cluster.calls if call.startswith("exec"))
-    assert "Google TPU" in cluster.dpctl.run("list", "--direct", "--node", "old").stderr
-    assert [call.rpartition("--quiet ")[2] for call in cluster.calls if "--direct" in call] == [
-        f"--direct --resource={GPU}"
-    ]
+    cluster.add_node("old", Dpctl(lambda *_: ["sh", "-c", script, "dpctl"]))
+    said = cluster.dpctl.fails(*command.split(), "--node", "old")
+    assert "refused to call a plugin, as its pod runs dpctl 0.2.0" in said
+    assert "Roll out this version" in said
+    assert not (tmp_path / "ran").exists()

@@ -10,9 +10,7 @@ from typing import Any, TypeVar
 
 from dpctl.checkpoint.checksum import Checksum, fnv1a
 from dpctl.checkpoint.fields import Field, ShapeError, compact_json
-from dpctl.errors import MAX_NESTING
 from dpctl.model.frozen import frozen
-from dpctl.text.nesting import nests_too_deep
 
 _State = TypeVar("_State")
 
@@ -46,8 +44,6 @@ def read_data_string(document: Field, parse: Callable[[Field], _State]) -> tuple
     field = document["data"]
     checksum = Checksum(document["dataChecksum"].integer(), _checksum_of(field.string()))
     try:
-        if nests_too_deep(field.string(), 0):
-            raise field.error(f"nests deeper than the limit of {MAX_NESTING}")
         inner = field.embedded()
         state = parse(inner)
     except ShapeError as error:

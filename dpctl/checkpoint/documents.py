@@ -8,8 +8,7 @@ from dpctl.checkpoint.fields import Field, merged_as_in_go
 from dpctl.errors import MAX_BYTES, MAX_NESTING, Damaged, DpctlError, LimitExceeded
 from dpctl.model.frozen import frozen
 from dpctl.text.decoding import decode_text
-from dpctl.text.json_errors import is_cut_short
-from dpctl.text.nesting import nests_too_deep
+from dpctl.text.json_text import TooDeep, decode_json, is_cut_short
 
 _TYPE_BY_KEY = {
     "poddeviceentries": "device",
@@ -96,17 +95,16 @@ def _is_plain(data: bytes, text: str) -> bool:
 
 
 def _parse(text: str, start: int, name: str) -> tuple[Any, int]:
-    if nests_too_deep(text, start):
-        raise LimitExceeded(
-            f"{name} nests deeper than the limit of {MAX_NESTING}", "No kubelet writes that; check the path."
-        )
     try:
         try:
-            value, end = json.JSONDecoder(object_pairs_hook=merged_as_in_go).raw_decode(text, start)
+            value, end = decode_json(text, start, object_pairs_hook=merged_as_in_go)
         except json.JSONDecodeError as error:
             if (rejoined := _parse_wrapped(text, start)) is None:
                 raise _explain(error, name, _likely_type(text, start)) from None
             value, end = rejoined
+    except TooDeep:
+        cause = f"{name} nests deeper than the limit of {MAX_NESTING}"
+        raise LimitExceeded(cause, "No kubelet writes that; check the path.") from None
     except ValueError:
         raise Damaged(f"{name} holds a number of thousands of digits", _COPY_AGAIN) from None
     return value, end
@@ -115,7 +113,7 @@ def _parse(text: str, start: int, name: str) -> tuple[Any, int]:
 def _parse_wrapped(text: str, start: int) -> tuple[Any, int] | None:
     """The kubelet writes one long line, which a terminal breaks wherever its window ends."""
     try:
-        value, length = json.JSONDecoder(object_pairs_hook=merged_as_in_go).raw_decode(text[start:].replace("\n", ""))
+        value, length = decode_json(text[start:].replace("\n", ""), object_pairs_hook=merged_as_in_go)
     except json.JSONDecodeError:
         return None
     end = start

@@ -5,6 +5,9 @@ import json
 import re
 from typing import Any
 
+from dpctl.errors import MAX_NESTING
+from dpctl.text.json_text import TooDeep, check_depth
+
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _KINDS = {dict: "an object", list: "a list", str: "a string", bool: "true or false", type(None): "null"}
 # Go adds a repeated map to the earlier one, where Python would replace it.
@@ -74,9 +77,13 @@ class Field:
         """The JSON that this string holds."""
         text = self.string()
         try:
-            return Field(json.loads(text, object_pairs_hook=merged_as_in_go, parse_constant=int), self.path)
-        except (ValueError, RecursionError) as error:
+            value = json.loads(text, object_pairs_hook=merged_as_in_go, parse_constant=int)
+            check_depth(value)
+        except (TooDeep, RecursionError):
+            raise self.error(f"nests deeper than the limit of {MAX_NESTING}") from None
+        except ValueError as error:
             raise self.error(f"does not hold valid JSON: {error}") from None
+        return Field(value, self.path)
 
     def required(self) -> "Field":
         if self.value is None:

@@ -20,7 +20,6 @@ from dpctl.model.wording import aimed_at, some
 from dpctl.render.event_stream import stdout_writer
 from dpctl.render.output import Format, complain, continue_error, note, warn, write_text
 from dpctl.render.text import escaped
-from dpctl.safety.rules import Call
 
 _SHOW_CURSOR = "\x1b[0m\x1b[?25h\n"
 
@@ -45,10 +44,8 @@ def relay(
         raise InvalidRequest(cause, "Choose fewer with -l, or raise --concurrency.")
     if fleet.left_out:
         note(f"left out, as the DaemonSet does not select them: {some(fleet.left_out)}.")
-    calls = [Call.ALLOCATE] if allocates else []
-    if settings.direct or settings.socket:
-        calls.append(Call.STREAM)
-    command = LiveCommand([*words, *_shared_words(invocation)], calls, settings, resource, given)
+    calls_plugins = bool(allocates or settings.direct or settings.socket)
+    command = LiveCommand([*words, *_shared_words(invocation)], calls_plugins, resource, given)
     if remote.is_one and output.width:
         env = {name: os.environ[name] for name in ("TERM", "NO_COLOR") if name in os.environ}
         command = command._replace(terminal=(os.get_terminal_size().lines or 24, output.width), env=env)

@@ -11,7 +11,6 @@ from dpctl.model.api import ApiServer
 from dpctl.model.cluster import NodeObject
 from dpctl.model.frozen import frozen
 from dpctl.model.ordering import natural
-from dpctl.safety.rules import Call
 from dpctl.settings import Settings
 
 _T = TypeVar("_T")
@@ -26,9 +25,7 @@ class LiveCommand(NamedTuple):
     """One that a snapshot cannot answer, and that therefore runs in the node's pod."""
 
     words: Sequence[str]
-    # The calls that it may make to plugins, and what narrows which plugins those are.
-    calls: Sequence[Call]
-    settings: Settings
+    calls_plugins: bool
     resource: str | None
     input: bytes = b""
     # The rows and columns for it to draw on, if its output goes straight to a terminal.

@@ -12,11 +12,17 @@ import time
 import tty
 
 ENDED = "dpctl ended with "
+OTHER_VERSION = "the version is "
 
 
 def main() -> int:
     wish, command = json.loads(sys.argv[1]), sys.argv[2:]
     given = sys.stdin.buffer.read(wish.get("input", 0))
+    if wish.get("version"):
+        found = subprocess.run([command[0], "--version"], capture_output=True, text=True).stdout.strip()
+        if found != f"dpctl {wish['version']}":
+            os.write(2, f"{OTHER_VERSION}{found or 'an unknown program'}\n".encode())
+            return 3
     screen = output = None
     if wish.get("terminal"):
         screen, output = os.openpty()

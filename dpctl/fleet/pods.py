@@ -5,25 +5,27 @@ import inspect
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 
-from dpctl.errors import MAX_SNAPSHOT_BYTES, ConnectionLost, DpctlError, NotFound, Unresponsive
+from dpctl.errors import MAX_SNAPSHOT_BYTES, ConnectionLost, DpctlError, NotFound, Refused, Unresponsive
 from dpctl.fleet import minder
 from dpctl.fleet.daemonset import NAME
 from dpctl.fleet.gather import LiveCommand, Taken
 from dpctl.fleet.objects import Agent
-from dpctl.fleet.older import UPGRADE, harmed_plugins, older_version, without_harmful_streams
 from dpctl.model.cluster import NodeObject
 from dpctl.model.frozen import frozen
 from dpctl.settings import Settings
 from dpctl.sources.api.kubectl import Kubectl, KubectlFailed, Reply, is_log
+from dpctl.version import __version__
 
+_ROLL_OUT = "Roll out this version with `dpctl manifest`."
+# It is among the first keys, so a snapshot need not be parsed for it.
+_SAVED_BY = re.compile(rb'"dpctlVersion": *"([\w.+-]{1,40})"')
 _ON_THE_NODE = "Run `dpctl doctor` on the node itself, where a kubelet that is down is no obstacle."
 # By a pattern in kubectl's last line, or in the line before it.
 _ADVICE = {
     "forbidden": "Ask for the right to create pods/exec in the DaemonSet's namespace.",
     "exit code 137$": "It was killed; raise the memory limit of the DaemonSet.",
-    "exit code 2$": UPGRADE,
+    "exit code 2$": _ROLL_OUT,
     "executable file not found|filenotfounderror": "Give `dpctl manifest` an image that `make dist` built.",
 }
 
@@ -35,22 +37,18 @@ class Pods:
     by_node: Mapping[str, Agent]
 
     async def snapshot(self, node: NodeObject, settings: Settings, resources: Sequence[str]) -> Taken:
-        warnings: list[str] = []
-        if settings.direct or settings.socket:
-            plain = await self._plain_snapshot(node, settings)
-            if older_version(plain):
-                settings, resources, warnings = await without_harmful_streams(plain, settings, resources)
-        reply = await self._exec(node, _snapshot_words(settings, resources))
-        if version := older_version(reply.data):
-            warnings.append(f"its pod runs dpctl {version}, which reads less than this one. {UPGRADE}")
-        warnings += [line.removeprefix("warning: ") for line in reply.lines if line.startswith("warning: ")]
+        calls_plugins = bool(settings.direct or settings.socket)
+        reply = await self._exec(node, _snapshot_words(settings, resources), _same_version_if(calls_plugins))
+        warnings = [line.removeprefix("warning: ") for line in reply.lines if line.startswith("warning: ")]
+        saved_by = _SAVED_BY.search(reply.data, 0, 4096)
+        if saved_by and (version := saved_by[1].decode()) != __version__:
+            warnings.insert(0, f"its pod runs dpctl {version}, and this is {__version__}. {_ROLL_OUT}")
         return Taken(reply.data, warnings)
 
     async def run(
         self, node: NodeObject, command: LiveCommand, show: Callable[[bytes], None], say: Callable[[str], None]
     ) -> int:
         """Returns its exit status. `show` gets its standard output as it comes, and `say` its other lines."""
-        await self._require_safe(node, command)
         unfinished, statuses, is_running = b"", [], False
 
         def on_output(descriptor: int, data: bytes) -> None:
@@ -70,7 +68,9 @@ class Pods:
         pulse = min(self.kubectl.timeout / 4, 5)
         wish = {"input": len(command.input), "terminal": command.terminal, "env": command.env, "pulse": pulse}
         try:
-            await self._exec(node, command.words, wish, command.input, on_output)
+            await self._exec(
+                node, command.words, wish | _same_version_if(command.calls_plugins), command.input, on_output
+            )
         except DpctlError:
             if not statuses or statuses[0] > 3:
                 raise
@@ -78,21 +78,6 @@ class Pods:
             cause = "the connection to its pod was lost, as it is when the kubelet restarts"
             raise ConnectionLost(cause, "Run the command again, or on the node itself.")
         return statuses[0]
-
-    async def _require_safe(self, node: NodeObject, command: LiveCommand) -> None:
-        """An older dpctl knows fewer of the plugins that a call harms."""
-        if not command.calls:
-            return
-        plain = await self._plain_snapshot(node, command.settings)
-        if not older_version(plain):
-            return
-        resources = [command.resource] if command.resource else []
-        for call in command.calls:
-            if harmed := await harmed_plugins(plain, call, command.settings, resources):
-                raise next(iter(harmed.values()))
-
-    async def _plain_snapshot(self, node: NodeObject, settings: Settings) -> bytes:
-        return (await self._exec(node, _snapshot_words(replace(settings, direct=False, socket=None), ()))).data
 
     async def _exec(
         self,
@@ -121,6 +106,11 @@ class Pods:
             raise _explain(error, node, agent.name) from None
 
 
+def _same_version_if(calls_plugins: bool) -> dict[str, str]:
+    """Another version has other rules on which calls harm which plugins."""
+    return {"version": __version__} if calls_plugins else {}
+
+
 @functools.cache
 def _minders_source() -> str:
     return inspect.getsource(minder)
@@ -136,6 +126,9 @@ def _snapshot_words(settings: Settings, resources: Sequence[str]) -> list[str]:
 
 
 def _explain(error: KubectlFailed, node: NodeObject, pod: str) -> DpctlError:
+    if refusal := next((line for line in error.lines if line.startswith(minder.OTHER_VERSION)), None):
+        found = refusal.removeprefix(minder.OTHER_VERSION)[:60]
+        return Refused(f"refused to call a plugin, as its pod runs {found} and this is {__version__}", _ROLL_OUT)
     *before, last = [line for line in error.lines if not line.startswith(minder.ENDED)] or [""]
     own = [index for index, line in enumerate(before) if line.startswith("error: ")]
     if own and last.endswith("exit code 3"):  # dpctl's own cause and next step, and then kubectl's line

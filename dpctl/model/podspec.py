@@ -61,8 +61,6 @@ class PodSpec:
     overhead: Quantities = field(default_factory=dict)
     # Whether the kubelet would evict other pods to make room.
     critical: bool = False
-    # Public; dpctl itself goes by `claims`.
-    has_claims: bool = False
     # Only a Node object can answer these.
     choice: NodeChoice = field(default_factory=NodeChoice)
     # Fields such as host ports, which the kubelet checks against objects of the API server.

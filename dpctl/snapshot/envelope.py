@@ -7,8 +7,7 @@ from typing import Any, TypeAlias
 
 from dpctl.errors import MAX_NESTING, MAX_SNAPSHOT_BYTES, Damaged, LimitExceeded, Unreadable
 from dpctl.text.decoding import decode_text
-from dpctl.text.json_errors import is_cut_short
-from dpctl.text.nesting import nests_too_deep
+from dpctl.text.json_text import TooDeep, decode_json, is_cut_short
 
 Json: TypeAlias = dict[str, Any]
 FORMAT = 1
@@ -34,16 +33,16 @@ def unseal(data: bytes, name: str) -> Json:
         raise Damaged(f"the snapshot {name} is empty", _TAKE_AGAIN)
     if not (opening := _OPENING.search(text)):
         raise _foreign(name)
-    if nests_too_deep(text, opening.start()):
-        raise LimitExceeded(f"the snapshot {name} nests deeper than the limit of {MAX_NESTING}", _TAKE_AGAIN)
     try:
-        envelope, end = json.JSONDecoder().raw_decode(text, opening.start())
+        envelope, end = decode_json(text, opening.start())
         if envelope.get("kind") != "Snapshot":
             raise _foreign(name)
         if (version := envelope.get("format")) != FORMAT and type(version) is int and version > FORMAT:
             cause = f"the snapshot {name} is of format {version}, newer than format {FORMAT}, which this dpctl reads"
             raise Unreadable(cause, "Upgrade dpctl.")
         intact = version == FORMAT and envelope.get("digest") == _digest(envelope.get("captured"))
+    except TooDeep:
+        raise LimitExceeded(f"the snapshot {name} nests deeper than the limit of {MAX_NESTING}", _TAKE_AGAIN) from None
     except json.JSONDecodeError as error:
         problem = "cut short" if is_cut_short(error) else "not valid JSON"
         raise damaged(name, f"it is {problem} at line {error.lineno}") from None

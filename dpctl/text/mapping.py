@@ -1,30 +1,35 @@
 """Reads the host's YAML and JSON files: the kubelet's configuration and CDI specs."""
 
 import json
-import re
 from typing import Any
 
 from dpctl.errors import MAX_BYTES, MAX_NESTING, LimitExceeded, Unreadable
 from dpctl.text.decoding import decode_text
 from dpctl.text.fences import without_fence
-from dpctl.text.nesting import nests_too_deep
-
-_OPENING = re.compile(r"\s*[\[{]")
+from dpctl.text.json_text import TooDeep, check_depth
 
 
 def load_mapping(data: bytes, path: str) -> dict[str, Any]:
     return load_mappings(data, path)[0]
 
 
-def load_mappings(data: bytes, path: str) -> list[dict[str, Any]]:
-    """At least one document. YAML scalars stay strings, so `0` keeps its spelling."""
+def load_mappings(data: bytes, path: str, *, pasted: bool = False) -> list[dict[str, Any]]:
+    """At least one document. YAML scalars stay strings, so `0` keeps its spelling.
+
+    A file that the user names may be `pasted` from a terminal or a page. The node's own are read as strictly as the
+    programs that depend on them do.
+    """
     if len(data) > MAX_BYTES:
         raise LimitExceeded(f"{path} is over the limit of {MAX_BYTES >> 20} MiB", "Check the path.")
-    text = without_fence(decode_text(data).replace("\xa0", " "))
-    if (opening := _OPENING.match(text)) and nests_too_deep(text, opening.end() - 1):
-        raise LimitExceeded(f"{path} nests deeper than the limit of {MAX_NESTING}", "Check the path.")
+    if pasted:
+        text = without_fence(decode_text(data).replace("\xa0", " "))
+    else:
+        text = data.decode(json.detect_encoding(data), errors="replace")
     try:
         documents = [json.loads(text)]
+        check_depth(documents[0])
+    except (TooDeep, RecursionError):
+        raise LimitExceeded(f"{path} nests deeper than the limit of {MAX_NESTING}", "Check the path.") from None
     except ValueError:
         documents = _load_yaml(text, path)
     if mappings := [document for document in documents if isinstance(document, dict)]:

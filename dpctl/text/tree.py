@@ -8,8 +8,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple, TypeAlias
 
 from dpctl.errors import MAX_MANIFEST_BYTES, MAX_NESTING, LimitExceeded
-from dpctl.text.json_errors import is_cut_short
-from dpctl.text.nesting import nests_too_deep
+from dpctl.text.json_text import TooDeep, decode_json, is_cut_short
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _NUMERAL = re.compile(r"[-+.0-9][-+.0-9a-fA-FoOxX_]{0,60}")
@@ -103,12 +102,14 @@ def _json_documents(text: str, name: str) -> Iterator[Value]:
             members.put(key, str(value).lower() if isinstance(value, bool) else value)
         return members
 
-    decoder, at = json.JSONDecoder(object_pairs_hook=as_map, parse_float=str, parse_int=str, parse_constant=str), 0
+    at = 0
     while (blank := _BLANK.match(text, at)) and (at := blank.end()) < len(text):
-        if text[at] in "[{" and nests_too_deep(text, at):
-            raise _too_deep(name)
         try:
-            value, at = decoder.raw_decode(text, at)
+            value, at = decode_json(
+                text, at, object_pairs_hook=as_map, parse_float=str, parse_int=str, parse_constant=str
+            )
+        except TooDeep:
+            raise _too_deep(name) from None
         except json.JSONDecodeError as error:
             # An error at the very start is a stray word after a complete document.
             if error.pos > at and is_cut_short(error):

@@ -43,7 +43,6 @@ def with_template(pod: PodSpec, spec: Cursor) -> PodSpec:
         own_requests={name: Fraction() if name in summed else size for name, size in own_limits.items()} | own_requests,
         overhead=quantities(spec["overhead"]),
         critical=spec["priorityClassName"].text() in _CRITICAL_CLASSES,
-        has_claims=bool(spec["resourceClaims"]),
         claims=tuple(pod_claims(spec)),
         choice=node_choice(spec),
         other_constraints=tuple(name for name, given in constraints.items() if given),

@@ -143,7 +143,7 @@ def _read_lone_claims(objects: Sequence[Cursor], found: _Found) -> None:
         except Unreadable as error:
             found.errors[owner["spec"].where] = error
         else:
-            found.pods.append(replace(pod, has_claims=True, claims=(claim,), device_classes=found.classes))
+            found.pods.append(replace(pod, claims=(claim,), device_classes=found.classes))
 
 
 def _settle_deviceless(found: _Found) -> None:

@@ -4,6 +4,7 @@ More may be added. A failure means that someone's script or saved snapshot would
 """
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,10 @@ from tests.release.interface import broken_promises, command_facts, library_fact
 from tests.release.output import document_facts, event_keys, lost_keys, metric_facts, run, table_facts, unanswered_keys
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/commands.json"))
+# Types that are handed out, but whose names `dpctl` does not export.
+RENAMED_TYPES = {}
+# What docs/changelog.md gives an upgrade step for.
+WITHDRAWN = r"PodSpec lost: (?:\.?has_claims|position 1[0-9]:)"
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
 
 
@@ -46,7 +51,9 @@ def test_commands_flags_and_arguments(release):
 
 @each_release
 def test_library(release):
-    assert broken_promises(recorded(release, "library"), library_facts()) == []
+    released = {RENAMED_TYPES.get(name, name): facts for name, facts in recorded(release, "library").items()}
+    broken = broken_promises(released, library_facts())
+    assert [each for each in broken if not re.match(WITHDRAWN, each)] == []
 
 
 @each_release

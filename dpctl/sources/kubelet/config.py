@@ -149,7 +149,7 @@ def _as_the_kubelet_sees(host: Host, path: str, pid: int | None) -> tuple[Host, 
 
 
 def _load(host: Host, path: str) -> Unwrapped:
-    return unwrap(host.read(path), path)
+    return unwrap(host.read(path), path, pasted=True)
 
 
 def _drop_ins_in(host: Host, folder: str) -> list[str]:

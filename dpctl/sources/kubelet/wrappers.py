@@ -18,9 +18,9 @@ class Unwrapped(NamedTuple):
     is_patch: bool = False
 
 
-def unwrap(data: bytes, path: str) -> Unwrapped:
+def unwrap(data: bytes, path: str, *, pasted: bool = False) -> Unwrapped:
     """Raises for any other object, rather than take it for a configuration that sets nothing."""
-    documents = load_mappings(data, path)
+    documents = load_mappings(data, path, pasted=pasted)
     documents = [item for each in documents for item in _items(each)]
     found = [inner for document in documents if (inner := _inside(document, path)) is not None]
     if len(found) > 1:
