@@ -48,15 +48,7 @@ class Unreadable(DpctlError):
 
 
 class TooOld(Unreadable):
-    """A snapshot lacks a part that its dpctl did not read yet. `in_general` says so without naming the part."""
-
-    def __init__(self, cause: str, next_step: str = "", *, in_general: str = "") -> None:
-        super().__init__(cause, next_step)
-        self.in_general = in_general
-
-    @classmethod
-    def to_have(cls, who: str, what: str, next_step: str) -> "TooOld":
-        return cls(f"{who} is too old to have {what}", next_step, in_general=f"{who} is too old for that")
+    """A snapshot lacks something that its dpctl did not read yet."""
 
 
 class Blocked(Unreadable):

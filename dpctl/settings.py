@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY
+from typing import Any
 
 from dpctl.model.api import ApiServer
 from dpctl.model.cluster import NodeObject
@@ -38,8 +39,8 @@ class Settings:
     force: bool = False
     # In seconds, per call and per read of a file. None: 5, or 30 for allocation calls.
     timeout: float | None = None
-    # For the demo alone: from a part and the capture so far, what the node's processes would show.
-    simulate: Callable[..., object] | None = None
+    # For the demo alone: gives the stand-in for a source that reads the node's processes, and any other as it is.
+    simulate: Callable[..., Any] | None = None
 
     @property
     def kubelet_configs(self) -> tuple[str, ...]:

@@ -25,6 +25,7 @@ from dpctl.state.alignment import placements
 from dpctl.state.device_programs import program_allows
 from dpctl.state.device_rules import mode_allows
 from dpctl.state.join import join
+from dpctl.subjects.containers.sources import CONTAINER_VARIABLES, DEVICE_USE, RUNNING_CONTAINERS
 from tests.harness.captures import BuiltNode, host_gpu
 from tests.harness.machine import gpu_uuid
 from tests.harness.running import Dpctl
@@ -171,7 +172,7 @@ def test_a_drm_device_needs_only_its_render_node(node):
 @pytest.mark.parametrize(("value", "words"), [("none", f"{VARIABLE}=none"), (gpu_uuid(0), "no hook")])
 def test_why_a_file_is_absent(node, value, words):
     node.run_container(uid := train(node), {})
-    node.parts["containers"] = Reading((ContainerVariable(uid, "main", VARIABLE, value),))
+    node.readings[CONTAINER_VARIABLES] = Reading((ContainerVariable(uid, "main", VARIABLE, value),))
     assert words in node.doctor()["device-not-in-container"]["message"]
 
 
@@ -194,7 +195,7 @@ def test_a_privileged_container_is_not_at_risk(node):
 def test_where_no_container_can_be_seen_the_risk_is_only_likely(node):
     train(node)
     node.config["cpuManagerPolicy"] = "static"
-    node.parts["running"] = Reading(error=processes_unseen())
+    node.readings[RUNNING_CONTAINERS] = Reading(error=processes_unseen())
     assert node.doctor()["device-access-at-risk"]["subject"] == "nvidia"
     assert shown_skips(node) >= {"device-access-lost", "device-wrong", "device-not-in-container"}
 
@@ -211,7 +212,7 @@ def test_where_no_container_can_be_seen_the_risk_is_only_likely(node):
 )
 def test_a_pod_that_asked_for_nothing_and_sees_every_gpu(node, value, process, expected):
     node.run_container(uid := node.add_pod("peek", {"main": {}}), {FIRST: 0, SECOND: 1})
-    node.parts["containers"] = Reading((ContainerVariable(uid, "main", VARIABLE, value),) if value else ())
+    node.readings[CONTAINER_VARIABLES] = Reading((ContainerVariable(uid, "main", VARIABLE, value),) if value else ())
     node.users = [OpenDevices(900, process, (SECOND,), uid, "main")] if process else []
     assert summary(node) == expected
 
@@ -221,14 +222,16 @@ def test_one_containers_warning_is_not_hidden_by_anothers_remark(node, user):
     uid = node.add_pod("peek", {"a": {}, "b": {}})
     for name in ("a", "b"):
         node.run_container(uid, {FIRST: 0, SECOND: 1}, name=name)
-    node.parts["containers"] = Reading(tuple(ContainerVariable(uid, name, VARIABLE, "all") for name in ("a", "b")))
+    node.readings[CONTAINER_VARIABLES] = Reading(
+        tuple(ContainerVariable(uid, name, VARIABLE, "all") for name in ("a", "b"))
+    )
     node.users = [OpenDevices(900, "python3", (SECOND,), uid, user)]
     assert summary(node) == [("allocation-bypassed", "warning")]
 
 
 def test_an_image_that_sets_the_variable_under_a_plain_runtime_sees_nothing(node):
     node.run_container(uid := node.add_pod("web", {"main": {}}), {})
-    node.parts["containers"] = Reading((ContainerVariable(uid, "main", VARIABLE, "all"),))
+    node.readings[CONTAINER_VARIABLES] = Reading((ContainerVariable(uid, "main", VARIABLE, "all"),))
     assert summary(node) == []
 
 
@@ -260,7 +263,7 @@ def test_a_file_under_a_plain_id_is_that_ids_own_only_if_it_is_numbered(node):
 
 
 def test_processes_that_cannot_be_looked_into_are_a_shown_skip(node):
-    node.parts["device_use"] = Reading(DeviceUse(hidden=3))
+    node.readings[DEVICE_USE] = Reading(DeviceUse(hidden=3))
     assert shown_skips(node) == {"device-used-without-grant"}
 
 

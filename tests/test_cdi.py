@@ -4,9 +4,8 @@ import json
 
 import pytest
 
-from dpctl.snapshot.redact import redact
-from dpctl.sources.cdi import read_cdi_for_pods
-from dpctl.sources.files import SavedFiles
+from dpctl.snapshot.aliases import Aliases
+from dpctl.subjects.cdi.sources import CDI_SPECS
 from tests.harness.captures import BuiltNode
 from tests.harness.machine import write_pci
 from tests.harness.wire import device, field
@@ -38,9 +37,9 @@ def write_spec(node, path="etc/cdi/a.json", own=None, **changes):
 def evidence(node) -> str:
     """A redacted snapshot must resolve in the same way."""
     capture = node.capture()
-    record = redact(capture).cdi.record
+    record = CDI_SPECS.redact(capture[CDI_SPECS].raw, Aliases("node1", []))
     assert b"hunter2" not in b"".join(record.contents.values())
-    assert read_cdi_for_pods(SavedFiles(record), capture).devices.keys() == capture.cdi.value.devices.keys()
+    assert CDI_SPECS.form.replay(record, capture).value.devices.keys() == capture[CDI_SPECS].value.devices.keys()
     return " ".join(line for finding in node.diagnose().findings for line in finding.evidence)
 
 

@@ -5,7 +5,10 @@ import pytest
 from dpctl import Unreadable
 from dpctl.capture import Reading
 from dpctl.doctor.compare import Diagnosed, compare
+from dpctl.sources.versions import VERSIONS
 from dpctl.state.join import join
+from dpctl.subjects.kubelet.sources import ALLOCATABLE, CHECKPOINT, POD_RESOURCES
+from dpctl.subjects.pci.sources import HOST_DEVICES
 from tests.harness.captures import BuiltNode, host_gpu
 from tests.harness.machine import gpu_uuid
 from tests.harness.running import PROJECT, Dpctl
@@ -16,7 +19,7 @@ GPU = "example.com/gpu"
 def built(socket=None, ids=("gpu0", "gpu1", "gpu2")) -> BuiltNode:
     node = BuiltNode()
     node.socket = node.add_plugin(GPU, dict.fromkeys(ids, (0,)), socket=socket)
-    node.parts["versions"] = Reading({"kernel": "6.8"})
+    node.readings[VERSIONS] = Reading({"kernel": "6.8"})
     return node
 
 
@@ -42,7 +45,7 @@ def test_versions_settings_devices_holders_and_findings():
     for device in ("gpu1", "gpu2"):
         after.fail_device(GPU, device)
     after.config["topologyManagerPolicy"] = "restricted"
-    after.parts["versions"] = Reading({"kernel": "6.9"})
+    after.readings[VERSIONS] = Reading({"kernel": "6.9"})
     assert compared(before, after)[0] == [
         ("version", "kernel", "6.8", "6.9"),
         ("setting", "topologyManagerPolicy", "none", "restricted"),
@@ -57,7 +60,7 @@ def test_versions_settings_devices_holders_and_findings():
 def test_what_one_side_could_not_read_is_named_and_is_no_cure():
     before, after = built(ids=[gpu_uuid(0)]), built(ids=[gpu_uuid(0)])
     before.host_devices = [host_gpu(0), host_gpu(1)]
-    after.parts |= dict.fromkeys(("host_devices", "versions"), Reading(error=Unreadable("denied")))
+    after.readings |= dict.fromkeys((HOST_DEVICES, VERSIONS), Reading(error=Unreadable("denied")))
     changes, unread = compared(before, after)
     assert changes == []
     assert "B has no version for kernel" in unread and "B could not be checked for device-not-advertised" in unread
@@ -67,7 +70,7 @@ def test_what_one_side_could_not_read_is_named_and_is_no_cure():
 
 def test_devices_that_could_not_be_read_have_not_gone():
     after = built()
-    after.parts |= dict.fromkeys(("checkpoint", "allocatable", "pod_resources"), Reading(error=Unreadable("denied")))
+    after.readings |= dict.fromkeys((CHECKPOINT, ALLOCATABLE, POD_RESOURCES), Reading(error=Unreadable("denied")))
     changes, unread = compared(built(), after)
     assert [each for each in changes if each[0] != "finding"] == [] and "B lacks the kubelet's devices" in unread
 

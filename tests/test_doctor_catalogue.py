@@ -1,17 +1,18 @@
-"""What follows from doctor's catalogue: the parts that a check may read, its skips, and the links between causes."""
+"""What follows from doctor's catalogue: the sources that a check may read, its skips, and the links between causes."""
 
 import graphlib
 
 import pytest
 
 import dpctl
-from dpctl.capture import Part, Reading
+from dpctl.capture import Reading
 from dpctl.doctor.case import Case
 from dpctl.doctor.catalogue import CATALOGUE
 from dpctl.doctor.entry import ERROR, Fault, code
 from dpctl.doctor.run import run_check
 from dpctl.errors import Blocked
 from dpctl.state.join import join
+from dpctl.subjects.cdi.sources import CDI_SPECS
 from tests.harness.captures import PLUGIN_DIR, BuiltNode, host_gpu
 from tests.harness.machine import gpu_uuid
 
@@ -31,23 +32,23 @@ def run(entry, capture):
     return list(run_check(entry, Case(capture, join(capture), dpctl.Settings())))
 
 
-def test_a_check_cannot_read_a_part_that_its_entry_does_not_name(node):
+def test_a_check_cannot_read_a_source_that_its_entry_does_not_name(node):
     @code("forgetful", ERROR, means="", remedy="", rank=0)
     def forgetful(case):
-        if case.capture.cdi.value:
+        if case.capture[CDI_SPECS].value:
             yield Fault("x", "x", [], "x")
 
-    with pytest.raises(LookupError, match="forgetful reads cdi"):
+    with pytest.raises(LookupError, match="a check reads cdi"):
         run(forgetful, node.capture())
 
 
 @pytest.mark.parametrize(("reading", "why"), [(Reading(), "cdi was not read"), (Reading(error=Blocked("b")), "b")])
 def test_a_check_is_skipped_without_what_it_needs_and_runs_without_what_it_only_uses(node, reading, why):
     fault = Fault("x", "x", [], "x")
-    needing = code("a", ERROR, means="", remedy="", rank=0, needs=[Part.CDI])(lambda case: [fault])
-    using = code("b", ERROR, means="", remedy="", rank=0, uses=[Part.CDI])(lambda case: [fault])
+    needing = code("a", ERROR, means="", remedy="", rank=0, needs=[CDI_SPECS])(lambda case: [fault])
+    using = code("b", ERROR, means="", remedy="", rank=0, uses=[CDI_SPECS])(lambda case: [fault])
     assert run(needing, node.capture()) == run(using, node.capture()) == [fault]
-    node.parts["cdi"] = reading
+    node.readings[CDI_SPECS] = reading
     assert run(needing, node.capture()) == [(why, False)]
     assert run(using, node.capture()) == [(why, False), fault]
 

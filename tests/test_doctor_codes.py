@@ -5,16 +5,33 @@ from dataclasses import replace
 import pytest
 
 import dpctl
-from dpctl.capture import EVERYTHING, Part, Reading, Registration
+from dpctl.capture import Reading
 from dpctl.checkpoint.cpus import CpuEntry, encode_cpu_state
-from dpctl.doctor.catalogue import CATALOGUE, CODES
+from dpctl.doctor.catalogue import CATALOGUE, CODES, all_sources
 from dpctl.errors import Blocked, NotServed
 from dpctl.model.faults import Gravity, KernelLog, LoggedFault, Reporter
 from dpctl.model.host import CdiSpecs, ContainerVariable, HostPaths, PathKind
-from dpctl.model.kubelet import KubeletState
+from dpctl.model.kubelet import KubeletState, Registration
 from dpctl.model.pcie import LinkEnd, Seat
 from dpctl.model.processes import DeviceRules, OpenDevices, Scope
-from tests.harness.captures import BOOTED, MACHINE, NOW, PLUGIN_DIR, ROOT, STARTED, BuiltNode, host_gpu, resource_slice
+from dpctl.subjects.cdi.sources import CDI_SPECS, HOST_PATHS
+from dpctl.subjects.containers.sources import CONTAINER_VARIABLES
+from dpctl.subjects.kernel_log.sources import KERNEL_LOG
+from dpctl.subjects.kubelet.sources import ALLOCATABLE, KUBELET_STATUS, POD_RESOURCES, REGISTRATION
+from dpctl.subjects.machine.sources import MACHINE
+from dpctl.subjects.pci.sources import HOST_DEVICES, PCI_TREE
+from dpctl.subjects.plugins.sources import STRAYS
+from tests.harness.captures import (
+    BOOTED,
+    NOW,
+    PLUGIN_DIR,
+    ROOT,
+    STARTED,
+    TWO_NUMA_NODES,
+    BuiltNode,
+    host_gpu,
+    resource_slice,
+)
 from tests.harness.machine import gpu_uuid
 from tests.harness.wire import device, env, field
 
@@ -49,7 +66,7 @@ def node():
 @case("host-driver-unresponsive", "/proc/driver/nvidia/gpus/0000:18:00.0/information")
 def _(node, faulty):
     path = "/proc/driver/nvidia/gpus/0000:18:00.0/information"
-    node.parts["host_devices"] = Reading(error=Blocked.after(path, 5) if faulty else dpctl.PermissionDenied(path))
+    node.readings[HOST_DEVICES] = Reading(error=Blocked.after(path, 5) if faulty else dpctl.PermissionDenied(path))
 
 
 @case("device-fault", gpu_uuid(0))
@@ -58,7 +75,7 @@ def _(node, faulty):
     node.add_plugin(GPU, {gpu_uuid(0): [0]})
     gravity = Gravity.HARDWARE if faulty else Gravity.APPLICATION
     fault = LoggedFault(NOW - 60, NOW - 60, "0000:18:00.0", Reporter.NVIDIA, gravity, "Xid")
-    node.parts["kernel_log"] = Reading(KernelLog(NOW, BOOTED, BOOTED, (fault,)))
+    node.readings[KERNEL_LOG] = Reading(KernelLog(NOW, BOOTED, BOOTED, (fault,)))
 
 
 @case("kubelet-config-invalid", "kubelet")
@@ -86,18 +103,20 @@ def _(node, faulty):
     if faulty:
         node.stop_kubelet(dpctl.Unresponsive("no answer"), KubeletState.UNRESPONSIVE)
     else:
-        node.parts["allocatable"] = Reading(error=NotServed("too old"))
+        node.readings[ALLOCATABLE] = Reading(error=NotServed("too old"))
 
 
 @case("registration-unreachable", "kubelet")
 def _(node, faulty):
-    node.parts["registration"] = Reading(Registration(dpctl.NotFound("gone") if faulty else dpctl.PermissionDenied("")))
+    node.readings[REGISTRATION] = Reading(
+        Registration(dpctl.NotFound("gone") if faulty else dpctl.PermissionDenied(""))
+    )
 
 
 @case("pod-resources-down", "kubelet")
 def _(node, faulty):
-    node.parts["pod_resources"] = node.parts["allocatable"] = Reading(error=dpctl.NotFound("there is no socket"))
-    node.parts["paths"] = replace(node.capture().paths, flags_seen=faulty)
+    node.readings[POD_RESOURCES] = node.readings[ALLOCATABLE] = Reading(error=dpctl.NotFound("there is no socket"))
+    node.context["paths"] = replace(node.capture().paths, flags_seen=faulty)
 
 
 @case("socket-stale", f"{PLUGIN_DIR}/old.sock")
@@ -128,7 +147,7 @@ def _(node, faulty):
 def _(node, faulty):
     path = "/var/lib/k0s/kubelet/device-plugins/a.sock"
     state = dpctl.PluginState.READY if faulty else dpctl.PluginState.STALE
-    node.parts["strays"] = Reading((dpctl.Plugin(path, path, state, answers=faulty),))
+    node.readings[STRAYS] = Reading((dpctl.Plugin(path, path, state, answers=faulty),))
 
 
 @case("plugin-duplicate", GPU)
@@ -198,13 +217,15 @@ def _(node, faulty):
 @case("allocation-broken", "default/train")
 def _(node, faulty):
     node.add_pod("train", {"main": {GPU: ["gpu0"]}}, response=device("/dev/gpu0"))
-    node.parts["host_paths"] = Reading(HostPaths({"/dev/gpu0": PathKind.MISSING if faulty else PathKind.DEVICE}))
+    node.readings[HOST_PATHS] = Reading(HostPaths({"/dev/gpu0": PathKind.MISSING if faulty else PathKind.DEVICE}))
 
 
 @case("allocation-bypassed", "default/train")
 def _(node, faulty):
     uid = node.add_pod("train", {"main": {GPU: ["gpu0"]}}, response=env(VARIABLE, "0"))
-    node.parts["containers"] = Reading((ContainerVariable(uid, "main", VARIABLE, "all" if faulty else "void"),))
+    node.readings[CONTAINER_VARIABLES] = Reading(
+        (ContainerVariable(uid, "main", VARIABLE, "all" if faulty else "void"),)
+    )
 
 
 def train_on_gpu_0(node) -> str:
@@ -256,8 +277,8 @@ def _(node, faulty):
 
 @case("admission-stalls", "kubelet")
 def _(node, faulty):
-    empty_nodes = [replace(MACHINE.nodes[0], id=number, cpus=()) for number in range(2, 34)]
-    node.parts["machine"] = Reading(replace(MACHINE, nodes=(*MACHINE.nodes, *empty_nodes)))
+    empty_nodes = [replace(TWO_NUMA_NODES.nodes[0], id=number, cpus=()) for number in range(2, 34)]
+    node.readings[MACHINE] = Reading(replace(TWO_NUMA_NODES, nodes=(*TWO_NUMA_NODES.nodes, *empty_nodes)))
     node.version = dpctl.Version(1, 29, 4)
     node.config["topologyManagerPolicy"] = "single-numa-node" if faulty else "none"
 
@@ -295,7 +316,7 @@ def _(node, faulty):
         port, gpu = f"0000:10:0{number}.0", host_gpu(number).pci.address
         return gpu, Seat("pci0000:10", (LinkEnd(port, width, slot),), LinkEnd(gpu, width, 16))
 
-    node.parts["pci_tree"] = Reading(dict([seat(0, 16, slot=16), seat(1, 8, slot=16 if faulty else 8)]))
+    node.readings[PCI_TREE] = Reading(dict([seat(0, 16, slot=16), seat(1, 8, slot=16 if faulty else 8)]))
 
 
 @case("device-id-duplicate", SOCKET)
@@ -339,7 +360,7 @@ def _(node, faulty):
 def _(node, faulty):
     node.add_driver(DRIVER)
     node.set_api()
-    node.parts["taken"] = STARTED + (40 if faulty else 25)
+    node.context["taken"] = STARTED + (40 if faulty else 25)
 
 
 @case("device-served-twice", gpu_uuid(1))
@@ -385,11 +406,18 @@ def test_its_near_miss_gives_no_warning_and_not_that_code(node, name):
 @pytest.mark.parametrize("name", CATALOGUE)
 def test_a_source_that_fails_never_turns_a_finding_into_a_pass(node, name):
     CASES[name][0](node, True)
-    arranged = node.parts
-    for part in EVERYTHING - {Part.KUBELET}:
-        node.parts = {part.field_name: Reading(error=dpctl.Unreadable(f"{part} cannot be read")), **arranged}
-        diagnosis = node.diagnose()
-        assert name in {each.code for each in (*diagnosis.findings, *diagnosis.skipped)}, part
+    arranged = node.readings
+    for source in all_sources() - {KUBELET_STATUS}:
+        # For a code that tells of a source's own failure, another failure is another fault.
+        is_the_fault = source in arranged and arranged[source].error
+        if not is_the_fault:
+            node.readings = {**arranged, source: Reading(error=dpctl.Unreadable(f"{source.name} cannot be read"))}
+            diagnosis = node.diagnose()
+            assert name in {each.code for each in (*diagnosis.findings, *diagnosis.skipped)}, source.name
+
+
+def test_every_case_is_of_a_code_in_the_catalogue():
+    assert CASES.keys() == CATALOGUE.keys()
 
 
 def test_a_healthy_node_has_no_finding_and_only_expected_skips(node):
@@ -409,14 +437,14 @@ def test_an_idle_node_is_not_fragmented(node, policy, failed):
 
 def test_a_spec_that_does_not_parse_is_evidence_for_a_name_that_none_defines(node):
     node.add_pod("train", {"main": {GPU: ["gpu0"]}}, response=field(5, field(1, "a.com/b=c")))
-    node.parts["cdi"] = Reading(CdiSpecs(broken=tuple(f"spec {n} is empty" for n in range(20))))
+    node.readings[CDI_SPECS] = Reading(CdiSpecs(broken=tuple(f"spec {n} is empty" for n in range(20))))
     evidence = node.diagnose().findings[0].evidence
     assert evidence[0] == "spec 0 is empty" and evidence[-1].endswith("defines a.com/b=c")
 
 
 def test_a_fault_that_could_not_be_confirmed_is_shown_as_skipped(node):
     CASES["plugin-broken"][0](node, True)
-    node.parts["unconfirmed"] = frozenset({("plugin-broken", SOCKET)})
+    node.context["unconfirmed"] = frozenset({("plugin-broken", SOCKET)})
     diagnosis = node.diagnose()
     assert diagnosis.findings == ()
     assert [each.code for each in diagnosis.skipped if each not in diagnosis.expected_skips] == ["plugin-broken"]

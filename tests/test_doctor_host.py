@@ -4,6 +4,7 @@ import pytest
 
 from dpctl import PermissionDenied, Version
 from dpctl.capture import Reading
+from dpctl.subjects.containers.sources import RUNNING_CONTAINERS
 from tests.harness.captures import BuiltNode
 from tests.harness.gpus import advertise, host_gpus
 from tests.harness.machine import gpu_uuid, write_function, write_pci
@@ -159,7 +160,7 @@ def test_a_path_that_is_not_mounted_is_skipped_not_broken(node):
 
 
 def test_hazards_are_remarks(node):
-    node.parts["running"] = Reading(error=PermissionDenied("the processes are hidden"))
+    node.readings[RUNNING_CONTAINERS] = Reading(error=PermissionDenied("the processes are hidden"))
     node.config["cpuManagerPolicy"], node.version = "static", Version(1, 26, 5)
     advertise(node, [gpu_uuid(0)])
     node.add_pod("train", {"main": {GPU: [gpu_uuid(0)]}}, response=env("NVIDIA_VISIBLE_DEVICES", gpu_uuid(0)))

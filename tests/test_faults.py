@@ -14,6 +14,7 @@ from dpctl.model.faults import Gravity, KernelLog, LoggedFault
 from dpctl.model.wording import aimed_at
 from dpctl.state.join import join
 from dpctl.state.timeline import past_events
+from dpctl.subjects.kernel_log.sources import KERNEL_LOG
 from tests.harness.captures import BOOTED, BuiltNode
 from tests.harness.gpus import advertise, host_gpus
 from tests.harness.kernel_log import UPTIME, add_to_log, pcie_error, recovery, write_log, xid
@@ -170,7 +171,7 @@ def test_a_pod_that_has_ended_is_remembered(built):
 
 @pytest.mark.parametrize(("error", "is_shown"), [(dpctl.PermissionDenied("no"), True), (LeftOut("no"), False)])
 def test_a_log_that_was_denied_is_a_skip_that_shows(built, error, is_shown):
-    built.parts["kernel_log"] = Reading(error=error)
+    built.readings[KERNEL_LOG] = Reading(error=error)
     diagnosis = built.diagnose()
     assert (FAULT, "no") in diagnosis.skipped and ((FAULT, "no") not in diagnosis.expected_skips) == is_shown
     assert join(built.capture()).caveats == ()
@@ -257,7 +258,7 @@ def test_a_snapshot_has_the_faults_and_their_ages_but_not_the_log(live):
 
 def test_an_older_snapshot_skips_the_check_and_has_no_events():
     old = Dpctl(options=["--from", PROJECT / "tests/snapshots/format-1.json"])
-    assert "too old to have the kernel log" in old.fails("events")
+    assert "too old for that" in old.fails("events")
     assert FAULT in [each["code"] for each in old.doctor()["skipped"]]
 
 

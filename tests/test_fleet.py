@@ -329,12 +329,12 @@ def test_the_demo_has_a_fleet():
 def test_a_wrongly_typed_snapshot_costs_only_its_own_nodes_answer(node, gpus, cluster):
     cluster.add_node("good", saved(node, cluster, "good"), capacity={GPU: 4})
     whole = json.loads(node.dpctl("snapshot", "-").stdout)["captured"]
-    whole["sockets"]["value"][0]["kubeletConnected"] = "yes"
+    whole["sources"]["sockets"]["kept"][0]["registered"] = "yes"
     (cluster.folder / "odd.json").write_bytes(seal(whole))
     cluster.add_node("odd", f"cat {cluster.folder}/odd.json")
     answers = cluster.dpctl.json("plugins", "--all-nodes", exits=3)
     assert [item["node"] for item in answers["items"]] == ["good"]
-    assert "kubeletConnected should be true or false" in answers["unanswered"][0]["error"]
+    assert "registered should be true or false" in answers["unanswered"][0]["error"]
 
 
 @pytest.mark.parametrize("redirection", ["", ">/dev/null", "2>/dev/null"])

@@ -6,9 +6,12 @@ import pytest
 
 from dpctl import Unreadable
 from dpctl.capture import Reading
+from dpctl.model.cluster import NodeObject
 from dpctl.safety.id_shapes import units_of
+from dpctl.sources.kubelet.log import PAST_RESOURCES
 from dpctl.state.join import join
 from dpctl.state.targets import troubled_picks
+from dpctl.subjects.pci.sources import HOST_DEVICES
 from tests.harness.captures import BuiltNode
 from tests.harness.gpus import advertise, host_gpus
 from tests.harness.machine import gpu_uuid, write_function, write_gpu, write_pci
@@ -110,7 +113,7 @@ def test_a_virtual_function_has_its_port_its_interfaces_and_a_name_from_pci_ids(
     entry = by_id(node)["0000:3b:00.2"]
     assert (entry["parent"], entry["interfaces"], entry["index"]) == ("0000:3b:00.0", ["ens1v0", "mlx5_2"], None)
     assert (entry["deviceNodes"], entry["pci"]["model"]) == (["/dev/infiniband/uverbs2"], "Port [VF]")
-    saved = node.capture().host_devices.record.contents["/usr/share/hwdata/pci.ids"]
+    saved = node.capture()[HOST_DEVICES].raw.contents["/usr/share/hwdata/pci.ids"]
     assert b"Port [VF]" in saved and b"this" not in saved
 
 
@@ -232,7 +235,7 @@ def test_an_uplink_beside_its_advertised_twins_is_not_missed(node, pci, uplink):
     assert summary(node) == [(MISSING, "warning", "0000:40:00.0")]
     if uplink == "route":
         node.write("proc/1/net/route", "Iface\tDestination\tGateway\neth0\t00000000\t0100A8C0\neth1\t0000A8C0\t0\n")
-        assert node.capture().host_devices.record.contents["/proc/1/net/route"] == b"eth0"
+        assert node.capture()[HOST_DEVICES].raw.contents["/proc/1/net/route"] == b"eth0"
     else:
         (pci / "0000:40:00.0/net/eth0/master").symlink_to("../bond0")
     assert summary(node) == []
@@ -387,16 +390,17 @@ def test_a_resource_stays_lost_while_its_hardware_is_here(node, pci):
 
 
 def test_the_node_object_remembers_a_resource_for_passthrough(node, pci):
-    node.parts["capacity"] = {"mellanox.com/CX7": 0, "nvidia.com/GH100": 0}
+    capacity = {"mellanox.com/CX7": 0, "nvidia.com/GH100": 0}
+    node.context["node_object"] = NodeObject("node1", "", True, False, {}, (), capacity, {})
     assert summary(node) == []
     write_pci(pci, "0000:28:00.0", "0x15b3", "0x020700", "vfio-pci", links={"iommu_group": "40"})
     assert summary(node) == [("resource-lost", "error", "mellanox.com/CX7")]
 
 
 def test_the_kubelets_log_remembers_a_resource_for_passthrough(node, pci):
-    node.parts["kubelet_log"] = Reading(("mellanox.com/CX7",))
+    node.readings[PAST_RESOURCES] = Reading(("mellanox.com/CX7",))
     assert summary(node) == []
     write_pci(pci, "0000:28:00.0", "0x15b3", "0x020700", "vfio-pci", links={"iommu_group": "40"})
     assert summary(node) == [("resource-lost", "error", "mellanox.com/CX7")]
-    node.parts["kubelet_log"] = Reading(error=Unreadable("no journal"))
+    node.readings[PAST_RESOURCES] = Reading(error=Unreadable("no journal"))
     assert {"code": "resource-lost", "why": "no journal"} in node.doctor()["skipped"]

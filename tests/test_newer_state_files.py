@@ -6,10 +6,8 @@ import pytest
 
 from dpctl import read_state_files
 from dpctl.checkpoint.memory_ledger import released
-from dpctl.checkpoint.raw_file import RawFile
 from dpctl.snapshot.aliases import Aliases
 from dpctl.snapshot.redact_state_file import redact_state_file
-from tests.harness.captures import BuiltNode
 from tests.harness.newer_state import (
     GIB,
     as_1_35,
@@ -58,7 +56,7 @@ class StoppedNode:
         return json.loads(self.path.read_text())
 
     def redact(self):
-        redacted = redact_state_file(RawFile("f", None, self.path.read_bytes()), Aliases(BuiltNode().capture()))
+        redacted = redact_state_file(self.path.read_bytes(), "f", Aliases("node1", []))
         assert b"payroll" not in redacted and b"finan" not in redacted
         self.path.write_bytes(redacted)
 

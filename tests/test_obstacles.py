@@ -20,6 +20,8 @@ from dpctl.model.plugins import PluginInfo
 from dpctl.render.fit import fit_sections
 from dpctl.render.output import Format, Output
 from dpctl.state.join import join
+from dpctl.subjects.kubelet.sources import ALLOCATABLE
+from dpctl.subjects.machine.sources import MACHINE
 from tests.harness.captures import ROOT, BuiltNode
 from tests.harness.stocks import GPU, NIC, decided, rules, spec, stock
 
@@ -53,7 +55,7 @@ def add_dra_driver(node):
 
 def give_numa_nodes(node, count):
     nodes = (NumaNode(n, (n,), 16 << 30, 8 << 30, (), ()) for n in range(count))
-    node.parts["machine"] = Reading(Machine(tuple(nodes)))
+    node.readings[MACHINE] = Reading(Machine(tuple(nodes)))
 
 
 def stall(pod, machine, kubelet):
@@ -206,6 +208,6 @@ def test_a_toleration_compares_the_taints_number_with_its_own(operator, own, tai
 @pytest.mark.parametrize("minor", [37, 38])
 def test_the_cpu_options_that_1_38_changes_are_named(node, option, minor):
     node.config |= {"cpuManagerPolicy": "static", "cpuManagerPolicyOptions": {option: "true"}}
-    node.parts["allocatable"] = Reading(replace(node.capture().allocatable.value, cpus=(1, 2, 3)))
+    node.readings[ALLOCATABLE] = Reading(replace(node.capture()[ALLOCATABLE].value, cpus=(1, 2, 3)))
     notes = node_notes(predictor_for(node, kubelet_version=Version(1, minor)).inputs, [spec({"cpu": 2})])
     assert (option in [each.subject for each in notes]) == (minor == 38 and option.startswith("distribute"))

@@ -11,8 +11,11 @@ import pytest
 
 import dpctl
 from dpctl.actions.capture import capture
-from dpctl.capture import EVERYTHING, NODE, Part
 from dpctl.checkpoint.cpus import CpuEntry, encode_cpu_state
+from dpctl.doctor.catalogue import all_sources
+from dpctl.state.join import NODE
+from dpctl.subjects.kubelet.sources import CHECKPOINT
+from dpctl.subjects.machine.sources import CPUS
 from tests.harness.machine import gpu_uuid, write_gpu
 from tests.harness.running import Dpctl
 from tests.tools.check_source import import_cycle, modules, touching_calls
@@ -60,12 +63,17 @@ def test_a_watch_shows_the_dead_gpu_that_list_shows_and_each_gpu_once(node, plug
         assert watch.seen() == [("health", gpu_uuid(0), "Unhealthy"), ("health", gpu_uuid(2), "Healthy")]
 
 
-@pytest.mark.parametrize("parts", [EVERYTHING, NODE, {Part.CHECKPOINT}], ids=["everything", "node", "one"])
-async def test_a_capture_has_just_the_parts_that_were_asked_for_live_or_saved(node, plugin, parts):
+@pytest.mark.parametrize(
+    ("sources", "besides"),
+    [(all_sources(), set()), (NODE, set()), ({CHECKPOINT}, set()), ({CPUS}, {"machine"})],
+    ids=["everything", "node", "one", "one that comes after another"],
+)
+async def test_a_capture_has_just_the_sources_that_are_needed_live_or_saved(node, plugin, sources, besides):
     live = dpctl.Settings(host_root=str(node.root))
     for settings in (live, dpctl.Settings(snapshot=(await dpctl.take_snapshot(live)).data)):
-        seen = await capture(settings, parts)
-        assert {part for part in Part if seen.reading(part).was_asked} == {*parts, Part.KUBELET_CONFIG}
+        seen = await capture(settings, sources)
+        assert seen.readings.keys() == {"api", *(source.name for source in sources), *besides}
+        assert all(reading.was_asked for reading in seen.readings.values())
 
 
 @pytest.mark.parametrize("make", [Path.touch, lambda path: path.symlink_to(path.name)], ids=["file", "loop"])

@@ -4,6 +4,7 @@ import pytest
 
 from dpctl.state.join import join
 from dpctl.state.pci_paths import is_flat, link_of, nearest, path_between
+from dpctl.subjects.pci.sources import PCI_TREE
 from tests.harness.captures import BuiltNode
 from tests.harness.pcie import AMD_GPU, PLAIN_NIC, RDMA_NIC, Board, rdma
 
@@ -25,7 +26,7 @@ def read(node, *addresses):
     """The tree, the hardware, and the devices with those addresses."""
     capture = node.capture()
     hardware = join(capture).hardware
-    return capture.pci_tree.value, hardware, *(hardware.by_address[address].host for address in addresses)
+    return capture[PCI_TREE].value, hardware, *(hardware.by_address[address].host for address in addresses)
 
 
 def nearest_to(node, address):

@@ -6,7 +6,9 @@ from dpctl.capture import Reading
 from dpctl.doctor.peers import differences, profile_of, with_difference
 from dpctl.model.cluster import NodeObject
 from dpctl.model.host import Inventory
+from dpctl.sources.versions import VERSIONS
 from dpctl.state.join import join
+from dpctl.subjects.pci.sources import HOST_DEVICES
 from tests.harness.captures import BuiltNode, host_gpu
 from tests.harness.machine import gpu_uuid
 
@@ -15,14 +17,16 @@ TYPE = "node.kubernetes.io/instance-type"
 
 def built(gpus=8, *, counted=None, labels=None, replicas=0, driver="570.1") -> BuiltNode:
     node = BuiltNode()
-    node.parts["host_devices"] = Reading(
+    node.readings[HOST_DEVICES] = Reading(
         Inventory(tuple(map(host_gpu, range(gpus))), is_complete=True, has_nvidia_driver=True)
     )
     ids = [gpu_uuid(n) for n in range(gpus if counted is None else counted)]
     ids = [f"{each}::{replica}" for each in ids for replica in range(replicas)] or ids
     node.add_plugin("nvidia.com/gpu.shared" if replicas else "nvidia.com/gpu", dict.fromkeys(ids, (0,)))
-    node.parts["node_object"] = NodeObject("n", "", True, False, {TYPE: "p5"} if labels is None else labels, (), {}, {})
-    node.parts["versions"] = Reading({"driver nvidia": driver})
+    node.context["node_object"] = NodeObject(
+        "n", "", True, False, {TYPE: "p5"} if labels is None else labels, (), {}, {}
+    )
+    node.readings[VERSIONS] = Reading({"driver nvidia": driver})
     return node
 
 

@@ -5,9 +5,11 @@ from dataclasses import replace
 import pytest
 
 from dpctl import PermissionDenied, Unresponsive, Version
-from dpctl.capture import LoggedPod, Reading
+from dpctl.capture import Reading
+from dpctl.model.kubelet import LoggedPod
 from dpctl.model.pods import Container, KubeletDevice, Pod
 from dpctl.state.join import join
+from dpctl.subjects.kubelet.sources import CHECKPOINT, POD_FOLDERS, POD_LOGS, POD_RESOURCES
 from tests.harness.captures import STARTED, WRITTEN, BuiltNode
 
 GPU, NIC = "example.com/gpu", "example.com/nic"
@@ -27,7 +29,7 @@ def node():
 def list_unsaved(node, name="greedy", device="gpu1"):
     """Adds a pod to the kubelet's list, and to none of its files."""
     unsaved = Pod("default", name, (Container("main", (KubeletDevice(GPU, device, (0,)),)),))
-    node.parts["pod_resources"] = Reading((*node.capture().pod_resources.value, unsaved))
+    node.readings[POD_RESOURCES] = Reading((*node.capture()[POD_RESOURCES].value, unsaved))
 
 
 def held(node):
@@ -57,20 +59,20 @@ def test_the_files_of_an_earlier_pod_of_that_name_are_not_its_own(node):
 
 def test_an_admitted_pod_holds_before_it_has_any_folder(node):
     node.add_pod("starting", {"main": {GPU: ["gpu1"]}}, logs=False)
-    node.parts["pod_folders"] = Reading({"uid-train": WRITTEN})
+    node.readings[POD_FOLDERS] = Reading({"uid-train": WRITTEN})
     assert held(node) == {"gpu0", "gpu1"}
 
 
-@pytest.mark.parametrize("part", ["checkpoint", "pod_logs", "pod_folders"])
-def test_it_holds_if_a_file_cannot_be_read(node, part):
+@pytest.mark.parametrize("source", [CHECKPOINT, POD_LOGS, POD_FOLDERS], ids=lambda source: source.name)
+def test_it_holds_if_a_file_cannot_be_read(node, source):
     list_unsaved(node)
-    node.parts[part] = DENIED
+    node.readings[source] = DENIED
     assert held(node) == {"gpu0", "gpu1"}
 
 
 def test_it_holds_if_the_checkpoint_is_damaged(node):
     list_unsaved(node)
-    checkpoint = node.capture().checkpoint.file.data
+    checkpoint = node.capture()[CHECKPOINT].raw.data
     node.files["device"] = checkpoint.replace(b"gpu2", b"gpu3")
     assert held(node) == {"gpu0", "gpu1"}
 
@@ -78,19 +80,19 @@ def test_it_holds_if_the_checkpoint_is_damaged(node):
 @pytest.mark.parametrize(("modified", "holds"), [(WRITTEN + 1, True), (STARTED, False)])
 def test_a_nameless_folder_may_be_its_own_unless_it_is_older_than_the_checkpoint(node, modified, holds):
     list_unsaved(node)
-    node.parts["pod_folders"] = Reading({"uid-train": WRITTEN, "uid-other": modified})
+    node.readings[POD_FOLDERS] = Reading({"uid-train": WRITTEN, "uid-other": modified})
     assert ("gpu1" in held(node)) == holds
 
 
 def test_a_running_pod_that_the_checkpoint_lacks_holds(node):
     list_unsaved(node)
-    logs = {**node.capture().pod_logs.value, "uid-greedy": LoggedPod("default", "greedy", WRITTEN)}
-    node.parts |= {"pod_logs": Reading(logs), "pod_folders": Reading(dict.fromkeys(logs, WRITTEN))}
+    logs = {**node.capture()[POD_LOGS].value, "uid-greedy": LoggedPod("default", "greedy", WRITTEN)}
+    node.readings |= {POD_LOGS: Reading(logs), POD_FOLDERS: Reading(dict.fromkeys(logs, WRITTEN))}
     assert held(node) == {"gpu0", "gpu1"}
 
 
 def test_an_empty_pods_folder_frees_nothing(node):
-    node.parts["pod_folders"] = Reading({})
+    node.readings[POD_FOLDERS] = Reading({})
     assert held(node) == {"gpu0"}
 
 

@@ -167,7 +167,7 @@ def test_forms(tmp_path, form):
         (lambda text: "", "is empty"),
         (lambda text: text[: len(text) // 2], "is damaged: it is cut short"),
         (lambda text: text.replace("node1", "node2"), "do not match its digest"),
-        (lambda text: text.replace('"format": 1', '"format": 2'), "format 2, newer than format 1"),
+        (lambda text: text.replace('"format": 1', '"format": 3'), "format 3, newer than format 2"),
         (lambda text: text + text, "more than one snapshot"),
         (lambda text: (RECORDINGS / "1.34.3/busy/cpu_manager_state").read_text(), "not a dpctl snapshot"),
         (lambda text: '{"apiVersion": "dpctl/v1", "kind": "DeviceList"}', "not a dpctl snapshot"),

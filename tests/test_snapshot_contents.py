@@ -1,34 +1,61 @@
 """What may be in a snapshot, and what must not come through --redact."""
 
+import asyncio
+import base64
 import copy
 import json
 import random
 import re
-from dataclasses import fields, replace
 
 import pytest
 
 import dpctl
-from dpctl.capture import Capture, Part, Reading
+from dpctl.actions.capture import capture
+from dpctl.capture import Reading
 from dpctl.checkpoint.claims import encode_dra_state
-from dpctl.checkpoint.raw_file import RawFile
-from dpctl.errors import Blocked
+from dpctl.doctor.catalogue import all_sources
+from dpctl.errors import Blocked, TooOld
+from dpctl.model.host import ContainerVariable
 from dpctl.render.diagnosis import diagnosis_document, diagnosis_sections
 from dpctl.render.output import Output
-from dpctl.snapshot import redact
 from dpctl.snapshot.aliases import Aliases
 from dpctl.snapshot.envelope import seal
 from dpctl.snapshot.redact_state_file import redact_state_file
+from dpctl.snapshot.writing import encode_snapshot
+from dpctl.subjects.containers.sources import CONTAINER_VARIABLES, PLUGIN_PODS
+from dpctl.subjects.kubelet.sources import ALLOCATABLE, POD_LOGS, POD_RESOURCES, state_file
+from dpctl.subjects.pci.sources import HOST_DEVICES
+from dpctl.subjects.plugins.sources import ALL_SAVED_LISTS, plugin_lists
 from tests.harness.captures import BuiltNode
+from tests.harness.machine import write_gpu
 from tests.harness.running import PROJECT, RECORDINGS, Dpctl
 
 SAVED = [PROJECT / "tests/snapshots/format-1.json", PROJECT / "tests/release/0.1.0/inputs/scripted.json"]
+RELEASED = [
+    path for path in sorted(PROJECT.glob("tests/release/*/inputs/*.json")) if '"Snapshot"' in path.read_text()[:200]
+]
+NOT_IN_THE_FIRST_RELEASE = {
+    "cgroup-version", "device-use", "dra-health", "kernel-log", "kubelet-log", "pci-tree", "plugin-pods",
+    "running-containers", "versions",
+}  # fmt: skip
+
+
 CLAIM = {"ClaimUID": "u1", "ClaimName": "payroll", "Namespace": "finance", "PodUIDs": {"p1": {}}, "DriverState": {}}
 DRA_FILE = encode_dra_state(json.dumps({"kind": "DRACheckpoint", "ClaimInfoStateList": [CLAIM]}))
 
 
 def captured(path=SAVED[0]) -> dict:
-    return json.loads(path.read_text())["captured"]
+    """In today's format."""
+    copy = asyncio.run(dpctl.take_snapshot(dpctl.Settings(snapshot=str(path))))
+    return json.loads(copy.data)["captured"]
+
+
+def as_format_1(contents: dict) -> bytes:
+    return seal(contents).replace(b'"format": 2', b'"format": 1', 1)
+
+
+def diagnosed(data: bytes, **settings):
+    return asyncio.run(dpctl.diagnose_node(dpctl.Settings(snapshot=data, **settings)))
 
 
 def places(value, path=()):
@@ -36,7 +63,7 @@ def places(value, path=()):
     yield path
     if isinstance(value, dict | list):
         keys = list(value) if isinstance(value, dict) else range(len(value))
-        for key in keys if len(keys) < 20 else keys[:3]:
+        for key in keys if len(keys) < 20 or path == ("sources",) else keys[:3]:
             yield from places(value[key], (*path, key))
 
 
@@ -48,74 +75,101 @@ def with_value(whole, path, value):
     return changed
 
 
-async def test_any_wrong_value_gives_an_answer_or_a_named_error():
+@pytest.mark.parametrize("saved", SAVED, ids=lambda path: path.name)
+@pytest.mark.parametrize("is_format_1", [True, False])
+def test_any_wrong_value_gives_an_answer_or_a_named_error(saved, is_format_1):
     rng, refused = random.Random(1), 0
     wrong = [None, 7, 1.5, True, "", "nan", "\ud800", [], [7], {}, {"a": 7}]
-    for whole in map(captured, SAVED):
-        for path in list(places(whole))[1:]:
-            settings = dpctl.Settings(snapshot=seal(with_value(whole, path, rng.choice(wrong))), direct=True)
-            try:
-                state, diagnosis = await dpctl.diagnose_node(settings)
-            except dpctl.DpctlError:
-                refused += 1
-                continue
-            assert json.dumps(diagnosis_document(state, diagnosis))
-            assert diagnosis_sections(state.name, diagnosis, Output())
-    assert refused > 100
+    whole, sealed = (json.loads(saved.read_text())["captured"], as_format_1) if is_format_1 else (captured(saved), seal)
+    for path in list(places(whole))[1:]:
+        try:
+            state, diagnosis = diagnosed(sealed(with_value(whole, path, rng.choice(wrong))), direct=True)
+        except dpctl.DpctlError:
+            refused += 1
+            continue
+        assert json.dumps(diagnosis_document(state, diagnosis))
+        assert diagnosis_sections(state.name, diagnosis, Output())
+    assert refused > 50
 
 
 def test_a_wrong_type_is_named(tmp_path):
-    (tmp_path / "bad.json").write_bytes(seal(with_value(captured(), ("sockets", "value", 0, "socket"), 7)))
-    assert "sockets.value[0].socket should be a string" in Dpctl().fails("list", "--from", tmp_path / "bad.json")
+    (tmp_path / "bad.json").write_bytes(seal(with_value(captured(), ("sources", "sockets", "kept", 0, "socket"), 7)))
+    assert "sockets.kept[0].socket should be a string" in Dpctl().fails("list", "--from", tmp_path / "bad.json")
 
 
-async def test_a_part_that_a_snapshot_lacks_is_skipped_not_passed():
-    whole = json.loads((await dpctl.take_snapshot(dpctl.Settings(snapshot=str(SAVED[0])))).data)["captured"]
-    del whole["parts"]["host-devices"]
-    _, diagnosis = await dpctl.diagnose_node(dpctl.Settings(snapshot=seal(whole)))
+def test_a_source_that_a_snapshot_lacks_is_skipped_not_passed():
+    whole = captured()
+    del whole["sources"]["host-devices"]
+    _, diagnosis = diagnosed(seal(whole))
     lacking = ("device-not-advertised", "this snapshot is too old for that")
-    assert lacking in diagnosis.skipped and lacking not in diagnosis.expected_skips
+    assert lacking in diagnosis.skipped
+    assert lacking not in diagnosis.expected_skips
 
 
-async def test_what_is_saved_has_every_key_of_format_1_and_only_optional_ones_besides():
-    """So the first release opens it."""
-    then = captured()
-    now = json.loads((await dpctl.take_snapshot(dpctl.Settings(snapshot=str(SAVED[0]), direct=True))).data)["captured"]
-    for added in ("flagsKnown", "gaps"):
-        del now["config"]["value"][added]
-    for key in then.keys() - {"taken", "dpctlVersion", "host"}:
-        assert now[key] == then[key], key
-    for kind, answers in then["host"].items():
-        assert {path: now["host"][kind].get(path) for path in answers} == answers, kind
+@pytest.mark.parametrize("saved", RELEASED, ids=lambda path: "-".join(path.parts[-3::2]))
+def test_format_1_is_migrated_whole(saved):
+    """Every reply and state file comes through byte for byte, and a copy in today's format answers alike."""
+    then = json.loads(saved.read_text())["captured"]
+    seen = asyncio.run(capture(dpctl.Settings(snapshot=str(saved)), [*all_sources(), ALL_SAVED_LISTS]))
+    replies = {"list": seen[POD_RESOURCES].raw, "allocatable": seen[ALLOCATABLE].raw}
+    for key, reply in replies.items():
+        assert (reply and base64.b64encode(reply).decode() or None) == (then["kubelet"][key]["value"] or None)
+    assert plugin_lists(seen).keys() == then["deviceLists"].keys()
+    for kind, path in seen.paths.state_files.items():
+        file = state_file(seen, kind)
+        assert (file and file.data.decode()) == then["host"]["files"][path].get("text")
+    unread = {name for name, each in seen.readings.items() if isinstance(each.error, TooOld)}
+    assert unread == (set() if "parts" in then else NOT_IN_THE_FIRST_RELEASE)
+    assert diagnosed(seal(captured(saved))) == diagnosed(saved.read_bytes())
 
 
-def test_every_field_of_a_capture_has_a_redactor():
-    assert set(redact.REDACTORS) == {field.name for field in fields(Capture)}
-    assert {part.field_name for part in Part} <= set(redact.REDACTORS)
+def test_a_file_that_was_not_recorded_is_not_an_absent_one():
+    whole = captured(RELEASED[-1])
+    texts = whole["sources"]["host-devices"]["kept"]["texts"]
+    path = next(path for path in texts if path.endswith("/class"))
+    del texts[path]
+    _, diagnosis = diagnosed(seal(whole))
+    assert ("device-vanished", f"{path} is not in the snapshot") in diagnosis.skipped
 
 
-def test_a_part_without_a_redactor_is_left_out(monkeypatch):
-    monkeypatch.delitem(redact.REDACTORS, "machine")
-    assert redact.redact(BuiltNode().capture()).machine == Reading(error=dpctl.Unreadable("the snapshot is redacted"))
+def test_a_file_that_cannot_be_read_is_not_an_absent_one(folder):
+    node = BuiltNode(folder)
+    write_gpu(folder / "proc/driver", folder / "sys/bus/pci/devices", 0)
+    (path,) = folder.glob("sys/bus/pci/devices/*/numa_node")
+    path.unlink()
+    assert node.capture()[HOST_DEVICES].value.devices[0].numa is None
+    path.mkdir()
+    assert "numa_node is not a regular file" in node.capture()[HOST_DEVICES].error.cause
+
+
+def redacted_copy(node: BuiltNode) -> dict:
+    return json.loads(encode_snapshot(node.capture(), all_sources(), redact=True))["captured"]
+
+
+def test_a_private_source_is_left_out():
+    node = BuiltNode()
+    node.readings[CONTAINER_VARIABLES] = Reading((ContainerVariable("uid", "main", "A_VISIBLE_DEVICES", "hunter2"),))
+    entry = redacted_copy(node)["sources"]["container-variables"]
+    assert (entry["kept"], entry["error"]["cause"]) == (None, "the snapshot is redacted")
 
 
 async def test_what_no_source_reads_does_not_come_through():
-    whole = captured() | {"future": "hunter2"}
+    whole = json.loads(SAVED[0].read_text())["captured"] | {"future": "hunter2"}
     whole["host"]["files"]["/proc/1/environ"] = {"text": "hunter2"}
     whole["host"]["texts"]["/dev/kmsg"] = "hunter2"
     whole["config"]["value"]["values"]["token"] = "hunter2"
-    assert b"hunter2" not in (await dpctl.take_snapshot(dpctl.Settings(snapshot=seal(whole)), redact=True)).data
+    assert b"hunter2" not in (await dpctl.take_snapshot(dpctl.Settings(snapshot=as_format_1(whole)), redact=True)).data
 
 
 def test_a_pod_that_is_named_as_unconfirmed_is_renamed_too():
     node = BuiltNode()
     node.add_pod("payroll", {"main": {}})
-    capture = replace(node.capture(), unconfirmed=frozenset({("allocation-broken", "default/payroll")}))
-    assert redact.redact(capture).unconfirmed == {("allocation-broken", "default/pod-1")}
+    node.context["unconfirmed"] = frozenset({("allocation-broken", "default/payroll")})
+    assert redacted_copy(node)["unconfirmed"] == [["allocation-broken", "default/pod-1"]]
 
 
 def redacted(data: bytes) -> bytes:
-    return redact_state_file(RawFile("f", None, data), Aliases(BuiltNode().capture()))
+    return redact_state_file(data, "f", Aliases("node1", []))
 
 
 def test_no_damage_to_one_byte_lets_a_claims_name_through():
@@ -154,9 +208,16 @@ def test_real_files_keep_their_meaning():
 
 
 @pytest.mark.parametrize(
-    ("part", "path"), [("containers", "/proc/8/environ"), ("pod_logs", "/var/log/pods/a_payroll_u")]
+    ("source", "path"),
+    [
+        (CONTAINER_VARIABLES, "/proc/8/environ"),
+        (POD_LOGS, "/var/log/pods/a_payroll_u"),
+        (PLUGIN_PODS, "/var/log/pods/a_payroll_u/main/0.log"),
+    ],
 )
-def test_a_blocked_read_stays_a_fault(part, path):
-    capture = replace(BuiltNode().capture(), **{part: Reading(error=Blocked.after(path, 5))})
-    error = getattr(redact.redact(capture), part).error
-    assert isinstance(error, Blocked) and "payroll" not in error.cause + error.path
+def test_a_blocked_read_stays_a_fault(source, path):
+    node = BuiltNode()
+    node.readings[source] = Reading(error=Blocked.after(path, 5))
+    error = redacted_copy(node)["sources"][source.name]["error"]
+    assert error["error"] == "Blocked"
+    assert "payroll" not in str(error)

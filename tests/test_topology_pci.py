@@ -110,7 +110,7 @@ def test_a_tree_is_not_drawn_without_its_gpus(node, board):
 
 
 def test_what_cannot_be_answered():
-    assert "too old to have the PCIe tree" in Dpctl().fails(*PCI, "--from", PROJECT / "tests/snapshots/format-1.json")
+    assert "too old for that" in Dpctl().fails(*PCI, "--from", PROJECT / "tests/snapshots/format-1.json")
     assert "Leave out gpu" in Dpctl().fails(*PCI, "gpu", "--demo", exits=2)
 
 

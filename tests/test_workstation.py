@@ -107,7 +107,7 @@ def test_an_older_pod_answers_from_what_it_has_and_is_named(tmp_path):
     assert by_id(saved).keys() == by_id(original).keys() and holders(saved) == holders(original)
     for command in ("events", "list --busy"):
         said = cluster.dpctl(*command.split(), "--node", "old", exits=3).stderr
-        assert "too old to have" in said and "Roll out this version" in said
+        assert "too old for that" in said and "Roll out this version" in said
 
 
 @pytest.mark.parametrize(

@@ -4,54 +4,43 @@ A simulated node is a live one under another root, and a remote node is a saved 
 """
 
 import contextlib
-from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
-from typing import Protocol
+from collections.abc import AsyncIterator, Collection, Iterable, Sequence
+from typing import Any
 
-from dpctl.capture import Capture, Part, Reading
+from dpctl.capture import Capture, Reading
 from dpctl.errors import InvalidRequest
 from dpctl.model.api import ApiKind
 from dpctl.model.node import NodeState
 from dpctl.model.plugins import Plugin
-from dpctl.safety.context import CallContext
 from dpctl.safety.rules import Call
 from dpctl.settings import Settings
-from dpctl.sources.live import LiveNode
-from dpctl.state.api_requests import Asking, only_the_node, with_node_object
+from dpctl.sources.kubelet.installation import find_node
+from dpctl.sources.source import Node, Source
+from dpctl.state.api_requests import with_node_object
 from dpctl.state.join import join
 from dpctl.state.stream_policy import call_context, forced_resource, may_want_lists, plugins_to_stream
-
-# In seconds, for each list.
-API_TIMEOUT = 30
-
-
-class _Reader(Protocol):
-    async def read(self, parts: Collection[Part], earlier: Capture | None = None) -> Capture: ...
-    async def read_lists(self, capture: Capture, contexts: Mapping[str, CallContext]) -> Capture: ...
-    async def aclose(self) -> None: ...
+from dpctl.subjects.api.sources import API_OBJECTS, Asking, api_objects, api_objects_for
+from dpctl.subjects.kubelet.sources import KUBELET_VERSION
+from dpctl.subjects.pci.sources import PCI_FUNCTIONS, PCI_TREE
+from dpctl.subjects.plugins.sources import lists_from
 
 
 async def capture(
     settings: Settings,
-    parts: Collection[Part],
+    sources: Collection[Source[Any]],
     *,
     lists_of: Sequence[str | None] = (),
     true_version: bool = False,
-    all_saved_lists: bool = False,
     earlier: Capture | None = None,
-    api: Asking = only_the_node,
+    api: Asking | None = None,
 ) -> Capture:
-    """Those parts of the node. A source that fails is recorded, not raised.
+    """Those sources of the node. One that fails is recorded, not raised.
 
     `lists_of` names the resources whose plugins are asked for their lists, if the settings ask for lists; None
     stands for all. The other arguments are those of `open_node`.
     """
-    opening = open_node(
-        settings, parts, true_version=true_version, all_saved_lists=all_saved_lists, earlier=earlier, api=api
-    )
-    async with opening as node:
-        has_lists = all_saved_lists and not node.capture.live
-        if lists_of and may_want_lists(settings) and not has_lists:
+    async with open_node(settings, sources, true_version=true_version, earlier=earlier, api=api) as node:
+        if lists_of and may_want_lists(settings):
             plugins = [plugin for name in lists_of for plugin in plugins_to_stream(node.state, settings, name)]
             await node.read_lists(plugins, forced=lists_of[0] if len(lists_of) == 1 else None)
         return node.capture
@@ -60,57 +49,45 @@ async def capture(
 @contextlib.asynccontextmanager
 async def open_node(
     settings: Settings,
-    parts: Collection[Part],
+    sources: Collection[Source[Any]],
     *,
     true_version: bool = False,
-    all_saved_lists: bool = False,
     earlier: Capture | None = None,
-    api: Asking = only_the_node,
+    api: Asking | None = None,
 ) -> AsyncIterator["OpenNode"]:
     """`capture`, for an action that goes on to call the plugins that were examined.
 
     A kubelet version in the settings takes the place of the real one; with `true_version`, only if that is unknown.
-    `all_saved_lists` takes every list that a snapshot has. `earlier` gives the parts that are not read again, and
-    the API server's objects. `api` says which of those are needed, if the settings ask for any.
+    `earlier` gives the sources that are not read again. `api` says what is needed of the API server beyond the Node
+    object, if the settings ask it at all.
     """
-    reader: _Reader
     if settings.snapshot is None:
-        reader = await LiveNode.find(settings)
+        node = await find_node(settings)
     else:
         from dpctl.snapshot.saved import SavedNode
 
-        reader = SavedNode(settings, all_lists=all_saved_lists)
-    async with contextlib.aclosing(reader):
-        first = await read_parts(reader, settings, parts, earlier, true_version=true_version)
-        yield OpenNode(settings, reader, first if earlier else await with_api_objects(first, settings, api))
+        node = SavedNode(settings)
+    wanted = list(sources) if earlier else [*sources, api_objects_for(api) if api else API_OBJECTS]
+    async with contextlib.aclosing(node):
+        yield OpenNode(node, await read_sources(node, wanted, earlier, true_version=true_version))
 
 
-async def with_api_objects(found: Capture, settings: Settings, asking: Asking) -> Capture:
-    if not (settings.api or settings.api_server):
-        return found
-    from dpctl.model.node_object import node_object
-    from dpctl.sources.api.kubectl import Kubectl
-    from dpctl.sources.api.server import KubectlServer
-
-    name = found.paths.node_name
-    kubectl = Kubectl(timeout=settings.timeout or API_TIMEOUT, context=settings.context, kubeconfig=settings.kubeconfig)
-    server = settings.api_server or KubectlServer(kubectl, name)
-    found = replace(found, api=await server.objects_for(name, asking(found)))
-    nodes = found.api.of(ApiKind.NODES)
-    return with_node_object(found, node_object(nodes[0])) if nodes else found
-
-
-async def read_parts(
-    reader: _Reader, settings: Settings, parts: Collection[Part], earlier: Capture | None, *, true_version: bool = False
+async def read_sources(
+    node: Node, sources: Collection[Source[Any]], earlier: Capture | None, *, true_version: bool = False
 ) -> Capture:
-    """Reads from a node that is open already, minding a kubelet version in the settings."""
-    stated = settings.kubelet_version if Part.KUBELET_VERSION in parts else None
+    """Reads from a node that is open already, minding what the settings and the Node object say of it."""
+    stated = node.settings.kubelet_version if KUBELET_VERSION in sources else None
     if stated and not true_version:
-        parts = set(parts) - {Part.KUBELET_VERSION}
-    found = await reader.read(parts, earlier)
-    if stated and not (true_version and found.kubelet_version.value):
-        return replace(found, kubelet_version=Reading(stated))
-    return found
+        sources = [each for each in sources if each != KUBELET_VERSION]
+        earlier = (earlier or node.blank).with_readings({KUBELET_VERSION: Reading(stated)})
+    found = await node.read(sources, earlier)
+    if stated and not found[KUBELET_VERSION].value:
+        found = found.with_readings({KUBELET_VERSION: Reading(stated)})
+    if nodes := api_objects(found).of(ApiKind.NODES):
+        from dpctl.model.node_object import node_object
+
+        return with_node_object(found, node_object(nodes[0]))
+    return with_node_object(found, node.settings.node_object) if node.settings.node_object else found
 
 
 def require_live(settings: Settings) -> None:
@@ -121,8 +98,8 @@ def require_live(settings: Settings) -> None:
 class OpenNode:
     """A capture that can be added to. `state` is always joined from the latest."""
 
-    def __init__(self, settings: Settings, reader: _Reader, first: Capture) -> None:
-        self.settings, self._reader = settings, reader
+    def __init__(self, node: Node, first: Capture) -> None:
+        self.node, self.settings = node, node.settings
         self._capture = first
         self._state: NodeState | None = None
 
@@ -135,16 +112,11 @@ class OpenNode:
         self._state = self._state or join(self._capture)
         return self._state
 
-    @property
-    def live(self) -> LiveNode:
-        assert isinstance(self._reader, LiveNode)  # whoever calls a plugin has passed `require_live`
-        return self._reader
-
     def update(self, newer: Capture) -> None:
         self._capture, self._state = newer, None
 
-    async def read_again(self, *parts: Part) -> None:
-        self.update(await self._reader.read(parts, self._capture))
+    async def read_again(self, sources: Collection[Source[Any]]) -> None:
+        self.update(await read_sources(self.node, sources, self._capture))
 
     async def read_lists(self, plugins: Iterable[Plugin], forced: str | None = None) -> None:
         """`forced` is the resource, as the user named it, that --force applies to."""
@@ -152,6 +124,7 @@ class OpenNode:
         resource = forced_resource(state, settings, forced)
         contexts = {each.socket: call_context(Call.STREAM, state, each, settings, resource) for each in plugins}
         if contexts:
-            self.update(await self._reader.read_lists(self._capture, contexts))
-            if self._capture.pci_functions.was_asked:  # the lists may have IDs that the kubelet does not
-                await self.read_again(Part.PCI_FUNCTIONS)
+            # The lists may have IDs that the kubelet does not, and those name more hardware.
+            later: list[Source[Any]] = [PCI_FUNCTIONS, PCI_TREE]
+            more = [each for each in later if self._capture[each].was_asked]
+            await self.read_again([lists_from(contexts), *more])

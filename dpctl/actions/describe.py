@@ -14,6 +14,7 @@ from dpctl.settings import DEFAULTS, Settings
 from dpctl.state.describe_device import faults_of, offers_of, place_of
 from dpctl.state.describe_pod import containers_of, find_pod, for_pod
 from dpctl.state.find_device import find_device
+from dpctl.subjects.api.sources import api_objects
 
 
 async def describe_device(name: str, settings: Settings = DEFAULTS) -> DeviceDescription:
@@ -41,7 +42,7 @@ async def describe_pod(name: str, settings: Settings = DEFAULTS, *, namespace: s
     seen, (state, diagnosis) = await settled_diagnosis(settings, api=partial(for_pod, name))
     pod = find_pod(seen, name, namespace)
     containers, own = containers_of(state, pod), concerning_pod(diagnosis, state, pod.label)
-    gaps = tuple(seen.api.missing.values())
+    gaps = tuple(api_objects(seen).missing.values())
     described = PodDescription(state, pod.namespace, pod.name, pod.uid, containers, own, api_gaps=gaps)
     return await _with_status(described, pod.item, seen, settings) if pod.item else described
 
@@ -51,7 +52,7 @@ async def _with_status(described: PodDescription, pod: ApiObject, seen: Capture,
     from dpctl.fit.pod_status import pod_status, status_findings
     from dpctl.workload.from_api import real_pod
 
-    status, diagnosis = pod_status(pod, seen.api), described.diagnosis
+    status, diagnosis = pod_status(pod, api_objects(seen)), described.diagnosis
     findings = (*diagnosis.findings, *status_findings(pod, status, seen))
     described = replace(described, status=status, diagnosis=replace(diagnosis, findings=findings))
     if status.stage not in (Stage.UNSCHEDULED, Stage.REJECTED):

@@ -4,17 +4,19 @@ from collections.abc import Collection, Mapping
 
 from dpctl.actions.capture import capture
 from dpctl.actions.settle import Suspect, settle, suspects_in
-from dpctl.capture import EVERYTHING, Capture, Part
-from dpctl.doctor.catalogue import CATALOGUE, check_codes
+from dpctl.capture import Capture
+from dpctl.doctor.catalogue import CATALOGUE, all_sources, check_codes
 from dpctl.doctor.run import diagnose
 from dpctl.model.diagnosis import Diagnosis
 from dpctl.model.findings import Severity
 from dpctl.model.node import NodeState
 from dpctl.settings import DEFAULTS, Settings
-from dpctl.state.api_requests import Asking, for_diagnosis
+from dpctl.sources.versions import VERSIONS
+from dpctl.state.api_requests import for_diagnosis
 from dpctl.state.join import join
 from dpctl.state.require import require_node
 from dpctl.state.stream_policy import check_force
+from dpctl.subjects.api.sources import Asking
 
 
 async def diagnose_node(
@@ -44,9 +46,9 @@ async def settled_diagnosis(
     check_codes(ignore)
     check_force(settings, None)
     # No check needs the versions, which on a live node take a program's run.
-    parts = EVERYTHING if settings.snapshot else EVERYTHING - {Part.VERSIONS}
-    first = await capture(settings, parts, lists_of=[None] if streams else [], api=api)
-    return await settle(first, settings, parts, lambda seen: examine(seen, settings, ignore, expect))
+    sources = all_sources() if settings.snapshot else all_sources() - {VERSIONS}
+    first = await capture(settings, sources, lists_of=[None] if streams else [], api=api)
+    return await settle(first, settings, sources, lambda seen: examine(seen, settings, ignore, expect))
 
 
 def examine(

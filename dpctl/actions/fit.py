@@ -6,13 +6,12 @@ from functools import partial
 from dpctl.actions.capture import OpenNode, open_node
 from dpctl.admission.decide import Decision
 from dpctl.admission.devices import Question, Unanswered
-from dpctl.capture import NODE, Part
 from dpctl.errors import CallFailed, InvalidRequest, LimitExceeded, NotFound
 from dpctl.fit.api_requests import for_fit
 from dpctl.fit.arguments import check_suppositions, with_full_names
 from dpctl.fit.manifest_notes import manifest_notes, unjudged_errors
 from dpctl.fit.node_notes import node_notes
-from dpctl.fit.predictor import Predictor
+from dpctl.fit.predictor import ADMISSION, Predictor
 from dpctl.model.fit import Fit
 from dpctl.model.node import NodeState
 from dpctl.model.podspec import PodSpec, is_built_in
@@ -21,8 +20,8 @@ from dpctl.settings import DEFAULTS, Settings
 from dpctl.state.require import require_kubelet
 from dpctl.state.stream_policy import check_force, plugins_to_stream
 from dpctl.state.targets import plugin_for
+from dpctl.subjects.plugins.sources import client_of
 
-ADMISSION = NODE | {Part.CPUS}
 # A plugin that answers differently each time would otherwise be asked for ever.
 _MAX_QUESTIONS = 100
 
@@ -81,7 +80,7 @@ async def decide_with_plugins(node: OpenNode, predictor: Predictor, pod: PodSpec
 async def _ask(node: OpenNode, question: Question) -> tuple[str, ...] | str:
     resource = node.state.resource(question.resource)
     assert resource is not None  # only a resource of the node has a pool
-    client = node.live.client(plugin_for(node.state, resource, by_name=True).socket)
+    client = client_of(node.node, plugin_for(node.state, resource, by_name=True).socket)
     assert client is not None  # plugin_for returns only plugins that answered
     timeout = node.settings.timeout or ALLOCATION_TIMEOUT
     try:

@@ -3,13 +3,13 @@
 from datetime import datetime
 
 from dpctl.actions.capture import capture
-from dpctl.capture import NODE
 from dpctl.model.events import Event
 from dpctl.model.frozen import frozen
 from dpctl.model.node import NodeState
 from dpctl.settings import DEFAULTS, Settings
-from dpctl.state.join import join
+from dpctl.state.join import NODE, join
 from dpctl.state.timeline import last_seen, moment, past_events
+from dpctl.subjects.kernel_log.sources import KERNEL_LOG
 
 
 @frozen
@@ -30,10 +30,7 @@ async def read_history(settings: Settings = DEFAULTS, *, since: float | None = N
     Raises if the kernel log cannot be read, as a history without it would pass for one without faults.
     """
     seen = await capture(settings, NODE)
-    log = seen.kernel_log.value
-    if log is None:
-        assert seen.kernel_log.error is not None
-        raise seen.kernel_log.error
+    log = seen[KERNEL_LOG].required()
     state = join(seen)
     events = [each for each in past_events(seen, state) if since is None or last_seen(each) >= log.read_at - since]
     return History(state, tuple(events), moment(log.read_at), moment(log.begins), log.is_whole)

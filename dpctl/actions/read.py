@@ -3,14 +3,16 @@
 from dataclasses import replace
 
 from dpctl.actions.capture import capture
-from dpctl.capture import NODE, Part, Reading
+from dpctl.capture import Reading
 from dpctl.model.node import NodeState
 from dpctl.model.pcie import PciTree
 from dpctl.settings import DEFAULTS, Settings
 from dpctl.state.api_requests import for_listing
-from dpctl.state.join import join
+from dpctl.state.join import NODE, join
 from dpctl.state.require import require_devices
 from dpctl.state.stream_policy import check_force
+from dpctl.subjects.containers.sources import DEVICE_USE, PLUGIN_PODS, RUNNING_CONTAINERS
+from dpctl.subjects.pci.sources import HOST_DEVICES, PCI_TREE
 
 
 async def read_node(settings: Settings = DEFAULTS, *, resource: str | None = None, streams: bool = True) -> NodeState:
@@ -26,14 +28,14 @@ async def read_node(settings: Settings = DEFAULTS, *, resource: str | None = Non
 
 async def read_node_and_pci_tree(settings: Settings) -> tuple[NodeState, Reading[PciTree]]:
     check_force(settings, None)
-    found = await capture(settings, NODE | {Part.PCI_TREE}, lists_of=[None], api=for_listing)
-    return join(found), found.pci_tree
+    found = await capture(settings, NODE | {PCI_TREE}, lists_of=[None], api=for_listing)
+    return join(found), found[PCI_TREE]
 
 
 async def read_node_and_containers(settings: Settings, resource: str | None) -> NodeState:
     """With the CPUs and memory nodes that they really have, where those can be read."""
     check_force(settings, resource)
-    return join(await capture(settings, NODE | {Part.RUNNING}, lists_of=[resource], api=for_listing))
+    return join(await capture(settings, NODE | {RUNNING_CONTAINERS}, lists_of=[resource], api=for_listing))
 
 
 async def read_node_and_users(settings: Settings, resource: str | None) -> NodeState:
@@ -41,10 +43,10 @@ async def read_node_and_users(settings: Settings, resource: str | None) -> NodeS
     from dpctl.state.users import with_open_devices
 
     check_force(settings, resource)
-    found = await capture(settings, NODE | {Part.DEVICE_USE}, lists_of=[resource], api=for_listing)
+    found = await capture(settings, NODE | {DEVICE_USE}, lists_of=[resource], api=for_listing)
     state = join(found)
     require_devices(state, settings, resource)
-    if error := found.device_use.error or found.host_devices.error:
+    if error := found[DEVICE_USE].error or found[HOST_DEVICES].error:
         raise type(error)(f"nothing tells who has the devices open: {error.cause}", error.next_step)
     assert state.use is not None
     hardware, unlisted = with_open_devices(state.hardware, state.use)
@@ -52,4 +54,4 @@ async def read_node_and_users(settings: Settings, resource: str | None) -> NodeS
 
 
 async def read_node_and_plugin_pods(settings: Settings) -> NodeState:
-    return join(await capture(settings, NODE | {Part.RUNNING, Part.PLUGIN_PODS}))
+    return join(await capture(settings, NODE | {RUNNING_CONTAINERS, PLUGIN_PODS}))

@@ -4,19 +4,20 @@ import asyncio
 import posixpath
 from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from dpctl.actions.capture import capture
-from dpctl.capture import KUBELET_VIEW, STATE_FILES, Capture, Part, Reading
+from dpctl.capture import Capture, Reading
 from dpctl.errors import CallFailed, LimitExceeded, ProtocolViolation, Unreadable
 from dpctl.model.kubelet import KubeletState
 from dpctl.settings import Settings
+from dpctl.sources.source import Source
+from dpctl.subjects.kubelet.sources import KUBELET_VIEW, STATE_FILES, kubelet_status, state_file
+from dpctl.subjects.plugins.sources import DEVICE_LISTS, SOCKETS, plugin_lists
 
 _T = TypeVar("_T")
 
 _MOST_PAUSES = 5
-# No restart and no pod changes these, and they are the slowest to read.
-_STEADY = frozenset({Part.MACHINE, Part.CPUS, Part.CGROUP_VERSION, Part.PCI_TREE, Part.VERSIONS})
 
 
 class Suspect(NamedTuple):
@@ -32,9 +33,9 @@ class Suspect(NamedTuple):
 
 def suspects_in(seen: Capture, faults: Iterable[tuple[str, str, int]]) -> list[Suspect]:
     """Each fault is a code, a subject and its number of pauses."""
-    files = {file.path: file.identity for part in STATE_FILES.values() if (file := seen.reading(part).file)}
-    sockets = frozenset((plugin.socket, plugin.created) for plugin in seen.sockets.value or ())
-    instances = hash((seen.paths.pid, seen.status.started, sockets))
+    files = {file.path: file.identity for kind in STATE_FILES if (file := state_file(seen, kind))}
+    sockets = frozenset((plugin.socket, plugin.created) for plugin in seen[SOCKETS].value or ())
+    instances = hash((seen.paths.pid, kubelet_status(seen).started, sockets))
     return [
         Suspect(code, subject, pauses, files.get(subject, instances), is_file=subject in files)
         for code, subject, pauses in faults
@@ -44,7 +45,7 @@ def suspects_in(seen: Capture, faults: Iterable[tuple[str, str, int]]) -> list[S
 async def settle(
     seen: Capture,
     settings: Settings,
-    parts: Collection[Part],
+    sources: Collection[Source[Any]],
     examine: Callable[[Capture], tuple[_T, Iterable[Suspect]]],
     *,
     true_version: bool = False,
@@ -60,7 +61,7 @@ async def settle(
         if not seen.live or not _in_doubt(lasted):
             return seen, result
         await _pause()
-        seen = await _look_again(seen, settings, parts, true_version)
+        seen = await _look_again(seen, settings, sources, true_version)
         result, suspects = examine(seen)
         lasted = {each: lasted.get(each, -1) + 1 for each in suspects}
         at_every_look &= {(each.code, each.subject) for each in lasted}
@@ -85,19 +86,21 @@ def _in_doubt(lasted: dict[Suspect, int]) -> list[Suspect]:
     return [each for each, pauses in lasted.items() if pauses < each.pauses]
 
 
-async def _look_again(earlier: Capture, settings: Settings, parts: Collection[Part], true_version: bool) -> Capture:
+async def _look_again(
+    earlier: Capture, settings: Settings, sources: Collection[Source[Any]], true_version: bool
+) -> Capture:
     """No stream is opened twice, and no peer that was hung is waited for twice."""
-    changing = set(parts) - _STEADY
-    if earlier.status.state is KubeletState.UNRESPONSIVE:
+    changing = {source for source in sources if not source.steady}
+    if kubelet_status(earlier).state is KubeletState.UNRESPONSIVE:
         changing -= KUBELET_VIEW
     later = await capture(settings, changing, true_version=true_version, earlier=earlier)
-    made_earlier = {plugin.socket: plugin.created for plugin in earlier.sockets.value or ()}
-    made_later = {plugin.socket: plugin.created for plugin in later.sockets.value or ()}
+    made_earlier = {plugin.socket: plugin.created for plugin in earlier[SOCKETS].value or ()}
+    made_later = {plugin.socket: plugin.created for plugin in later[SOCKETS].value or ()}
     listings = {}
-    for socket, listing in earlier.listings.items():
+    for socket, listing in plugin_lists(earlier).items():
         has_restarted = made_later.get(socket) != made_earlier.get(socket)
         listings[socket] = _after_restart(socket, listing) if has_restarted else listing
-    return replace(later, listings=listings)
+    return later.with_readings({DEVICE_LISTS: Reading(listings)}) if listings else later
 
 
 def _after_restart(socket: str, listing: Reading[_T]) -> Reading[_T]:

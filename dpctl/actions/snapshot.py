@@ -8,17 +8,17 @@ from dpctl.actions.atomic import commit, staged
 from dpctl.actions.capture import capture
 from dpctl.actions.diagnose import examine
 from dpctl.actions.settle import settle
-from dpctl.capture import EVERYTHING
 from dpctl.checkpoint.files import FILE_NAMES
+from dpctl.doctor.catalogue import all_sources
 from dpctl.errors import MAX_SNAPSHOT_BYTES, DpctlError, InvalidRequest
 from dpctl.model.frozen import frozen
 from dpctl.model.node import NodeState
 from dpctl.settings import DEFAULTS, Settings
-from dpctl.snapshot import redact as redaction
 from dpctl.snapshot.envelope import too_large
 from dpctl.snapshot.writing import encode_snapshot
 from dpctl.state.api_requests import everything
 from dpctl.state.stream_policy import check_force
+from dpctl.subjects.plugins.sources import ALL_SAVED_LISTS
 
 
 @frozen
@@ -37,18 +37,16 @@ async def take_snapshot(
     `resources` limits which plugins `settings.direct` asks.
     """
     check_force(settings, None)
-    first = await capture(
-        settings, EVERYTHING, lists_of=resources or [None], true_version=True, all_saved_lists=True, api=everything
-    )
+    sources = all_sources()
+    if settings.snapshot is None:
+        first = await capture(settings, sources, lists_of=resources or [None], true_version=True, api=everything)
+    else:
+        first = await capture(settings, [*sources, ALL_SAVED_LISTS], true_version=True, api=everything)
     # A snapshot cannot be looked at twice, so it must not hold what a second look would have cleared.
-    seen, (state, _) = await settle(
-        first, settings, EVERYTHING, lambda each: examine(each, settings), true_version=True
-    )
-    if redact:
-        seen = redaction.redact(seen)
-    if len(data := encode_snapshot(seen)) > MAX_SNAPSHOT_BYTES:
+    seen, (state, _) = await settle(first, settings, sources, lambda each: examine(each, settings), true_version=True)
+    if len(data := encode_snapshot(seen, sources, redact=redact)) > MAX_SNAPSHOT_BYTES:
         raise too_large("this node's state")
-    return Snapshot(data, state, seen.redacted)
+    return Snapshot(data, state, redact or seen.redacted)
 
 
 def make_folder(path: str) -> None:

@@ -3,19 +3,21 @@
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dpctl.actions.capture import capture
 from dpctl.actions.settle import Suspect, settle, suspects_in
-from dpctl.capture import STATE_FILES, Capture, Part
+from dpctl.capture import Capture
 from dpctl.checkpoint.problems import Target
 from dpctl.checkpoint.raw_file import RawFile
 from dpctl.checkpoint.verify import FileVerdict
 from dpctl.errors import Blocked, DpctlError, NotFound
 from dpctl.settings import Settings
 from dpctl.sources.host import Host
+from dpctl.sources.source import Source
 from dpctl.sources.state_files import find_given_file, read_given_file
-from dpctl.state.state_files import NEXT_START, STATE_FILE_INVALID, next_start, own_files, verify_file
+from dpctl.state.state_files import FOR_NEXT_START, STATE_FILE_INVALID, next_start, own_files, verify_file
+from dpctl.subjects.kubelet.sources import STATE_FILES, state_file
 
 _OWN_FILES = frozenset(STATE_FILES.values())
 
@@ -33,20 +35,20 @@ class Verified(NamedTuple):
     verdicts: list[FileVerdict]
 
 
-async def find_state_files(settings: Settings, given: Sequence[str], more: Collection[Part] = ()) -> Found:
-    """The files given, or else all of the node's that exist, with `more` parts of the node."""
+async def find_state_files(settings: Settings, given: Sequence[str], more: Collection[Source[Any]] = ()) -> Found:
+    """The files given, or else all of the node's that exist, with `more` sources of the node."""
     seen = await capture(settings, {*_OWN_FILES, *more})
     if given:
         return Found(seen, [_read_given(seen, settings, path) for path in given], [])
     return _all_own(seen)
 
 
-async def verify_state_files(settings: Settings, given: Sequence[str], more: Collection[Part] = ()) -> Verified:
+async def verify_state_files(settings: Settings, given: Sequence[str], more: Collection[Source[Any]] = ()) -> Verified:
     """A fault in a running kubelet's own file counts only if that very file still has it a moment later."""
-    first = await find_state_files(settings, given, {*NEXT_START, *more})
+    first = await find_state_files(settings, given, {*FOR_NEXT_START, *more})
 
     def examine(seen: Capture) -> tuple[Verified, list[Suspect]]:
-        seen.require_unblocked(NEXT_START)
+        seen.require_unblocked(FOR_NEXT_START)
         found = Found(seen, [_latest(seen, raw) for raw in first.files], []) if given else _all_own(seen)
         target = next_start(seen, settings)
         verdicts, faults = [], []
@@ -75,11 +77,11 @@ def _read_given(seen: Capture, settings: Settings, path: str) -> RawFile:
     host = Host(settings.host_root)
     local = find_given_file(host, path)
     for kind, own in seen.paths.state_files.items():
-        reading = seen.reading(STATE_FILES[kind])
+        reading, file = seen[STATE_FILES[kind]], state_file(seen, kind)
         # With a snapshot, the node's own paths mean its files, not those of the machine that reads it.
         is_own = _is_same_file(local, host.local(own)) if seen.live else path == own
-        if is_own and reading.file:
-            return reading.file if path == own else replace(reading.file, path=path)
+        if is_own and file:
+            return file if path == own else replace(file, path=path)
         if is_own and reading.error and (path == own or isinstance(reading.error, Blocked)):
             raise reading.error
     return read_given_file(path, local)
@@ -94,5 +96,5 @@ def _is_same_file(first: str, second: str) -> bool:
 
 
 def _latest(seen: Capture, raw: RawFile) -> RawFile:
-    newer = seen.reading(STATE_FILES[raw.own_type]).file if raw.own_type else None
+    newer = state_file(seen, raw.own_type) if raw.own_type else None
     return replace(newer, path=raw.path) if newer and newer.identity != raw.identity else raw

@@ -20,12 +20,12 @@ def diff(
     with 1 if they differ.
     """
     from dpctl.actions.state_files import find_state_files
-    from dpctl.capture import KUBELET_VIEW
     from dpctl.checkpoint.compare import compare, paired
     from dpctl.render.documents import document
     from dpctl.render.state_file_changes import change_document, change_lines, subject_text
     from dpctl.render.state_files import file_title
     from dpctl.state.state_files import pods_behind
+    from dpctl.subjects.kubelet.sources import KUBELET_VIEW
 
     if before == after == "-":
         raise InvalidRequest("standard input can be only one of the two files")

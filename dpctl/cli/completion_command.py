@@ -13,6 +13,8 @@ from dpctl.cli.protocol import COMPLETE
 from dpctl.cli.running import run_once
 from dpctl.errors import DpctlError
 from dpctl.model.kubelet import TOPOLOGY_POLICIES, TOPOLOGY_SCOPES
+from dpctl.subjects.kubelet.sources import CHECKPOINT, registered_ids
+from dpctl.subjects.plugins.sources import SOCKET_FILES
 
 # The last line of an answer: whether the shell should offer files in its place.
 _FILES, _NO_FILES = ":0", ":4"
@@ -143,7 +145,6 @@ def _values(parameter: Any, given: Mapping[str, str], word: str) -> Iterable[str
 def _on_node(given: Mapping[str, str]) -> tuple[Sequence[str], Sequence[str]]:
     """Resources and sockets' names, from files alone: a key press must never wait on a socket."""
     from dpctl.actions.capture import capture
-    from dpctl.capture import Part
     from dpctl.settings import Settings
 
     if "demo" in given or "scenario" in given:
@@ -162,7 +163,7 @@ def _on_node(given: Mapping[str, str]) -> tuple[Sequence[str], Sequence[str]]:
         root = place("host_root") or "/"
         settings = Settings(host_root=root, plugin_dir=place("plugin_dir"), kubelet_root=place("kubelet_root"))
     try:
-        seen = run_once(capture(replace(settings, timeout=_PATIENCE), {Part.CHECKPOINT, Part.SOCKET_FILES}))
+        seen = run_once(capture(replace(settings, timeout=_PATIENCE), {CHECKPOINT, SOCKET_FILES}))
     except DpctlError:
         return (), ()
-    return sorted(seen.registered), sorted(map(os.path.basename, seen.socket_files.value or ()))
+    return sorted(registered_ids(seen)), sorted(map(os.path.basename, seen[SOCKET_FILES].value or ()))

@@ -41,13 +41,13 @@ def inspect(
       dpctl checkpoint inspect saved_checkpoint -o json
     """
     from dpctl.actions.state_files import find_state_files
-    from dpctl.capture import KUBELET_VIEW
     from dpctl.checkpoint.filtering import EntryFilter
     from dpctl.checkpoint.repair_plan import uids_of
     from dpctl.render.documents import document
     from dpctl.render.state_documents import file_document
     from dpctl.render.state_files import file_sections, owner_names
     from dpctl.state.state_files import pods_behind
+    from dpctl.subjects.kubelet.sources import KUBELET_VIEW
 
     output = invocation.output
 

@@ -1,7 +1,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from dpctl.capture import Part
 from dpctl.cli.answer import answer
 from dpctl.cli.options import Invocation, for_any_node
 from dpctl.cli.remarks import Remark, caveats_of
@@ -13,6 +12,8 @@ from dpctl.model.plugins import Plugin, PluginState
 from dpctl.render.output import Format
 from dpctl.settings import Settings
 from dpctl.state.plugin_pods import pod_of_socket, without_sockets
+from dpctl.subjects.kubelet.sources import KUBELET_STATUS
+from dpctl.subjects.plugins.sources import SOCKETS
 
 
 @for_any_node
@@ -50,7 +51,7 @@ def plugins(invocation: Invocation) -> None:
                 for error in errors
                 if not isinstance(error, PermissionDenied)
             )
-        unlisted = state.error(Part.SOCKETS)
+        unlisted = state.error(SOCKETS.name)
         return Report(result, notes, [*denied, unlisted] if unlisted and not state.socket else denied)
 
     # With either of these, another node's snapshot would open streams.
@@ -60,7 +61,7 @@ def plugins(invocation: Invocation) -> None:
 def _notes(state: NodeState, shown: Sequence[Plugin]) -> Iterator[str]:
     if not shown:
         yield f"no plugin sockets in {state.plugin_dir}."
-    if state.kubelet.state is not KubeletState.ABSENT and (trouble := state.error(Part.KUBELET)):
+    if state.kubelet.state is not KubeletState.ABSENT and (trouble := state.error(KUBELET_STATUS.name)):
         yield f"{trouble.cause}."
     elif state.kubelet.state is KubeletState.UP and state.kubelet.pid is None and shown:
         yield "PID and REGISTERED need the host's PID namespace (hostPID)."

@@ -9,6 +9,7 @@ from dpctl.model.findings import Finding, Severity
 from dpctl.model.node import NodeState
 from dpctl.model.wording import MOST_ALIKE, plural
 from dpctl.render.output import note, warn
+from dpctl.subjects.kubelet.sources import ALLOCATABLE
 
 
 class Remark(NamedTuple):
@@ -45,11 +46,10 @@ def limits_of(
     state: NodeState, resources: Sequence[Resource], *, by_numa: bool, wide: bool = False
 ) -> Iterator[Remark]:
     """What the device counts cannot show, each said once. What is so on every node is said only if `wide`."""
-    from dpctl.capture import Part
     from dpctl.state.stream_policy import may_suggest_direct
 
     yield from caveats_of(state, resources, with_usual=wide)
-    if by_numa and state.holders_confirmed and state.error(Part.ALLOCATABLE) and not all(r.direct for r in resources):
+    if by_numa and state.holders_confirmed and state.error(ALLOCATABLE.name) and not all(r.direct for r in resources):
         yield Remark("before 1.23, the kubelet does not tell the NUMA node of a free device, nor before 1.20 of any.")
     if wide and any(resource.connected and resource.capacity is None for resource in resources):
         names = {None, *(resource.name for resource in resources)}

@@ -41,13 +41,13 @@ def repair(
     from dpctl.actions.capture import capture
     from dpctl.actions.repair import write_copies, write_in_place
     from dpctl.actions.state_files import verify_state_files
-    from dpctl.capture import KUBELET_VIEW
     from dpctl.checkpoint.files import pod_uids
     from dpctl.checkpoint.repair import rests_on_unseen_flags
     from dpctl.checkpoint.repair_plan import plan, pods_to_drop, sole_file
     from dpctl.render.repairs import repair_document, repair_lines
     from dpctl.render.state_files import owner_text
-    from dpctl.state.state_files import NEXT_START, next_start, pods_behind
+    from dpctl.state.state_files import FOR_NEXT_START, next_start, pods_behind
+    from dpctl.subjects.kubelet.sources import KUBELET_VIEW
 
     if write and (to is not None or file == "-" or invocation.settings.snapshot is not None):
         raise InvalidRequest("--write replaces a file in place", "Use --to PATH alone to write a copy.")
@@ -67,7 +67,7 @@ def repair(
         overridden = write and settings.kubelet_version and any(each.after and each.raw.own_type for each in repairs)
         installed = None
         if overridden:
-            installed = next_start(run_once(capture(own_settings, NEXT_START)), own_settings).version
+            installed = next_start(run_once(capture(own_settings, FOR_NEXT_START)), own_settings).version
         # The writes take moments, and belong together.
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
             signal.signal(number, signal.SIG_IGN)

@@ -9,6 +9,8 @@ from dpctl.cli.report import Report, Result, named
 from dpctl.errors import InvalidRequest
 from dpctl.render.output import Format
 from dpctl.settings import Settings
+from dpctl.subjects.kubelet.sources import KUBELET_CONFIG
+from dpctl.subjects.machine.sources import MACHINE
 
 
 @for_any_node
@@ -31,7 +33,6 @@ def topology(
         return
 
     from dpctl.actions.read import read_node_and_containers
-    from dpctl.capture import Part
     from dpctl.render.topology import topology_document, topology_sections, topology_tables
     from dpctl.state.require import require_devices, stream_failures, unknown_resource
     from dpctl.state.selection import Selection
@@ -53,7 +54,7 @@ def topology(
         else:
             result = Result(sections=topology_sections(state, found, output))
         unknown = unknown_resource(state, resource) if resource and not resources else None
-        errors = filter(None, [state.error(Part.MACHINE), state.error(Part.KUBELET_CONFIG), unknown])
+        errors = filter(None, [state.error(MACHINE.name), state.error(KUBELET_CONFIG.name), unknown])
         notes = [Remark(f"{error.cause}. {error.next_step}") for error in errors]
         if state.kubelet.config and state.kubelet.config.gaps:
             notes.append(Remark(f"the policies may differ: {state.kubelet.config.gaps[0]}.", warning=True))

@@ -10,6 +10,8 @@ from dpctl.cli.report import Report, Result, named
 from dpctl.errors import InvalidRequest
 from dpctl.render.output import Format
 from dpctl.settings import Settings
+from dpctl.subjects.machine.sources import CGROUP_VERSION
+from dpctl.subjects.plugins.sources import SOCKET_FILES
 
 if TYPE_CHECKING:
     from dpctl.actions.state_files import Verified
@@ -34,16 +36,16 @@ def verify(
       dpctl checkpoint verify --kubelet-version 1.35 --all-nodes
     """
     from dpctl.actions.state_files import verify_state_files
-    from dpctl.capture import KUBELET_VIEW, Part
     from dpctl.render.text import UNKNOWN, field
     from dpctl.render.verdicts import verdict_document, verdict_lines
     from dpctl.state.state_files import pods_behind
+    from dpctl.subjects.kubelet.sources import KUBELET_VIEW
 
     output = invocation.output
     if invocation.among_nodes and "-" in (files or ()):
         raise InvalidRequest("standard input can be read only once", "Give one --node, or a file.")
     # Only the JSON names the node's sources, so a table never waits for a kubelet that hangs.
-    more = {Part.SOCKET_FILES, *KUBELET_VIEW} if output.structured else {Part.SOCKET_FILES}
+    more = {SOCKET_FILES, *KUBELET_VIEW} if output.structured else {SOCKET_FILES}
 
     async def ask(settings: Settings) -> Report:
         verified = await verify_state_files(settings, files or (), more)
@@ -74,7 +76,7 @@ def _remarks(verified: "Verified", *, are_given: bool) -> Iterator[Remark]:
     if target.config and target.config.gaps:
         yield Remark(f"the kubelet's configuration was read only in part: {target.config.gaps[0]}.", warning=True)
     else:
-        for objection in objections(target, seen.cgroup_version.value):
+        for objection in objections(target, seen[CGROUP_VERSION].value):
             text = f"whatever its state files, the kubelet will not start: {objection.reason}. {objection.fix}"
             yield Remark(text, warning=True)
     if target.config and not target.config.flags_known and any(each.type in ("cpu", "memory") for each in verdicts):

@@ -14,6 +14,7 @@ from dpctl.model.plugins import Plugin
 from dpctl.settings import Settings
 from dpctl.state.accounts import is_known_to_kubelet
 from dpctl.state.stream_policy import may_suggest_direct
+from dpctl.subjects.kubelet.sources import KUBELET_STATUS, POD_RESOURCES
 
 _T = TypeVar("_T")
 
@@ -39,7 +40,7 @@ class Case:
     @property
     def why_no_view(self) -> str | None:
         """Why the kubelet's account of devices and holders is missing, if it is."""
-        error = self.capture.kubelet.error or self.capture.pod_resources.error
+        error = self.capture[KUBELET_STATUS].error or self.capture[POD_RESOURCES].error
         return error.cause if error else None
 
     def kubelets_resources(self) -> list[Resource]:

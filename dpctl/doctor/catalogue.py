@@ -1,6 +1,7 @@
 """Every code that `doctor` can give, gathered from the modules of checks."""
 
 from collections.abc import Collection
+from typing import Any
 
 from dpctl.doctor.checks import (
     access,
@@ -25,6 +26,10 @@ from dpctl.doctor.checks import (
 from dpctl.doctor.entry import Entry, Explanation
 from dpctl.doctor.peers import NODE_DIFFERS
 from dpctl.errors import InvalidRequest
+from dpctl.sources.source import Source, with_forerunners
+from dpctl.sources.versions import VERSIONS
+from dpctl.state.join import NODE
+from dpctl.subjects.api.sources import API_OBJECTS
 
 _MODULES = (
     access,
@@ -74,3 +79,7 @@ def _advice_for(unknown: str) -> str:
     if nearest := get_close_matches(unknown, EXPLANATIONS, 1, 0.75) or get_close_matches(unknown, akin, 1, 0):
         return f"Did you mean {nearest[0]}?"
     return "docs/codes.md lists them. Other commands' findings are in those commands' pages."
+
+
+def all_sources() -> set[Source[Any]]:
+    return with_forerunners([*NODE, API_OBJECTS, VERSIONS, *(each for entry in _ENTRIES for each in entry.sources)])

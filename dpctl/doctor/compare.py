@@ -15,6 +15,10 @@ from dpctl.model.node import NodeState
 from dpctl.model.ordering import format_ranges
 from dpctl.model.wording import some
 from dpctl.state.versions import versions_of
+from dpctl.subjects.kernel_log.sources import KERNEL_LOG
+from dpctl.subjects.kubelet.sources import ALLOCATABLE, CHECKPOINT
+from dpctl.subjects.pci.sources import HOST_DEVICES
+from dpctl.subjects.plugins.sources import SOCKETS
 
 # The sentences stand for what could not be compared.
 _Found = Iterator[NodeChange | str]
@@ -92,7 +96,7 @@ def _plugins(before: Diagnosed, after: Diagnosed) -> _Found:
             words.setdefault(name, set()).add("unregistered" if is_spurned else plugin.state)
         return {name: " and ".join(sorted(own)) for name, own in words.items()}
 
-    if unread := [each.name for each in (before, after) if each.capture.sockets.error or _lacks_devices(each)]:
+    if unread := [each.name for each in (before, after) if each.capture[SOCKETS].error or _lacks_devices(each)]:
         yield f"{unread[0]} lacks some of the plugins"
     else:
         yield from _between(ChangeType.PLUGIN, states(before), states(after))
@@ -110,7 +114,7 @@ def _hardware(before: Diagnosed, after: Diagnosed) -> _Found:
         name = device.uuid or f"{device.pci.vendor}:{device.pci.device}"
         return f"{name} bound to {device.pci.driver or 'no driver'}"
 
-    inventories = {each.name: each.capture.host_devices.value for each in (before, after)}
+    inventories = {each.name: each.capture[HOST_DEVICES].value for each in (before, after)}
     if unread := [name for name, own in inventories.items() if own is None or own.unseen or not own.is_complete]:
         yield f"{unread[0]} lacks some of the host's devices"
     else:
@@ -125,7 +129,7 @@ def _devices(before: Diagnosed, after: Diagnosed) -> _Found:
     if unread := [each.name for each in (before, after) if _lacks_devices(each)]:
         yield f"{unread[0]} lacks the kubelet's devices"
         return
-    has_both_inventories = all(each.capture.host_devices.value for each in (before, after))
+    has_both_inventories = all(each.capture[HOST_DEVICES].value for each in (before, after))
     old, new = resources(before.state), resources(after.state)
     for key in {**old, **new}:
         was, now = old.get(key), new.get(key)
@@ -163,13 +167,13 @@ def _devices(before: Diagnosed, after: Diagnosed) -> _Found:
 
 def _lacks_devices(side: Diagnosed) -> bool:
     """Without the checkpoint and the kubelet's count, a device that is there looks like one that has gone."""
-    error = side.capture.checkpoint.error
-    return bool(error and not isinstance(error, NotFound) and side.capture.allocatable.value is None)
+    error = side.capture[CHECKPOINT].error
+    return bool(error and not isinstance(error, NotFound) and side.capture[ALLOCATABLE].value is None)
 
 
 def _other_changes(before: Diagnosed, was: Device, after: Diagnosed, now: Device) -> Iterator[NodeChange]:
     troubles = before.state.hardware.trouble(was), after.state.hardware.trouble(now)
-    has_both_logs = all(each.capture.kernel_log.value for each in (before, after))
+    has_both_logs = all(each.capture[KERNEL_LOG].value for each in (before, after))
     if bool(troubles[0]) != bool(troubles[1]) and (has_both_logs or troubles[1]):
         yield NodeChange(ChangeType.TROUBLE, _name(after.state, now), *troubles, now.resource, now.id)
     if was.numa and now.numa and was.numa != now.numa:

@@ -1,11 +1,11 @@
 """A doctor code: one catalogue entry, which decorates one pure check."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from dpctl.capture import Part
 from dpctl.doctor.case import Case
 from dpctl.model.findings import Severity
+from dpctl.sources.source import Source
 
 ERROR, WARNING, INFO = Severity.ERROR, Severity.WARNING, Severity.INFO
 
@@ -39,9 +39,9 @@ class Gap(NamedTuple):
 
 
 class Need(NamedTuple):
-    """Parts of the capture that a check reads, and what says that they fall short."""
+    """Sources that a check reads, and what says that they fall short."""
 
-    parts: tuple[Part, ...]
+    sources: tuple[Source[Any], ...]
     gaps: Callable[[Case], Iterable[Gap]]
 
 
@@ -71,6 +71,10 @@ class Entry(NamedTuple):
     loses_a_device: bool
     check: Check
 
+    @property
+    def sources(self) -> set[Source[Any]]:
+        return {source for need in (*self.needs, *self.uses) for source in need.sources}
+
 
 def code(
     name: str,
@@ -79,8 +83,8 @@ def code(
     means: str,
     remedy: str,
     rank: int,
-    needs: Sequence[Need | Part] = (),
-    uses: Sequence[Need | Part] = (),
+    needs: Sequence[Need | Source[Any]] = (),
+    uses: Sequence[Need | Source[Any]] = (),
     causes: Sequence[str] = (),
     must_last: int = 0,
     quotes_the_plugin: bool = False,
@@ -117,16 +121,16 @@ def code(
     return entry
 
 
-def _as_needs(given: Sequence[Need | Part]) -> tuple[Need, ...]:
-    return tuple(_whole(each) if isinstance(each, Part) else each for each in given)
+def _as_needs(given: Sequence[Need | Source[Any]]) -> tuple[Need, ...]:
+    return tuple(_whole(each) if isinstance(each, Source) else each for each in given)
 
 
-def _whole(part: Part) -> Need:
+def _whole(source: Source[Any]) -> Need:
     def gaps(case: Case) -> Iterable[Gap]:
-        reading = case.capture.reading(part)
+        reading = case.capture[source]
         if reading.error:
             yield Gap(reading.error.cause)
         elif reading.value is None:
-            yield Gap(f"{part} was not read")
+            yield Gap(f"{source.name} was not read")
 
-    return Need((part,), gaps)
+    return Need((source,), gaps)

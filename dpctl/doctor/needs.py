@@ -1,9 +1,9 @@
-"""The sources for which a failure is not simply a gap: an absent file may be an answer, and a part may not matter."""
+"""The sources for which a failure is not simply a gap: an absent file may be an answer, and some may not matter."""
 
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
-from dpctl.capture import STATE_FILES, Part
 from dpctl.doctor.case import Case, shared
 from dpctl.doctor.entry import Gap, Need
 from dpctl.errors import (
@@ -25,66 +25,90 @@ from dpctl.model.hardware import Kind
 from dpctl.model.kubelet import KubeletState
 from dpctl.model.processes import RunningContainer
 from dpctl.model.wording import some
+from dpctl.sources.kubelet.log import PAST_RESOURCES
+from dpctl.sources.source import Source
 from dpctl.state.api_requests import has_dra
 from dpctl.state.forgotten import idle_hardware
 from dpctl.state.live_grants import live_grants
 from dpctl.state.responses import cdi_names, device_variables
-from dpctl.state.state_files import NEXT_START, own_files
+from dpctl.state.state_files import FOR_NEXT_START, own_files
 from dpctl.state.stream_policy import may_stream
+from dpctl.subjects.api.sources import api_objects
+from dpctl.subjects.cdi.sources import CDI_SPECS
+from dpctl.subjects.containers.sources import CONTAINER_VARIABLES, DEVICE_USE, PLUGIN_PODS, RUNNING_CONTAINERS
+from dpctl.subjects.kernel_log.sources import KERNEL_LOG
+from dpctl.subjects.kubelet.sources import (
+    ALLOCATABLE,
+    CHECKPOINT,
+    CPU_STATE,
+    DRA_STATE,
+    KUBELET_CONFIG,
+    KUBELET_STATUS,
+    KUBELET_VERSION,
+    MEMORY_STATE,
+    POD_FOLDERS,
+    POD_LOGS,
+    POD_RESOURCES,
+    STATE_FILES,
+    checkpoint_entries,
+    claim_entries,
+)
+from dpctl.subjects.pci.sources import HOST_DEVICES
+from dpctl.subjects.plugins.sources import SOCKETS, plugin_lists
 
 # These failures of a stream are the plugin's own, and so are findings rather than gaps.
 LIST_FAULTS = (LimitExceeded, Unresponsive, CallFailed, ConnectionLost, ProtocolViolation)
 
 
-def _need(*parts: Part) -> Callable[[Callable[[Case], Iterable[Gap]]], Need]:
-    return lambda gaps: Need(parts, shared(lambda case: list(gaps(case))))
+def _need(*sources: Source[Any]) -> Callable[[Callable[[Case], Iterable[Gap]]], Need]:
+    return lambda gaps: Need(sources, shared(lambda case: list(gaps(case))))
 
 
-@_need(Part.KUBELET)
+@_need(KUBELET_STATUS)
 def kubelet_state(case: Case) -> Iterator[Gap]:
     if case.state.kubelet.state is KubeletState.UNKNOWN:
         yield Gap(case.why_no_view or "the kubelet was not asked")
 
 
-@_need(Part.KUBELET, Part.POD_RESOURCES)
+@_need(KUBELET_STATUS, POD_RESOURCES)
 def kubelets_answers(case: Case) -> Iterator[Gap]:
     if case.why_no_view:
         yield Gap(case.why_no_view)
 
 
-@_need(Part.KUBELET_VERSION)
+@_need(KUBELET_VERSION)
 def version_where_devices_are_held(case: Case) -> Iterator[Gap]:
-    error = case.capture.kubelet_version.error
+    error = case.capture[KUBELET_VERSION].error
     if error and any(resource.allocated for resource in case.kubelets_resources()):
         yield Gap(error.cause, expected=True)  # only a remark on three old patch releases rests on it
 
 
-@_need(Part.KUBELET_CONFIG)
+@_need(KUBELET_CONFIG)
 def configuration(case: Case) -> Iterator[Gap]:
-    reading = case.capture.kubelet_config
+    reading = case.capture[KUBELET_CONFIG]
     if reading.error and case.state.resources:
         yield Gap(reading.error.cause)
     elif reading.value and case.state.resources:
         yield from map(Gap, reading.value.gaps)
 
 
-@_need(Part.CHECKPOINT)
+@_need(CHECKPOINT)
 def checkpoint(case: Case) -> Iterator[Gap]:
     """There is none until the first plugin registers."""
-    if (error := case.capture.checkpoint.error) and not isinstance(error, NotFound):
+    if (error := case.capture[CHECKPOINT].error) and not isinstance(error, NotFound):
         yield Gap(error.cause)
 
 
-@_need(Part.DRA_STATE)
+@_need(DRA_STATE)
 def claims(case: Case) -> Iterator[Gap]:
-    if (error := case.capture.dra_state.error) and not isinstance(error, NotFound):
+    if (error := case.capture[DRA_STATE].error) and not isinstance(error, NotFound):
         yield Gap(error.cause, expected=not has_dra(case.capture))
 
 
-@_need(Part.KUBELET, Part.POD_RESOURCES, Part.POD_FOLDERS, Part.RUNNING)
+@_need(KUBELET_STATUS, POD_RESOURCES, POD_FOLDERS, RUNNING_CONTAINERS)
 def pods_behind_claims(case: Case) -> Iterator[Gap]:
     """Their containers only help to tell a pod that is still ending."""
-    if case.capture.claim_entries:
+    if claim_entries(case.capture):
         yield from kubelets_answers.gaps(case)
 
 
@@ -98,7 +122,7 @@ def warning_events(case: Case) -> Iterator[Gap]:
     yield from _without_api(case, ApiKind.PODS, ApiKind.EVENTS, ApiKind.CLAIMS)
 
 
-@_need(Part.SOCKETS)
+@_need(SOCKETS)
 def drivers_connections(case: Case) -> Iterator[Gap]:
     version = case.state.kubelet.version
     if any(each.driver and each.answers and each.registered is None for each in case.state.plugins):
@@ -109,22 +133,22 @@ def drivers_connections(case: Case) -> Iterator[Gap]:
 
 
 def _without_api(case: Case, *kinds: ApiKind) -> Iterator[Gap]:
-    api = case.capture.api
+    api = api_objects(case.capture)
     if has_dra(case.capture) and (why := api.why_not(*kinds)):
         yield Gap(why, expected=case.capture.redacted or api.missing.keys().isdisjoint(kinds))
 
 
-@_need(Part.POD_LOGS)
+@_need(POD_LOGS)
 def pod_logs(case: Case) -> Iterator[Gap]:
     if (
-        (error := case.capture.pod_logs.error)
+        (error := case.capture[POD_LOGS].error)
         and not isinstance(error, NotFound)
-        and (case.capture.entries or case.capture.claim_entries)
+        and (checkpoint_entries(case.capture) or claim_entries(case.capture))
     ):
         yield Gap(error.cause)
 
 
-@_need(*STATE_FILES.values(), *NEXT_START)
+@_need(*STATE_FILES.values(), *FOR_NEXT_START)
 def state_files(case: Case) -> Iterator[Gap]:
     """Each verdict says for itself what it could not tell without the machine."""
     yield from (Gap(failure.cause) for failure in own_files(case.capture)[1])
@@ -132,21 +156,21 @@ def state_files(case: Case) -> Iterator[Gap]:
         yield Gap(error.cause)
 
 
-@_need(Part.ALLOCATABLE)
+@_need(ALLOCATABLE)
 def device_topologies(case: Case) -> Iterator[Gap]:
-    error = case.capture.allocatable.error
+    error = case.capture[ALLOCATABLE].error
     if error and not all(resource.direct or resource.dra for resource in case.state.resources):
         yield Gap(case.why_no_view or error.cause, expected=isinstance(error, NotServed))
 
 
-@_need(Part.SOCKETS)
+@_need(SOCKETS)
 def sockets(case: Case) -> Iterator[Gap]:
-    if error := case.capture.sockets.error:
+    if error := case.capture[SOCKETS].error:
         yield Gap(error.cause)
     yield from (Gap(each.error.cause) for each in case.state.plugins if isinstance(each.error, PermissionDenied))
 
 
-@_need(Part.SOCKETS)
+@_need(SOCKETS)
 def kubelets_connections(case: Case) -> Iterator[Gap]:
     connected = {resource.name for resource in case.state.resources if resource.name and resource.connected}
     for plugin in case.state.plugins:
@@ -154,22 +178,22 @@ def kubelets_connections(case: Case) -> Iterator[Gap]:
             yield Gap("the kubelet's connections cannot be seen without the host's PID namespace")
 
 
-@_need(Part.SOCKETS)
+@_need(SOCKETS)
 def lists_that_were_asked_for(case: Case) -> Iterator[Gap]:
     yield from sockets.gaps(case)
     for plugin in case.state.plugins:
-        listing = case.capture.listings.get(plugin.socket)
+        listing = plugin_lists(case.capture).get(plugin.socket)
         if plugin.answers and listing and listing.error and not isinstance(listing.error, LIST_FAULTS):
             yield Gap(listing.error.cause)
 
 
-@_need(Part.SOCKETS)
+@_need(SOCKETS)
 def device_lists(case: Case) -> Iterator[Gap]:
     yield from _unasked_lists(case)
     yield from lists_that_were_asked_for.gaps(case)
 
 
-@_need(Part.SOCKETS)
+@_need(SOCKETS)
 def device_lists_or_capacity(case: Case) -> Iterator[Gap]:
     """The Node object's capacity tells how many devices are unhealthy, though not which."""
     resources = [resource for resource in case.state.resources if not resource.dra]
@@ -178,10 +202,10 @@ def device_lists_or_capacity(case: Case) -> Iterator[Gap]:
     yield from lists_that_were_asked_for.gaps(case)
 
 
-@_need(Part.HOST_DEVICES)
+@_need(HOST_DEVICES)
 def host_devices(case: Case) -> Iterator[Gap]:
     """The host's devices, and the kubelet's answers to compare them with."""
-    reading = case.capture.host_devices
+    reading = case.capture[HOST_DEVICES]
     if reading.value is None:
         yield Gap(reading.error.cause if reading.error else "the host's devices were not read")
         return
@@ -196,45 +220,45 @@ def has_devices_to_count(case: Case) -> bool:
     return any(each.parent or each.is_rdma or each.kind in (Kind.GPU, Kind.ACCELERATOR) for each in devices)
 
 
-@_need(Part.KUBELET_LOG)
+@_need(PAST_RESOURCES)
 def past_resources(case: Case) -> Iterator[Gap]:
     """They matter only if nothing hands out a device that is bound for passthrough."""
-    error = case.capture.kubelet_log.error
+    error = case.capture[PAST_RESOURCES].error
     if error and any(device.pci.passed_through for device in idle_hardware(case.state.hardware)):
         yield Gap(error.cause, expected=True)  # as it is in a pod, where the Node object tells instead
 
 
-@_need(Part.KERNEL_LOG)
+@_need(KERNEL_LOG)
 def kernel_log(case: Case) -> Iterator[Gap]:
-    reading = case.capture.kernel_log
+    reading = case.capture[KERNEL_LOG]
     if reading.value is None:
         why = reading.error.cause if reading.error else "the kernel log was not read"
         yield Gap(why, expected=isinstance(reading.error, LeftOut))
 
 
-@_need(Part.CONTAINERS)
+@_need(CONTAINER_VARIABLES)
 def containers(case: Case) -> Iterator[Gap]:
     """Their variables matter only if a live pod was given one, or if the host has GPUs that one could open up."""
-    reading = case.capture.containers
+    reading = case.capture[CONTAINER_VARIABLES]
     has_gpus = any(each.in_driver for each in case.state.hardware.host_devices)
     if reading.value is None and (has_gpus or any(map(device_variables, _live_responses(case)))):
         yield _unread(case, reading.error)
 
 
-@_need(Part.RUNNING)
+@_need(RUNNING_CONTAINERS)
 def granted_containers(case: Case) -> Iterator[Gap]:
     """They matter only if a live pod was given something that can mean a device file."""
-    reading = case.capture.running
+    reading = case.capture[RUNNING_CONTAINERS]
     if reading.value is None and any(
         each.devices or cdi_names(each) or device_variables(each) for each in _live_responses(case)
     ):
         yield _unread(case, reading.error)
 
 
-@_need(Part.HOST_DEVICES, Part.CDI)
+@_need(HOST_DEVICES, CDI_SPECS)
 def meaning_of_grants(case: Case) -> Iterator[Gap]:
     """What tells which files a saved response means, and whose they are."""
-    responses, inventory, specs = list(_live_responses(case)), case.capture.host_devices, case.capture.cdi
+    responses, inventory, specs = list(_live_responses(case)), case.capture[HOST_DEVICES], case.capture[CDI_SPECS]
     if any(each.devices or cdi_names(each) or device_variables(each) for each in responses):
         errors = inventory.value.unseen if inventory.value else filter(None, [inventory.error])
         yield from (Gap(error.cause) for error in errors)
@@ -245,26 +269,26 @@ def meaning_of_grants(case: Case) -> Iterator[Gap]:
             yield from map(Gap, specs.value.unseen)
 
 
-@_need(Part.RUNNING)
+@_need(RUNNING_CONTAINERS)
 def pinned_containers(case: Case) -> Iterator[Gap]:
-    if case.capture.running.value is None and case.state.pinnings:
-        yield _unread(case, case.capture.running.error)
+    if case.capture[RUNNING_CONTAINERS].value is None and case.state.pinnings:
+        yield _unread(case, case.capture[RUNNING_CONTAINERS].error)
 
 
-@_need(Part.CPU_STATE, Part.MEMORY_STATE)
+@_need(CPU_STATE, MEMORY_STATE)
 def pinnings(case: Case) -> Iterator[Gap]:
-    for reading in (case.capture.cpu_state, case.capture.memory_state):
+    for reading in (case.capture[CPU_STATE], case.capture[MEMORY_STATE]):
         if reading.error and not isinstance(reading.error, NotFound) and case.state.containers:
             yield Gap(reading.error.cause)
 
 
-@_need(Part.RUNNING)
+@_need(RUNNING_CONTAINERS)
 def container_files(case: Case) -> Iterator[Gap]:
     if any(each.files is None for each in _with_granted_files(case)):
         yield Gap(FILES_UNSEEN)
 
 
-@_need(Part.RUNNING)
+@_need(RUNNING_CONTAINERS)
 def device_rules(case: Case) -> Iterator[Gap]:
     yield from (Gap(each.rules.unread_because) for each in _with_granted_files(case) if each.rules.unread_because)
     files = (file for container in case.state.containers or () for file in container.files)
@@ -272,31 +296,31 @@ def device_rules(case: Case) -> Iterator[Gap]:
         yield Gap("a container has device rules that dpctl cannot follow")
 
 
-@_need(Part.RUNNING)
+@_need(RUNNING_CONTAINERS)
 def systemd_units(case: Case) -> Iterator[Gap]:
     scopes = (each.scope for each in _with_granted_files(case) if each.scope)
     yield from (Gap(each.unread_because) for each in scopes if each.unread_because)
 
 
-@_need(Part.DEVICE_USE)
+@_need(DEVICE_USE)
 def device_users(case: Case) -> Iterator[Gap]:
     """They matter only if a device that pods can have has a file."""
-    reading, physicals = case.capture.device_use, case.state.hardware.physicals.values()
+    reading, physicals = case.capture[DEVICE_USE], case.state.hardware.physicals.values()
     has_files = any(each.entries and each.host and each.host.device_nodes for each in physicals)
     if reading.value is None and (has_files or any(each.devices for each in _live_responses(case))):
         yield _unread(case, reading.error)
 
 
-@_need(Part.DEVICE_USE)
+@_need(DEVICE_USE)
 def every_process(case: Case) -> Iterator[Gap]:
     if case.state.use and case.state.use.hidden:
         yield Gap(PROCESSES_HIDDEN)
 
 
-@_need(Part.PLUGIN_PODS, Part.RUNNING)
+@_need(PLUGIN_PODS, RUNNING_CONTAINERS)
 def listeners(case: Case) -> Iterator[Gap]:
-    error = case.capture.plugin_pods.error or case.capture.running.error
-    if case.state.plugins and (error or case.capture.plugin_pods.value is None):
+    error = case.capture[PLUGIN_PODS].error or case.capture[RUNNING_CONTAINERS].error
+    if case.state.plugins and (error or case.capture[PLUGIN_PODS].value is None):
         yield _unread(case, error)
 
 
@@ -316,7 +340,7 @@ def _with_granted_files(case: Case) -> Iterator[RunningContainer]:
 
 @shared
 def _unasked_lists(case: Case) -> list[Gap]:
-    listings, gaps = case.capture.listings, []
+    listings, gaps = plugin_lists(case.capture), []
     unasked = [
         each for each in case.state.plugins if each.serves_devices and each.answers and each.socket not in listings
     ]

@@ -15,6 +15,8 @@ from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import NodeState
 from dpctl.model.wording import plural, some
 from dpctl.safety.id_shapes import units_of
+from dpctl.sources.versions import VERSIONS
+from dpctl.subjects.pci.sources import HOST_DEVICES
 
 _T = TypeVar("_T")
 
@@ -77,12 +79,12 @@ def profile_of(capture: Capture, state: NodeState) -> Profile:
         cpus = sum(len(node.cpus) for node in state.machine.nodes) if state.machine else None
         kind, words = (own, cpus), "with its labels"
     counts: dict[str, Mapping[str, int]] = {}
-    if (inventory := capture.host_devices.value) and not inventory.unseen and inventory.is_complete:
+    if (inventory := capture[HOST_DEVICES].value) and not inventory.unseen and inventory.is_complete:
         devices = (each for each in inventory.devices if each.kind is not Kind.NIC or each.is_rdma)
         counts[_ON_HOST] = Counter(each.noun for each in devices if not (each.parent or each.is_ordinary))
     if state.kubelet.state is KubeletState.UP:
         counts[_HEALTHY] = Counter(noun for noun, _ in {each for r in state.resources for each in _healthy(state, r)})
-    versions = {name: text for name, text in (capture.versions.value or {}).items() if name.startswith("driver ")}
+    versions = {name: text for name, text in (capture[VERSIONS].value or {}).items() if name.startswith("driver ")}
     return Profile(kind, words, counts, versions)
 
 

@@ -3,25 +3,27 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
-from dpctl.capture import NODE, Capture, Part
+from dpctl.capture import Capture
 from dpctl.doctor.case import Case
 from dpctl.doctor.catalogue import CATALOGUE
 from dpctl.doctor.entry import Entry, Fault, Gap
 from dpctl.doctor.plugin_evidence import with_plugin
-from dpctl.errors import TooOld
 from dpctl.model.diagnosis import Diagnosis, SkippedCheck
 from dpctl.model.findings import Finding, Severity
 from dpctl.model.node import NodeState
 from dpctl.model.ordering import natural
 from dpctl.settings import Settings
+from dpctl.state.join import NODE
 from dpctl.state.state_files import STATE_FILE_INVALID
+from dpctl.subjects.api.sources import API_OBJECTS
+from dpctl.subjects.kernel_log.sources import KERNEL_LOG
+from dpctl.subjects.pci.sources import HOST_DEVICES, PCI_FUNCTIONS
 
 # A code, and a subject or something that a fault explains.
 _Key = tuple[str, str]
-# What `state` shows whole. A check that reads any other part must name it in its entry.
-_OPEN_TO_ALL = NODE - {Part.HOST_DEVICES, Part.PCI_FUNCTIONS, Part.KERNEL_LOG}
+# What `state` shows whole. A check that reads any other source must name it in its entry.
+_OPEN_TO_ALL = (NODE | {API_OBJECTS}) - {HOST_DEVICES, PCI_FUNCTIONS, KERNEL_LOG}
 
 
 def diagnose(
@@ -35,15 +37,12 @@ def diagnose(
     faults: dict[_Key, list[Fault]] = defaultdict(list)
     # Each with whether it is expected.
     skipped: dict[SkippedCheck, bool] = {}
-    # One reason for all that an older snapshot lacks, so that those checks share a line.
-    errors = (capture.reading(part).error for part in Part)
-    in_general = {error.cause: error.in_general for error in errors if isinstance(error, TooOld)}
     for code, entry in CATALOGUE.items():
         if code in ignored:
             continue
         for outcome in run_check(entry, case):
             if isinstance(outcome, Gap):
-                skipped[SkippedCheck(code, in_general.get(outcome.why, outcome.why))] = outcome.expected
+                skipped[SkippedCheck(code, outcome.why)] = outcome.expected
             elif f"{code}={outcome.subject}" in ignored:
                 continue
             # A state file's verdict has already lost just those problems that are in doubt.
@@ -58,24 +57,13 @@ def diagnose(
 
 def run_check(entry: Entry, case: Case) -> Iterator[Fault | Gap]:
     """The gaps in its sources and, unless one that it needs has any, what the check yields."""
-    named = {part for need in (*entry.needs, *entry.uses) for part in need.parts}
-    hidden: dict[Part, Any] = {part: _Undeclared(entry.code, part) for part in set(Part) - _OPEN_TO_ALL - named}
-    own = replace(case, capture=case.capture.with_readings(hidden))
+    declared = frozenset(source.name for source in _OPEN_TO_ALL | entry.sources)
+    own = replace(case, capture=replace(case.capture, declared=declared))
     unmet = [gap for need in entry.needs for gap in need.gaps(own)]
     yield from unmet
     yield from (gap for need in entry.uses for gap in need.gaps(own))
     if not unmet:
         yield from entry.check(own)
-
-
-class _Undeclared:
-    """Stands for a part that an entry does not name, without which the check would pass where it was not read."""
-
-    def __init__(self, code: str, part: Part) -> None:
-        self._complaint = f"{code} reads {part}, which its catalogue entry neither needs nor uses"
-
-    def __getattr__(self, name: str) -> Any:
-        raise LookupError(self._complaint)
 
 
 def _linked(faults: Mapping[_Key, Sequence[Fault]]) -> list[Finding]:

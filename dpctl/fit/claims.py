@@ -27,6 +27,7 @@ from dpctl.model.fit import FinishPods, SchedulerRefusal
 from dpctl.model.podspec import PodSpec
 from dpctl.model.published import device_key, published_devices
 from dpctl.model.wording import listed, some
+from dpctl.subjects.api.sources import api_objects
 
 CANNOT_ALLOCATE = "cannot allocate all claims"
 # Of pods, to try in search of the fewest that would have to finish.
@@ -49,7 +50,7 @@ class ClaimsAnswer(NamedTuple):
 
 def judge_claims(pod: PodSpec, extended: Sequence[NewClaim], inputs: FitInputs) -> ClaimsAnswer:
     """`extended` stands for the resources that classes serve."""
-    api, node, settings = inputs.capture.api, inputs.capture.node_object, inputs.settings
+    api, node, settings = api_objects(inputs.capture), inputs.capture.node_object, inputs.settings
     if why := api.why_not(ApiKind.SLICES, ApiKind.CLAIMS, ApiKind.CLASSES, ApiKind.NODES):
         if not api.missing:
             advice = "Add --api or --node." if inputs.capture.live else "Take the snapshot with --api."

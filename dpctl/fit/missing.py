@@ -12,6 +12,7 @@ from dpctl.model.api import ApiKind
 from dpctl.model.claim_spec import CLASS_RESOURCE
 from dpctl.model.podspec import PodSpec, is_extended
 from dpctl.safety.families import FAMILIES
+from dpctl.subjects.api.sources import api_objects
 
 # These look like a family's names, but only a scheduler reads them: HAMi's, and Intel's for shares of a GPU.
 _NEEDS_NO_PLUGIN = re.compile(
@@ -50,12 +51,14 @@ def served_by_dra(inputs: FitInputs, pod: PodSpec) -> dict[str, str]:
     if _dra_can_serve_names(inputs):
         serving = {name: name.removeprefix(CLASS_RESOURCE) for name in names if name.startswith(CLASS_RESOURCE)}
     if node and _knows_classes(inputs):
-        serving |= {each.extended_resource: each.name for each in classes_for(pod, inputs.capture.api).values()}
+        serving |= {
+            each.extended_resource: each.name for each in classes_for(pod, api_objects(inputs.capture)).values()
+        }
     return {name: serving[name] for name in names if name in serving and not (node and node.allocatable.get(name))}
 
 
 def _knows_classes(inputs: FitInputs) -> bool:
-    return inputs.capture.api.why_not(ApiKind.CLASSES, ApiKind.NODES) is None
+    return api_objects(inputs.capture).why_not(ApiKind.CLASSES, ApiKind.NODES) is None
 
 
 def dra_drivers(inputs: FitInputs) -> list[str]:

@@ -4,13 +4,21 @@ from collections.abc import Iterator, Sequence
 
 from dpctl.admission.cpus import MODELLED_OPTIONS
 from dpctl.admission.rules import NEWEST, OLDEST, Rules
-from dpctl.capture import STATE_FILES, Part
 from dpctl.fit.inputs import FitInputs, info, warning
 from dpctl.fit.stock import was_rejected
 from dpctl.model.findings import Finding
 from dpctl.model.podspec import PodSpec
 from dpctl.model.wording import some
 from dpctl.state.caveats import FINISHED_PODS
+from dpctl.subjects.kubelet.sources import (
+    ALLOCATABLE,
+    KUBELET_CONFIG,
+    KUBELET_VERSION,
+    MEMORY_STATE,
+    STATE_FILES,
+    kubelet_status,
+)
+from dpctl.subjects.machine.sources import MACHINE
 
 _TOPOLOGY_OPTIONS = {"prefer-closest-numa-nodes", "max-allowable-numa-nodes"}
 # Modelled from the release in which each came on by default, but not in its earlier form.
@@ -26,7 +34,7 @@ def node_notes(inputs: FitInputs, pods: Sequence[PodSpec]) -> tuple[Finding, ...
 
 def _version(inputs: FitInputs) -> Iterator[Finding]:
     version = inputs.rules.version
-    if (error := inputs.state.error(Part.KUBELET_VERSION)) and not inputs.settings.kubelet_version:
+    if (error := inputs.state.error(KUBELET_VERSION.name)) and not inputs.settings.kubelet_version:
         yield warning("version-assumed", "kubelet", f"{version} is assumed, as {error.cause}", error.next_step)
     if not OLDEST[:2] <= version[:2] <= NEWEST[:2]:
         message = f"fit has been checked against kubelets {OLDEST} to {NEWEST}, and {version} may differ"
@@ -38,8 +46,8 @@ def _version(inputs: FitInputs) -> Iterator[Finding]:
 
 
 def _configuration(inputs: FitInputs) -> Iterator[Finding]:
-    config, rules, started = inputs.rules.config, inputs.rules, inputs.capture.status.started
-    if error := inputs.state.error(Part.KUBELET_CONFIG):
+    config, rules, started = inputs.rules.config, inputs.rules, kubelet_status(inputs.capture).started
+    if error := inputs.state.error(KUBELET_CONFIG.name):
         skipped = "the policy's options are" if inputs.policy_given else "the topology policy is"
         yield warning("config-unknown", "kubelet", f"{skipped} taken to be none, as {error.cause}", error.next_step)
     elif started and config.modified and config.modified > started and not inputs.settings.kubelet_config:
@@ -56,7 +64,7 @@ def _configuration(inputs: FitInputs) -> Iterator[Finding]:
 
 def _not_applied(inputs: FitInputs) -> Iterator[str]:
     """The parts of a configuration that the user named which the prediction does not go by."""
-    named, used = inputs.capture.kubelet_config.value, inputs.rules.config
+    named, used = inputs.capture[KUBELET_CONFIG].value, inputs.rules.config
     if named is None or not inputs.settings.kubelet_configs:
         return
     yield from named.overridden
@@ -67,7 +75,7 @@ def _not_applied(inputs: FitInputs) -> Iterator[str]:
     for key, (given, running) in policies.items():
         if given != running:
             yield f"{key} {given} is not applied: the node's state was made under {running}, which is used instead"
-    if (state := inputs.capture.memory_state.value) and named.memory_policy == used.memory_policy == "Static":
+    if (state := inputs.capture[MEMORY_STATE].value) and named.memory_policy == used.memory_policy == "Static":
         stored = {
             (number, kind, table.system_reserved)
             for number, node in state.nodes.items()
@@ -92,7 +100,7 @@ def _unread(inputs: FitInputs, pods: Sequence[PodSpec]) -> Iterator[Finding]:
     config, state, stock = inputs.rules.config, inputs.state, inputs.stock
     names = {name for pod in pods for name in pod.resource_names}
     resources = [each for each in state.resources if each.label in names and each.label in stock.devices]
-    if error := state.error(Part.MACHINE):
+    if error := state.error(MACHINE.name):
         message = f"NUMA nodes are taken from the devices, as {error.cause}"
         yield warning("not-checked", "machine", message, error.next_step)
     pinning = {
@@ -102,10 +110,10 @@ def _unread(inputs: FitInputs, pods: Sequence[PodSpec]) -> Iterator[Finding]:
     for name, (on, pool) in pinning.items():
         if on and pool is None:
             yield warning("not-checked", name, f"the static {name} policy is skipped, as sysfs gives no layout")
-        elif on and (error := state.error(STATE_FILES[name])):
+        elif on and (error := state.error(STATE_FILES[name].name)):
             message = f"the {name} of init containers may look free, as {error.cause}"
             yield warning("not-checked", name, message, error.next_step)
-    if state.error(Part.ALLOCATABLE) and inputs.rules.policy != "none" and not all(each.direct for each in resources):
+    if state.error(ALLOCATABLE.name) and inputs.rules.policy != "none" and not all(each.direct for each in resources):
         yield warning("not-checked", "devices", "the devices' topology is skipped, as the kubelet does not tell it")
     holders = (holder for each in resources for device in each.devices for holder in device.holders or ())
     if gone := some(each.pod_label for each in holders if each.pod_uid and was_rejected(inputs.capture, each.pod_uid)):

@@ -15,7 +15,6 @@ from dpctl.admission.remedies import applied
 from dpctl.admission.rules import Rules
 from dpctl.admission.stall import stall_cause
 from dpctl.admission.stock import Tenant
-from dpctl.capture import Part
 from dpctl.errors import LimitExceeded
 from dpctl.fit.inputs import FitInputs, info, warning
 from dpctl.fit.missing import left_to_dra
@@ -27,6 +26,8 @@ from dpctl.model.kubelet import TOPOLOGY_POLICIES, TOPOLOGY_SCOPES
 from dpctl.model.podspec import PodSpec, Role, is_built_in, is_extended
 from dpctl.model.wording import listed
 from dpctl.state.stream_policy import may_suggest_direct
+from dpctl.subjects.api.sources import api_objects
+from dpctl.subjects.kubelet.sources import KUBELET_CONFIG
 
 
 def pod_notes(inputs: FitInputs, pod: PodSpec, decision: Decision) -> tuple[Finding, ...]:
@@ -57,7 +58,7 @@ def _unknown_resources(inputs: FitInputs, pod: PodSpec) -> Iterator[Finding]:
     maybe_served = left_to_dra(inputs, pod)
     if maybe_served:
         message = f"DRAExtendedResource lets a DRA driver serve {listed(maybe_served)}, if a device class says so"
-        why = inputs.capture.api.missing.get(ApiKind.CLASSES)
+        why = api_objects(inputs.capture).missing.get(ApiKind.CLASSES)
         fix = f"The classes are unknown: {why}." if why else "Add --api or --node to read the classes."
         yield warning("not-modelled", "DRAExtendedResource", message, fix)
     drivers = [each.label for each in inputs.state.resources if each.dra]
@@ -146,7 +147,7 @@ def _other_policies(inputs: FitInputs, pod: PodSpec) -> Iterator[Finding]:
         except (LimitExceeded, Unanswered):
             return policy in ("restricted", "single-numa-node")  # nothing rules it out
 
-    unknown = inputs.state.error(Part.KUBELET_CONFIG) and not inputs.policy_given
+    unknown = inputs.state.error(KUBELET_CONFIG.name) and not inputs.policy_given
     if unknown and (refusing := list(filter(may_reject, TOPOLOGY_POLICIES))):
         message = f"under {' or '.join(refusing)}, {pod.label} could be rejected"
         yield warning("policy-decides", pod.label, message, "Name the policy with --policy.")
@@ -195,7 +196,7 @@ def _unchecked(inputs: FitInputs, pod: PodSpec) -> Iterator[Finding]:
     requested = list(filter(is_built_in, general_requests(as_seen(pod, inputs.rules))))
     if requested and not inputs.stock.requests_known:
         message = f"whether other pods' requests leave enough {listed(requested)} is known only to the API server"
-        if why := inputs.capture.api.missing.get(ApiKind.PODS):
+        if why := api_objects(inputs.capture).missing.get(ApiKind.PODS):
             message = f"{message}: {why}"
         yield info("general-fit", pod.label, message)
     if requested and (unread := inputs.stock.requests_unread):

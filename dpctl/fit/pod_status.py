@@ -20,6 +20,7 @@ from dpctl.model.api import (
 from dpctl.model.findings import Finding, Severity
 from dpctl.model.pod_status import PodStatus, PodWarning, Stage, Waiting
 from dpctl.model.wording import length_of_time, listed, some
+from dpctl.subjects.api.sources import api_objects
 
 _REJECTION = re.compile(r"OutOf.*|.*AdmissionError|TopologyAffinityError|SMTAlignmentError|NodeAffinity|NodePorts")
 _ON_ITS_WAY = ("ContainerCreating", "PodInitializing")
@@ -79,7 +80,9 @@ def status_findings(pod: ApiObject, status: PodStatus, capture: Capture) -> Iter
         message = f"waits in {some(each.reason for each in status.waiting)}" if status.waiting else "has not started"
         evidence = [f"{each.container}: {each.message}" for each in status.waiting if each.message]
         evidence += _quoted_events(status)
-        if unallocated := [name_of(each) for each in claims_of(pod, capture.api) if not at(each, "status.allocation")]:
+        if unallocated := [
+            name_of(each) for each in claims_of(pod, api_objects(capture)) if not at(each, "status.allocation")
+        ]:
             evidence.append(f"the claim {listed(unallocated)} is not allocated, which only the scheduler does")
             fix = "Create the pod with a nodeSelector in place of nodeName."
         elif any(each.reason == FAILED_PREPARE for each in status.events or ()):

@@ -13,7 +13,7 @@ from dpctl.admission.node_choice import obstacles
 from dpctl.admission.remedies import remedies
 from dpctl.admission.rules import NEWEST, Rules
 from dpctl.admission.stall import stall_cause
-from dpctl.capture import EVERYTHING, Capture, Part
+from dpctl.capture import Capture
 from dpctl.errors import LimitExceeded
 from dpctl.fit.find_claims import extended_claims
 from dpctl.fit.inputs import FitInputs
@@ -27,6 +27,12 @@ from dpctl.model.node import NodeState
 from dpctl.model.podspec import PodSpec, Quantities
 from dpctl.model.wording import listed
 from dpctl.settings import Settings
+from dpctl.state.join import NODE
+from dpctl.subjects.machine.sources import CPUS
+from dpctl.subjects.pci.sources import HOST_DEVICES, PCI_FUNCTIONS
+
+# What a prediction goes by.
+ADMISSION = NODE | {CPUS}
 
 
 class Predictor:
@@ -46,7 +52,7 @@ class Predictor:
         ask: Collection[str] = (),
     ) -> None:
         # The kubelet admits pods by its own books, whatever the hardware is doing.
-        capture.require_unblocked(EVERYTHING - {Part.HOST_DEVICES, Part.PCI_FUNCTIONS, Part.PCI_TREE})
+        capture.require_unblocked(ADMISSION - {HOST_DEVICES, PCI_FUNCTIONS})
         version = settings.kubelet_version or state.kubelet.version or NEWEST
         self.rules = Rules(version, running_config(capture)).under(policy, scope)
         stock = with_requests(take_stock(capture, state, self.rules.config), capture, self.rules)

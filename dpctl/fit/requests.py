@@ -11,12 +11,13 @@ from dpctl.errors import Unreadable
 from dpctl.model.api import ApiKind, at, has_ended, label_of, name_of
 from dpctl.model.devices import Holder
 from dpctl.model.podspec import is_extended
+from dpctl.subjects.api.sources import api_objects
 from dpctl.workload.from_api import real_pod
 
 
 def with_requests(stock: Stock, capture: Capture, rules: Rules) -> Stock:
     """The stock as it was, unless the Node and all of its pods are known."""
-    node, items = capture.node_object, capture.api.of(ApiKind.PODS)
+    node, items = capture.node_object, api_objects(capture).of(ApiKind.PODS)
     if node is None or items is None:
         return stock
     tenants, unread = list(stock.tenants), []

@@ -26,6 +26,18 @@ from dpctl.model.quantity import parse_quantity
 from dpctl.state.accounts import is_known_to_kubelet, no_plugin_since_restart
 from dpctl.state.holders import PodIndex
 from dpctl.state.infer_resource import may_be_connected
+from dpctl.subjects.kubelet.sources import (
+    ALLOCATABLE,
+    CPU_STATE,
+    KUBELET_CONFIG,
+    KUBELET_VERSION,
+    MEMORY_STATE,
+    POD_FOLDERS,
+    POD_LOGS,
+    checkpoint_entries,
+    registered_ids,
+)
+from dpctl.subjects.machine.sources import CPUS
 
 # By UID, which not every holder has.
 _IsActive = Callable[[str | None], bool]
@@ -33,11 +45,11 @@ _IsActive = Callable[[str | None], bool]
 
 def running_config(capture: Capture) -> KubeletConfig:
     """The state files name the policies in force, even if the configuration is unknown or has been edited."""
-    config = capture.kubelet_config.value or KubeletConfig()
+    config = capture[KUBELET_CONFIG].value or KubeletConfig()
     allocatable, cpu_state, memory_state = (
-        capture.allocatable.value,
-        capture.cpu_state.value,
-        capture.memory_state.value,
+        capture[ALLOCATABLE].value,
+        capture[CPU_STATE].value,
+        capture[MEMORY_STATE].value,
     )
     if cpu_state:
         config = replace(config, cpu_policy="static" if cpu_state.policy == "static" else "none")
@@ -85,14 +97,14 @@ def topology_is_guessed(capture: Capture, resource: Resource) -> bool:
     """Whether nothing shows if the kubelet still knows NUMA nodes for a resource without a healthy device."""
     if resource.connected:
         return not (resource.direct or _past_topology(capture, resource))
-    died_since_start = resource.socket or capture.registered.get(resource.label)
+    died_since_start = resource.socket or registered_ids(capture).get(resource.label)
     return not _awaited(capture, resource) and not (died_since_start and _past_topology(capture, resource))
 
 
 def was_rejected(capture: Capture, uid: str) -> bool:
     """Before 1.34 the list names rejected pods too, and they alone never get a folder."""
-    version = capture.kubelet_version.value
-    logs, folders = capture.pod_logs.value, capture.pod_folders.value
+    version = capture[KUBELET_VERSION].value
+    logs, folders = capture[POD_LOGS].value, capture[POD_FOLDERS].value
     never_started = logs is not None and folders is not None and uid not in logs and uid not in folders
     return never_started and (version is None or version.before(1, 34))
 
@@ -135,13 +147,18 @@ def _awaited(capture: Capture, resource: Resource) -> bool:
 
 
 def _past_topology(capture: Capture, resource: Resource) -> list[Numa]:
-    return [numa for entry in capture.entries if entry.resource == resource.name for numa in entry.devices.values()]
+    return [
+        numa
+        for entry in checkpoint_entries(capture)
+        if entry.resource == resource.name
+        for numa in entry.devices.values()
+    ]
 
 
 def _cpus(capture: Capture, state: NodeState, config: KubeletConfig, pinnings: list[Pinning]) -> CpuPool | None:
-    if not capture.cpus.value:
+    if not (cpus := capture[CPUS].value):
         return None
-    layout, stored = CpuLayout(capture.cpus.value), capture.cpu_state.value
+    layout, stored = CpuLayout(cpus), capture[CPU_STATE].value
     everything = frozenset(cpu.id for cpu in layout.cpus)
     reserved = reserved_cpus(layout, config) or everything.difference(state.pinnable_cpus or everything)
     in_play = stored.shared | stored.assigned if stored else everything
@@ -155,7 +172,7 @@ def _memory(
     pinnings: list[Pinning],
     is_active: _IsActive,
 ) -> MemoryPool | None:
-    if stored := capture.memory_state.value:
+    if stored := capture[MEMORY_STATE].value:
         return MemoryPool(released(stored.nodes, (entry for entry in stored.entries if not is_active(entry.pod_uid))))
     if state.machine is None:
         return None

@@ -7,6 +7,7 @@ from enum import StrEnum
 from fractions import Fraction
 from typing import NamedTuple
 
+from dpctl.errors import DpctlError
 from dpctl.model.frozen import frozen
 from dpctl.model.pods import MemoryBlock
 
@@ -88,3 +89,40 @@ class Kubelet:
     pid: int | None = None
     version: Version | None = None
     config: KubeletConfig | None = None
+
+
+@frozen
+class KubeletStatus:
+    state: KubeletState
+    # When it made its registration socket, and when it last wrote its checkpoint.
+    started: float | None = None
+    checkpoint_written: float | None = None
+
+
+@frozen
+class LoggedPod:
+    """From the name of a pod's log folder, the only place on a node that pairs a UID with a name."""
+
+    namespace: str
+    name: str
+    modified: float
+
+
+@frozen
+class StartFacts:
+    """What bears on the kubelet's next start."""
+
+    # False for a folder that was copied from another machine.
+    on_node: bool
+    running: bool
+    # Of the installed binary, which after an upgrade is not the running one's.
+    version: Version | None
+
+
+@frozen
+class Registration:
+    """Whether plugins can reach the kubelet's registration socket."""
+
+    refusal: DpctlError | None = None
+    # A kubelet process that has that socket only in its own mount namespace.
+    hidden_kubelet: int | None = None

@@ -17,7 +17,7 @@ from dpctl.model.pods import Claim, MemoryBlock
 
 
 @frozen
-class Source:
+class SourceStatus:
     """Something that dpctl tried to read, and why it could not."""
 
     name: str
@@ -77,7 +77,7 @@ class NodeState:
     # The one socket that was asked about, as `plugins` names it.
     socket: str | None
     kubelet: Kubelet
-    sources: tuple[Source, ...]
+    sources: tuple[SourceStatus, ...]
     plugins: tuple[Plugin, ...]
     resources: tuple[Resource, ...]
     claims: tuple[HeldClaim, ...]

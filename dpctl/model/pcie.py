@@ -27,6 +27,7 @@ class LinkEnd:
     max_width: int | None = None
     # Its registers read as all ones although it is awake, as those of a device that has fallen off the bus do.
     is_silent: bool = False
+    unread_because: str | None = None
 
 
 @frozen

@@ -11,15 +11,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from dpctl.capture import Capture, Part
 from dpctl.errors import DpctlError
 from dpctl.model.kubelet import Version
 from dpctl.settings import Settings
 from dpctl.sim.gpu_node import GpuNode
 from dpctl.sim.scenarios import Scenario
+from dpctl.sources.source import Source
 
 _READY = b"ready"
+_OF_PROCESSES = ("running-containers", "container-variables", "device-use", "plugin-pods", "kubelet-log", "versions")
 
 
 @contextlib.contextmanager
@@ -43,17 +45,20 @@ def demo_node(settings: Settings, scenario: Scenario, *, lively: bool = False) -
                 f"the demo did not start: {word.decode(errors='replace')}", "Check that TMPDIR allows sockets."
             )
         version = settings.kubelet_version or Version(1, 34, 3)
-        simulate = partial(_simulate_processes, scenario)
+        simulate = partial(_stand_in, scenario)
         yield replace(settings, host_root=str(root), node_name="demo", kubelet_version=version, simulate=simulate)
     finally:
         ours.close()
         os.waitpid(child, 0)
 
 
-def _simulate_processes(scenario: Scenario, part: Part, capture: Capture) -> object:
-    from dpctl.sim.processes import simulate
+def _stand_in(scenario: Scenario, source: Source[Any]) -> Source[Any]:
+    """In the place of a source that reads the node's processes. Any other stays as it is."""
+    if source.name not in _OF_PROCESSES:
+        return source
+    from dpctl.sim.processes import stand_in
 
-    return simulate(scenario, part, capture)
+    return stand_in(scenario, source)
 
 
 def _serve(root: Path, parent: socket.socket, scenario: Scenario, lively: bool) -> None:

@@ -21,7 +21,7 @@ from dpctl.sim.server import leave_stale
 from dpctl.sources.host import Host
 from dpctl.sources.kubelet.config import read_config
 from dpctl.sources.kubelet.startup import Startup
-from dpctl.sources.machine import read_machine
+from dpctl.subjects.machine.sources import read_machine
 
 _GIB = 1 << 30
 _CPUS = ([*range(24), *range(48, 72)], [*range(24, 48), *range(72, 96)])

@@ -2,10 +2,11 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
-from dpctl.capture import Capture, Part
+from dpctl.capture import Capture, Reading
 from dpctl.model.access import GrantedFile
 from dpctl.model.plugin_pods import PluginPods
 from dpctl.model.processes import (
@@ -19,9 +20,14 @@ from dpctl.model.processes import (
     Scope,
 )
 from dpctl.sim.scenarios import Scenario
+from dpctl.sources.kubelet.log import PAST_RESOURCES
+from dpctl.sources.source import Look, Source
+from dpctl.sources.versions import VERSIONS
 from dpctl.state.grants import grants_with_files
 from dpctl.state.holders import PodIndex
-from dpctl.state.join import join
+from dpctl.state.join import NODE, join
+from dpctl.subjects.cdi.sources import CDI_SPECS
+from dpctl.subjects.containers.sources import CONTAINER_VARIABLES, DEVICE_USE, PLUGIN_PODS, RUNNING_CONTAINERS
 
 _GPUS = {f"/dev/nvidia{minor}": DeviceNumber("c", 195, minor) for minor in range(8)}
 _NUMBERS = {
@@ -34,15 +40,20 @@ _PIDS = {"train-0": 31877, "train-1": 48213, "notebook": 60154, "tune-7": 70412}
 _VICTIM = "train-1"
 
 
-def simulate(scenario: Scenario, part: Part, capture: Capture) -> object:
-    """The value of one of the parts that are read from a node's processes."""
-    if part is Part.RUNNING:
-        return RunningContainers(tuple(_containers(scenario, capture)), _NUMBERS)
-    if part is Part.DEVICE_USE:
-        return DeviceUse(tuple(_users(scenario, capture)))
-    if part is Part.VERSIONS:
-        return {"kernel": "6.8.0-demo", "runtime": "containerd 2.1.4", "driver nvidia": "570.86.15"}
-    return PluginPods() if part is Part.PLUGIN_PODS else ()
+def stand_in(scenario: Scenario, source: Source[Any]) -> Source[Any]:
+    made_up: dict[Source[Any], Callable[[Capture], object]] = {
+        RUNNING_CONTAINERS: lambda capture: RunningContainers(tuple(_containers(scenario, capture)), _NUMBERS),
+        DEVICE_USE: lambda capture: DeviceUse(tuple(_users(scenario, capture))),
+        VERSIONS: lambda _: {"kernel": "6.8.0-demo", "runtime": "containerd 2.1.4", "driver nvidia": "570.86.15"},
+        PLUGIN_PODS: lambda _: PluginPods(),
+        CONTAINER_VARIABLES: lambda _: (),
+        PAST_RESOURCES: lambda _: (),
+    }
+
+    async def read(look: Look) -> Reading[object]:
+        return Reading(made_up[source](look.capture))
+
+    return replace(source, read=read, after=[*source.after, *NODE, CDI_SPECS])
 
 
 def _containers(scenario: Scenario, capture: Capture) -> Iterator[RunningContainer]:

@@ -1,6 +1,7 @@
 """The names that stand for pods, namespaces and claims in a redacted snapshot."""
 
-from dpctl.capture import Capture
+from collections.abc import Iterable
+
 from dpctl.model.ordering import natural
 
 _PUBLIC_NAMESPACES = ("default", "kube-system")
@@ -9,11 +10,10 @@ _PUBLIC_NAMESPACES = ("default", "kube-system")
 class Aliases:
     """Numbered in their order, so that tables keep theirs."""
 
-    def __init__(self, capture: Capture) -> None:
-        self._static_ending = f"-{capture.paths.node_name}"
+    def __init__(self, node_name: str, pods: Iterable[tuple[str, str]]) -> None:
+        """Each pod is a namespace and a name."""
+        self._static_ending = f"-{node_name}"
         self._numbers: dict[str, dict[str, int]] = {"namespace": {}, "pod": {}, "claim": {}}
-        pods = [(pod.namespace, pod.name) for pod in capture.pod_resources.value or ()]
-        pods += [(pod.namespace, pod.name) for pod in (capture.pod_logs.value or {}).values()]
         self._labels = {
             f"{namespace}/{name}": f"{self.of('namespace', namespace)}/{self.of('pod', name)}"
             for namespace, name in sorted(pods, key=lambda pod: (pod[0], natural(pod[1])))

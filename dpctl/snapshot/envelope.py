@@ -5,12 +5,12 @@ import json
 import re
 from typing import Any, TypeAlias
 
-from dpctl.errors import MAX_NESTING, MAX_SNAPSHOT_BYTES, Damaged, LimitExceeded, Unreadable
+from dpctl.errors import MAX_NESTING, MAX_SNAPSHOT_BYTES, Damaged, DpctlError, LimitExceeded, Unreadable
 from dpctl.text.decoding import decode_text
 from dpctl.text.json_text import TooDeep, decode_json, is_cut_short
 
 Json: TypeAlias = dict[str, Any]
-FORMAT = 1
+FORMAT = 2
 _OPENING = re.compile(r'\{\s*"(?:apiVersion|kind|format|digest|captured)"\s*:')
 _TAKE_AGAIN = "Copy it again whole, or take a new one with `dpctl snapshot`."
 
@@ -25,7 +25,7 @@ def seal(captured: Json) -> bytes:
 
 
 def unseal(data: bytes, name: str) -> Json:
-    """Prompts, fences and kubectl's own lines may stand before and after it."""
+    """In today's format. Prompts, fences and kubectl's own lines may stand before and after it."""
     if len(data) > MAX_SNAPSHOT_BYTES:
         raise too_large(name)
     text = decode_text(data)
@@ -40,7 +40,7 @@ def unseal(data: bytes, name: str) -> Json:
         if (version := envelope.get("format")) != FORMAT and type(version) is int and version > FORMAT:
             cause = f"the snapshot {name} is of format {version}, newer than format {FORMAT}, which this dpctl reads"
             raise Unreadable(cause, "Upgrade dpctl.")
-        intact = version == FORMAT and envelope.get("digest") == _digest(envelope.get("captured"))
+        intact = version in (1, FORMAT) and envelope.get("digest") == _digest(envelope.get("captured"))
     except TooDeep:
         raise LimitExceeded(f"the snapshot {name} nests deeper than the limit of {MAX_NESTING}", _TAKE_AGAIN) from None
     except json.JSONDecodeError as error:
@@ -53,7 +53,20 @@ def unseal(data: bytes, name: str) -> Json:
     if _OPENING.search(text, end):
         raise Unreadable(f"{name} holds more than one snapshot", "Give each a file of its own.")
     captured: Json = envelope["captured"]
-    return captured
+    if type(captured) is not dict:
+        raise damaged(name, "it holds no capture")
+    if version == FORMAT:
+        return captured
+    from dpctl.snapshot.format_1 import migrated
+
+    try:
+        return migrated(captured)
+    except (LookupError, TypeError, AttributeError, ValueError, DpctlError) as error:
+        raise malformed(name, error) from None
+
+
+def malformed(name: str, error: Exception) -> Damaged:
+    return damaged(name, f"a part is missing or malformed ({str(error)[:160]})")
 
 
 def damaged(name: str, why: str) -> Damaged:

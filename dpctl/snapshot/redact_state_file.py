@@ -15,7 +15,6 @@ from dpctl.checkpoint.cpus import CpuState
 from dpctl.checkpoint.devices import DeviceCheckpoint
 from dpctl.checkpoint.files import Contents, StateFile, read_state_files
 from dpctl.checkpoint.memory import MemoryState
-from dpctl.checkpoint.raw_file import RawFile
 from dpctl.errors import DpctlError
 from dpctl.rpc.rewrite import with_values_replaced
 from dpctl.snapshot.aliases import Aliases
@@ -41,8 +40,8 @@ _FORMAT_WORDS = """
 """
 
 
-def redact_state_file(raw: RawFile, aliases: Aliases) -> bytes:
-    text, before = decode_text(raw.data), _sole_file(raw.data, raw.path)
+def redact_state_file(data: bytes, name: str, aliases: Aliases) -> bytes:
+    text, before = decode_text(data), _sole_file(data, name)
     public: list[str] = []
 
     def rename(match: re.Match[str]) -> str:
@@ -60,10 +59,10 @@ def redact_state_file(raw: RawFile, aliases: Aliases) -> bytes:
         changed = text if before.plain else text.replace("\n", "")
         changed = _RESPONSE.sub(blank_values, _CLAIM_NAME.sub(rename, changed))
         changed = _with_other_words_blanked(changed, [*public, *_public_values(before.contents)])
-        if after := _sole_file(changed.encode(errors="replace"), raw.path):
+        if after := _sole_file(changed.encode(errors="replace"), name):
             changed = _signed_alike(changed, before, after)
     if before and before.plain and changed == text:
-        return raw.data
+        return data
     # A byte order mark keeps a file that the kubelet could not read unreadable to it.
     return changed.encode("utf-8-sig" if before and not before.plain else "utf-8", errors="replace")
 

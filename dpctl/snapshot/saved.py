@@ -1,66 +1,109 @@
 """A snapshot in the place of a node. Nothing here touches the machine that it runs on, but to read the files named."""
 
+import contextlib
 import os
 import posixpath
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from datetime import datetime
+from typing import Any, TypeVar
 
-from dpctl.capture import Capture, Part, Reading
-from dpctl.errors import MAX_SNAPSHOT_BYTES, Damaged, InvalidRequest, NotFound, TooOld, Unreadable, file_error
-from dpctl.model.api import ApiKind
-from dpctl.model.devices import ListedDevice
-from dpctl.model.kubelet import KubeletState
-from dpctl.model.node_object import node_object
-from dpctl.safety.context import CallContext
+from dpctl.capture import Capture, KubeletPaths, Reading
+from dpctl.errors import (
+    MAX_SNAPSHOT_BYTES,
+    Damaged,
+    DpctlError,
+    Exhausted,
+    InvalidRequest,
+    NotFound,
+    TooOld,
+    Unreadable,
+    file_error,
+)
+from dpctl.model.cluster import NodeObject
+from dpctl.model.plugins import Plugin
 from dpctl.settings import Settings
-from dpctl.snapshot.envelope import NoSnapshot, too_large
-from dpctl.snapshot.reading import Decoded, decode_snapshot
-from dpctl.sources.from_files import FILE_SOURCES, read_from_files
+from dpctl.snapshot.envelope import Json, NoSnapshot, malformed, too_large, unseal
+from dpctl.snapshot.values import load_value
 from dpctl.sources.host import Host
-from dpctl.sources.kubelet.config import read_config
-from dpctl.sources.kubelet.startup import Startup
-from dpctl.state.api_requests import with_node_object
+from dpctl.sources.source import Look, Node, Source
+from dpctl.subjects.plugins.sources import SOCKETS
+
+_T = TypeVar("_T")
 
 
-class SavedNode:
-    """Gives the parts that are asked for, as the live node would have. `all_lists` adds the plugins' lists unasked."""
+class SavedNode(Node):
+    """Gives the sources that are asked for, by the same parsers that read a live node."""
 
-    def __init__(self, settings: Settings, *, all_lists: bool = False) -> None:
-        capture, self._files = _load(settings)
-        if settings.kubelet_configs:
-            capture = replace(capture, kubelet_config=Reading(read_config(Host(), settings.kubelet_configs, Startup())))
-        saved_nodes = map(node_object, capture.api.of(ApiKind.NODES) or ())
-        if node := settings.node_object or next(saved_nodes, None):
-            capture = with_node_object(capture, node)
+    def __init__(self, settings: Settings) -> None:
+        _refuse_other_places(settings)
+        self._too_old = TooOld("this snapshot is too old for that", "Take a new one with this dpctl.")
+        if not isinstance(given := settings.snapshot, bytes):
+            self._name = given or ""
+            captured = unseal(_read(self._name), self._name)
+        elif settings.node_object:
+            self._name = "from its pod"
+            self._too_old = TooOld(
+                "its pod's dpctl is too old for that", "Roll out this version with `dpctl manifest`."
+            )
+            captured = _from_pod(given, self._name)
+        else:
+            self._name = "on standard input"
+            captured = unseal(given, self._name)
+        with self._checking():
+            self._entries: dict[str, Json] = load_value(captured.get("sources"), dict[str, dict[str, Any]], "sources")
+            blank = _blank(captured, settings.node_object)
         if settings.socket:
-            capture = replace(capture, socket=_named_socket(capture, settings.socket))
-        self._saved = capture
-        # With no kubelet, the lists were the only source.
-        self._all_lists = all_lists or (capture.status.state is KubeletState.ABSENT and not settings.socket)
+            sockets = self._replay(SOCKETS, blank).value or ()
+            blank = replace(blank, socket=_named_socket(sockets, settings.socket))
+        super().__init__(settings, Host(), blank)
 
-    async def aclose(self) -> None:
-        """It holds nothing open."""
+    async def read_one(self, source: Source[_T], look: Look) -> Reading[_T]:
+        return await source.read(look) if source.is_named(self.settings) else self._replay(source, look.capture)
 
-    async def read(self, parts: Collection[Part], earlier: Capture | None = None) -> Capture:
-        """`earlier` gives the other parts."""
-        capture = earlier or replace(self._saved.only(()), listings=self._saved.listings if self._all_lists else {})
-        capture = capture.with_readings({part: self._saved.reading(part) for part in {*parts, Part.KUBELET_CONFIG}})
-        for part in sorted(FILE_SOURCES, key=lambda part: FILE_SOURCES[part].waits):
-            if part in parts and not capture.reading(part).was_asked:
-                capture = capture.with_readings({part: read_from_files(part, self._files, capture)})
-        return capture
+    def _replay(self, source: Source[_T], capture: Capture) -> Reading[_T]:
+        if (entry := self._entries.get(source.name)) is None:
+            return Reading(error=self._too_old)
+        where = f"sources.{source.name}"
+        with self._checking():
+            error = load_value(entry.get("error"), DpctlError | None, f"{where}.error")
+            if entry.get("kept") is None and error:
+                return Reading(error=error)
+            reading = source.form.replay(load_value(entry.get("kept"), source.form.kept, f"{where}.kept"), capture)
+        return replace(reading, error=error) if error else reading
 
-    async def read_lists(self, capture: Capture, contexts: Mapping[str, CallContext]) -> Capture:
-        return replace(capture, listings={socket: self._saved_list(socket) for socket in contexts})
+    @contextlib.contextmanager
+    def _checking(self) -> Iterator[None]:
+        """A valid digest shows only that nothing changed since it was computed."""
+        try:
+            yield
+        except Exhausted:
+            raise
+        except (KeyError, ValueError, DpctlError) as error:
+            raise malformed(self._name, error) from None
 
-    def _saved_list(self, socket: str) -> Reading[tuple[ListedDevice, ...]]:
-        if socket in self._saved.listings:
-            return self._saved.listings[socket]
-        cause = f"the snapshot has no device list from {posixpath.basename(socket)}"
-        return Reading(error=Unreadable(cause, "Take the snapshot with --direct, or leave that out here."))
+
+def _blank(captured: Json, node_object: NodeObject | None) -> Capture:
+    def field(key: str, kind: Any) -> Any:
+        return load_value(captured[key], kind, key)
+
+    root = field("root", str | DpctlError)
+    paths = KubeletPaths(
+        node_object.name if node_object else field("node", str),
+        field("pluginDir", str),
+        Reading(root) if isinstance(root, str) else Reading(error=root),
+        field("pid", int | None),
+        field("flagsSeen", bool),
+    )
+    return Capture(
+        paths,
+        taken=datetime.fromisoformat(field("taken", str)).timestamp(),
+        unconfirmed=field("unconfirmed", frozenset[tuple[str, str]]),
+        redacted=field("redacted", bool),
+    )
 
 
-def _load(settings: Settings) -> Decoded:
+def _refuse_other_places(settings: Settings) -> None:
     places = {
         "--plugin-dir": settings.plugin_dir,
         "--kubelet-root": settings.kubelet_root,
@@ -69,23 +112,16 @@ def _load(settings: Settings) -> Decoded:
     }
     if clash := next((flag for flag, given in places.items() if given), None):
         raise InvalidRequest(f"a snapshot is a node of its own, so {clash} has no meaning", "Leave one out.")
-    if not isinstance(data := settings.snapshot, bytes):
-        return decode_snapshot(_read(data or ""), data or "")
-    return _from_pod(data) if settings.node_object else decode_snapshot(data, "on standard input")
 
 
-def _from_pod(data: bytes) -> Decoded:
+def _from_pod(data: bytes, name: str) -> Json:
     try:
-        return decode_snapshot(data, "from its pod", absent=_not_read_by_the_pod)
+        return unseal(data, name)
     except NoSnapshot:
         cause = f"its pod sent no snapshot, but {data[:40].decode(errors='replace').strip()!r}"
         raise Unreadable(cause, "Give `dpctl manifest` an image that `make dist` built.") from None
     except Damaged as error:
         raise Damaged(error.cause, "Ask again: the connection may have dropped.") from None
-
-
-def _not_read_by_the_pod(part: Part) -> Unreadable:
-    return TooOld.to_have("its pod's dpctl", part.in_words, "Roll out this version with `dpctl manifest`.")
 
 
 def _read(path: str) -> bytes:
@@ -98,9 +134,9 @@ def _read(path: str) -> bytes:
         raise file_error(path, error) from error
 
 
-def _named_socket(capture: Capture, given: str) -> str:
+def _named_socket(plugins: Iterable[Plugin], given: str) -> str:
     wanted = given.removeprefix("unix://").removeprefix("unix:")
-    for plugin in capture.sockets.value or ():
+    for plugin in plugins:
         if wanted in (plugin.socket, posixpath.basename(plugin.socket)):
             return plugin.socket
     raise NotFound(f"the snapshot has no socket {given}", "`dpctl plugins` lists those that it has.")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dpctl.model.hardware import PARTITIONS_BY_MODE, HostDevice, Partition
-from dpctl.sources.files import Files, names_or_none
+from dpctl.sources.files import Files, names_if_readable
 from dpctl.sources.pci import PCI_DEVICES, drm_files
 
 _PLATFORM = "/sys/devices/platform"
@@ -38,7 +38,7 @@ def with_partitions(files: Files, gpus: Sequence[HostDevice]) -> tuple[list[Host
 
 
 def _partitions(files: Files) -> list[Partition]:
-    matches = filter(None, map(_PARTITION.fullmatch, names_or_none(files, _PLATFORM) or ()))
+    matches = filter(None, map(_PARTITION.fullmatch, names_if_readable(files, _PLATFORM) or ()))
     return [
         Partition(f"amdgpu_xcp_{match[1]}", tuple(drm_files(files, f"{_PLATFORM}/{match[0]}")))
         for match in sorted(matches, key=lambda match: int(match[1]))

@@ -2,17 +2,11 @@
 
 from collections.abc import Iterable
 
-from dpctl.capture import Capture
 from dpctl.errors import DpctlError, NotFound
 from dpctl.model.allocation import ContainerResponse
-from dpctl.model.host import CDI_FOLDERS, CdiDevice, CdiSpecs, HostPaths, PathKind
+from dpctl.model.host import CDI_FOLDERS, CdiDevice, CdiSpecs, HostPaths
 from dpctl.sources.files import Files
-from dpctl.state.live_grants import live_grants
 from dpctl.state.responses import cdi_names, cdi_names_in_env
-
-
-def read_cdi_for_pods(files: Files, capture: Capture) -> CdiSpecs:
-    return read_cdi(files, [grant.response for grant in live_grants(capture)])
 
 
 def read_cdi(files: Files, responses: Iterable[ContainerResponse]) -> CdiSpecs:
@@ -25,8 +19,7 @@ def read_cdi(files: Files, responses: Iterable[ContainerResponse]) -> CdiSpecs:
         registry.add_folder(folder)
     needed = {path for name in wanted & registry.devices.keys() for path in registry.devices[name].needs}
     paths = HostPaths({path: files.kind(path) for path in sorted(needed)})
-    devices = registry.devices if registry.is_strict else {name: CdiDevice("") for name in registry.devices}
-    return CdiSpecs(devices, registry.dropped, paths, tuple(registry.broken), tuple(registry.unseen))
+    return CdiSpecs(registry.devices, registry.dropped, paths, tuple(registry.broken), tuple(registry.unseen))
 
 
 class _Registry:
@@ -38,7 +31,6 @@ class _Registry:
         self.dropped: dict[str, str] = {}
         self.broken: list[str] = []
         self.unseen: list[str] = []
-        self.is_strict = True
 
     def add_folder(self, folder: str) -> None:
         try:
@@ -47,13 +39,11 @@ class _Registry:
             if not isinstance(error, NotFound):
                 self.unseen.append(error.cause)
             return
-        # A snapshot of the first release has no look at the folder, and if redacted only the devices' names.
-        self.is_strict = self._files.kind(folder) is not PathKind.UNSEEN
         # By name, the spec of this folder that defined it first.
         first: dict[str, str] = {}
         for path in (f"{folder}/{name}" for name in names):
             for name, device in self._devices_in(path).items():
-                if first.setdefault(name, path) == path or not self.is_strict:
+                if first.setdefault(name, path) == path:
                     self.devices[name] = device
                 else:
                     self.devices.pop(name, None)
@@ -72,7 +62,7 @@ class _Registry:
         except DpctlError as error:
             self.broken.append(error.cause)
             return {}
-        if spec.flaw and self.is_strict:
+        if spec.flaw:
             self.dropped |= dict.fromkeys(spec.devices, f"its spec {path} {spec.flaw}")
             return {}
         return spec.devices

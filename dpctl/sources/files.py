@@ -1,10 +1,17 @@
-"""The host's files as a source sees them: the live host's, or a snapshot's, and recorded either way."""
+"""The host's files as a source sees them: the live host's, or a snapshot's, and recorded either way.
 
+None, NotFound and PathKind.MISSING mean that a file is known to be absent. One that cannot be read, or that a snapshot
+did not record, raises another error.
+"""
+
+import posixpath
 from collections.abc import Callable
+from dataclasses import field
 from typing import Protocol, TypeVar
 
-from dpctl.capture import FileRecord
-from dpctl.errors import DpctlError, NotFound, Unreadable
+from dpctl.capture import try_read
+from dpctl.errors import DpctlError, NotFound, TooOld
+from dpctl.model.frozen import frozen
 from dpctl.model.host import PathKind
 
 _T = TypeVar("_T")
@@ -12,12 +19,51 @@ _T = TypeVar("_T")
 
 class Files(Protocol):
     def names_in(self, folder: str) -> list[str]: ...
+
     def read(self, path: str) -> bytes: ...
+
     def excerpt(self, path: str, keep: Callable[[bytes], bytes]) -> bytes: ...
+
     def text(self, path: str) -> str | None: ...
-    def link_name(self, path: str) -> str | None: ...
+
     def link_target(self, path: str) -> str | None: ...
+
     def kind(self, path: str) -> PathKind: ...
+
+
+def link_name(files: Files, path: str) -> str | None:
+    """The last part of its target."""
+    target = files.link_target(path)
+    return None if target is None else posixpath.basename(target)
+
+
+def names_if_any(files: Files, folder: str) -> list[str]:
+    """Empty for a folder that does not exist."""
+    try:
+        return files.names_in(folder)
+    except NotFound:
+        return []
+
+
+def names_if_readable(files: Files, folder: str) -> list[str] | None:
+    """Empty for a folder that does not exist, and None for one that cannot be seen."""
+    return try_read(lambda: names_if_any(files, folder)).value
+
+
+def text_if_readable(files: Files, path: str) -> str | None:
+    """Only for a caller to whom None means "unknown", and never "absent"."""
+    return try_read(lambda: files.text(path)).value
+
+
+@frozen
+class FileRecord:
+    """What the host's files answered to one source, by path."""
+
+    folders: dict[str, list[str] | DpctlError] = field(default_factory=dict)
+    contents: dict[str, bytes | DpctlError] = field(default_factory=dict)
+    texts: dict[str, str | DpctlError | None] = field(default_factory=dict)
+    links: dict[str, str | DpctlError | None] = field(default_factory=dict)
+    kinds: dict[str, PathKind | DpctlError] = field(default_factory=dict)
 
 
 class RecordingFiles:
@@ -38,29 +84,17 @@ class RecordingFiles:
         return _recorded(self.record.contents, path, lambda _: self._files.excerpt(path, keep))
 
     def text(self, path: str) -> str | None:
-        if path not in self.record.texts:
-            self.record.texts[path] = self._files.text(path)
-        return self.record.texts[path]
-
-    def link_name(self, path: str) -> str | None:
-        if path not in self.record.links:
-            self.record.links[path] = self._files.link_name(path)
-        return self.record.links[path]
+        return _recorded(self.record.texts, path, self._files.text)
 
     def link_target(self, path: str) -> str | None:
-        if path not in self.record.targets:
-            self.record.targets[path] = self._files.link_target(path)
-        return self.record.targets[path]
+        return _recorded(self.record.links, path, self._files.link_target)
 
     def kind(self, path: str) -> PathKind:
-        if path not in self.record.kinds:
-            self.record.kinds[path] = self._files.kind(path)
-        return self.record.kinds[path]
+        return _recorded(self.record.kinds, path, self._files.kind)
 
 
 class SavedFiles:
-    """Answers from a snapshot. There an absent text was never asked for or did not exist, so only the sources that
-    the snapshot says were read may be run on it."""
+    """Answers from a snapshot."""
 
     def __init__(self, record: FileRecord) -> None:
         self._record = record
@@ -75,24 +109,13 @@ class SavedFiles:
         return self.read(path)
 
     def text(self, path: str) -> str | None:
-        return self._record.texts.get(path)
-
-    def link_name(self, path: str) -> str | None:
-        return self._record.links.get(path)
+        return _saved(self._record.texts, path)
 
     def link_target(self, path: str) -> str | None:
-        return self._record.targets.get(path)
+        return _saved(self._record.links, path)
 
     def kind(self, path: str) -> PathKind:
-        return self._record.kinds.get(path, PathKind.UNSEEN)
-
-
-def names_or_none(files: Files, folder: str) -> list[str] | None:
-    """Empty for a folder that does not exist, and None for one that cannot be seen."""
-    try:
-        return files.names_in(folder)
-    except DpctlError as error:
-        return [] if isinstance(error, NotFound) else None
+        return _saved(self._record.kinds, path) if path in self._record.kinds else PathKind.UNSEEN
 
 
 def _recorded(answers: dict[str, _T | DpctlError], path: str, ask: Callable[[str], _T]) -> _T:
@@ -106,7 +129,7 @@ def _recorded(answers: dict[str, _T | DpctlError], path: str, ask: Callable[[str
 
 def _saved(answers: dict[str, _T | DpctlError], path: str) -> _T:
     if path not in answers:
-        raise Unreadable(f"{path} is not in the snapshot", "Take a new one.")
+        raise TooOld(f"{path} is not in the snapshot", "Take a new one with this dpctl.")
     answer = answers[path]
     if isinstance(answer, DpctlError):
         raise answer

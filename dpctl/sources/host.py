@@ -167,25 +167,35 @@ class Host:
             raise self._explain(path, error) from error
 
     def text(self, path: str) -> str | None:
-        """A small file of sysfs, or None."""
+        """A small file of sysfs, or None if there is none."""
         try:
             with Watched(path, self.root), open(self._regular_file(path), "rb") as file:
                 return file.read(1 << 16).decode(errors="replace").strip()
-        except (OSError, DpctlError):
-            return None
+        except OSError as error:
+            self._require_absent(path, error)
+        return None
 
-    def link_name(self, path: str) -> str | None:
-        """The last part of its target."""
-        target = self.link_target(path)
-        return None if target is None else os.path.basename(target)
+    def is_link(self, path: str) -> bool:
+        """Whether it is known to be one."""
+        with contextlib.suppress(DpctlError):
+            return self.link_target(path) is not None
+        return False
 
     def link_target(self, path: str) -> str | None:
+        """None if there is no such link."""
         folder, name = os.path.split(path)
         try:
             with Watched(path, self.root, status_only=True):
                 return os.readlink(os.path.join(self.local(folder), name))
-        except OSError:
-            return None
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # which is said of a file that is no link
+                self._require_absent(path, error)
+        return None
+
+    def _require_absent(self, path: str, error: OSError) -> None:
+        # sysfs says ENODEV of a file whose device was removed after it was opened.
+        if error.errno != errno.ENODEV and not isinstance(failure := self._explain(path, error), NotFound):
+            raise failure from error
 
     def _has_devices_below(self, path: str) -> bool:
         def stop_for_a_shortage(error: OSError) -> None:
@@ -206,7 +216,7 @@ class Host:
         return local
 
     def _explain(self, path: str, error: OSError) -> DpctlError:
-        if isinstance(error, FileNotFoundError) and self.is_missing(path) is None:
+        if isinstance(error, FileNotFoundError) and self.root != "/" and self.is_missing(path) is None:
             return self._not_mounted(path)
         return file_error(path, error)
 
@@ -223,6 +233,10 @@ class Host:
         if any(f"{folder}/".startswith(f"{mount}/") for mount in self._mounts if mount != self.root):
             return True
         top = local.removeprefix(self.root + "/").partition("/")[0]
+        # A stub has a mount below it, so a folder this deep in a copy of the kernel's files was copied.
+        is_deep = top in ("proc", "sys") and folder.removeprefix(self.root).count("/") > 2
+        if is_deep and not any(mount.startswith(f"{folder}/") for mount in self._mounts):
+            return True
         if top in _MOUNTED_APART and self.root in self._mounts:
             return False
         # Any host has these two. If they were mounted one by one, they do not show that the rest is there.

@@ -2,16 +2,15 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from dpctl.capture import Capture
 from dpctl.errors import DpctlError, NotFound
 from dpctl.model.hardware import AMD, INTEL, NVIDIA, HostDevice, Kind
 from dpctl.model.host import NVIDIA_GPUS, Inventory
 from dpctl.model.machine import pci_address
 from dpctl.sources.amd import with_partitions
-from dpctl.sources.files import Files, names_or_none
+from dpctl.sources.files import Files, link_name, names_if_any
 from dpctl.sources.nvidia import EXCLUDED_IN_DRIVER, nvidia_gpu
 from dpctl.sources.pci import PCI_DEVICES, host_device, pci_function
 from dpctl.sources.pci_names import model_names
@@ -58,14 +57,14 @@ def read_host_devices(files: Files) -> Inventory:
     )
 
 
-def read_named_functions(files: Files, capture: Capture) -> tuple[HostDevice, ...]:
+def read_named_functions(files: Files, inventory: Inventory, device_ids: Iterable[str]) -> tuple[HostDevice, ...]:
     """The functions of any other kind whose address is a device's ID."""
     try:
         present = set(files.names_in(PCI_DEVICES))
     except DpctlError:
         return ()  # the host's devices are read from this folder too, and that source says why it cannot be seen
-    present -= {each.pci.address for each in (capture.host_devices.value or Inventory()).devices}
-    named = {pci_address(device_id) for device_id in _device_ids(capture) if device_id[-2:-1] == "."}
+    present -= {each.pci.address for each in inventory.devices}
+    named = {pci_address(device_id) for device_id in device_ids if device_id[-2:-1] == "."}
     return tuple(host_device(files, pci_function(files, address)) for address in sorted(named & present))
 
 
@@ -76,8 +75,8 @@ def _may_be_handed_out(files: Files, address: str) -> bool:
         return True
     if not device_class or device_class.startswith(_BRIDGE):
         return False
-    driver = files.link_name(f"{folder}/driver") or ""
-    return "vfio" in driver or driver == "neuron" or files.link_name(f"{folder}/physfn") is not None
+    driver = link_name(files, f"{folder}/driver") or ""
+    return "vfio" in driver or driver == "neuron" or link_name(files, f"{folder}/physfn") is not None
 
 
 def _with_roles(files: Files, devices: Sequence[HostDevice]) -> Iterator[HostDevice]:
@@ -99,7 +98,7 @@ def _why_excluded(files: Files, gpu: HostDevice) -> str | None:
     function, folder = gpu.pci, f"{PCI_DEVICES}/{gpu.pci.address}"
     if function.passed_through:
         return f"it is bound to {function.driver} for passthrough"
-    if (files.text(f"{folder}/sriov_numvfs") or "0") != "0" or names_or_none(files, f"{folder}/mdev_supported_types"):
+    if (files.text(f"{folder}/sriov_numvfs") or "0") != "0" or names_if_any(files, f"{folder}/mdev_supported_types"):
         return "it is divided into virtual GPUs"
     has_screen = files.text(f"{folder}/boot_vga") == "1" or (function.driver == "nouveau" and function.is_vga)
     if has_screen and function.vendor in (NVIDIA, AMD) and function.driver not in _COMPUTE_DRIVERS:
@@ -124,7 +123,7 @@ def _is_uplink(files: Files, device: HostDevice, routed: Collection[str]) -> boo
         return True
     if device.parent or not device.interfaces:
         return False
-    return files.link_name(f"{PCI_DEVICES}/{device.pci.address}/net/{device.interfaces[0]}/master") is not None
+    return link_name(files, f"{PCI_DEVICES}/{device.pci.address}/net/{device.interfaces[0]}/master") is not None
 
 
 def _interfaces_with_default_routes(files: Files) -> list[str]:
@@ -168,16 +167,3 @@ def _named(files: Files, devices: Sequence[HostDevice]) -> tuple[HostDevice, ...
         else each
         for each in devices
     )
-
-
-def _device_ids(capture: Capture) -> Iterator[str]:
-    for ids in capture.registered.values():
-        yield from ids
-    for entry in capture.entries:
-        yield from entry.device_ids
-    if capture.allocatable.value:
-        yield from (device.id for device in capture.allocatable.value.devices)
-    for pod in capture.pod_resources.value or ():
-        yield from (device.id for container in pod.containers for device in container.devices)
-    for listing in capture.listings.values():
-        yield from (device.id for device in listing.value or ())

@@ -12,6 +12,7 @@ from dpctl.model.distributions import DISTRIBUTIONS
 from dpctl.model.plugins import Process
 from dpctl.rpc.dial import describe_process, dial, peer_pid
 from dpctl.settings import DEFAULT_PLUGIN_DIR, Settings
+from dpctl.sources.files import text_if_readable
 from dpctl.sources.host import Host
 from dpctl.sources.kubelet.process import absolute_for, command_line, in_namespace, parse_flags
 from dpctl.sources.kubelet.startup import Startup, from_command_line, from_installation
@@ -134,4 +135,4 @@ def _host_name(host: Host, pid: int | None) -> str:
     if pid is not None:
         with contextlib.suppress(OSError):
             return in_namespace(pid, "uts", lambda: os.uname().nodename)
-    return (host.root != "/" and host.text("/etc/hostname")) or os.uname().nodename
+    return (host.root != "/" and text_if_readable(host, "/etc/hostname")) or os.uname().nodename

@@ -8,7 +8,7 @@ from dataclasses import replace
 from dpctl.deadlines import Watched
 from dpctl.model.hardware import HostDevice, Kind
 from dpctl.model.host import NVIDIA_GPUS
-from dpctl.sources.files import Files, names_or_none
+from dpctl.sources.files import Files, names_if_readable
 from dpctl.sources.host import Host
 from dpctl.sources.pci import host_device, pci_function
 
@@ -25,7 +25,7 @@ def try_driver_in_child(host: Host) -> None:
     A reader may wait for that lock uninterruptibly, and a process with such a thread cannot exit. A child can be
     left behind.
     """
-    paths = [f"{NVIDIA_GPUS}/{address}/information" for address in names_or_none(host, NVIDIA_GPUS) or ()]
+    paths = [f"{NVIDIA_GPUS}/{address}/information" for address in names_if_readable(host, NVIDIA_GPUS) or ()]
     if not paths:
         return
     with contextlib.suppress(OSError):
@@ -62,12 +62,12 @@ def nvidia_gpu(files: Files, address: str) -> HostDevice:
 def _compute_instances(files: Files, minor: int) -> int | None:
     """The plugin advertises these, and not the GPU instances that hold them. None if they cannot be seen."""
     folder = f"{_CAPABILITIES}/gpu{minor}/mig"
-    names = names_or_none(files, folder) if names_or_none(files, _CAPABILITIES) else None
+    names = names_if_readable(files, folder) if names_if_readable(files, _CAPABILITIES) else None
     if names is None:
         return None
     count = 0
     for gpu_instance in (name for name in names if name.startswith("gi")):
-        inside = names_or_none(files, f"{folder}/{gpu_instance}")
-        # An older snapshot has only the GPU instances, which mostly hold one each.
-        count += 1 if inside is None else sum(name.startswith("ci") for name in inside)
+        if (inside := names_if_readable(files, f"{folder}/{gpu_instance}")) is None:
+            return None
+        count += sum(name.startswith("ci") for name in inside)
     return count

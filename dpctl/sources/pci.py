@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from dpctl.model.hardware import AMAZON, AMD, HostDevice, Kind
 from dpctl.model.machine import PciFunction
-from dpctl.sources.files import Files, names_or_none
+from dpctl.sources.files import Files, link_name, names_if_any
 
 PCI_DEVICES = "/sys/bus/pci/devices"
 # The display controllers of server boards and of hypervisors.
@@ -19,7 +19,7 @@ def pci_function(files: Files, address: str, model: str | None = None) -> PciFun
     def number(name: str) -> str | None:
         return (files.text(f"{folder}/{name}") or "").removeprefix("0x") or None
 
-    driver = files.link_name(f"{folder}/driver")
+    driver = link_name(files, f"{folder}/driver")
     return PciFunction(number("vendor"), number("device"), number("class"), driver, address, model)
 
 
@@ -29,24 +29,24 @@ def host_device(files: Files, function: PciFunction) -> HostDevice:
     numa = files.text(f"{folder}/numa_node") or ""
     group, nodes, interfaces = None, [], []
     if function.passed_through or function.driver is None:
-        group = files.link_name(f"{folder}/iommu_group")
+        group = link_name(files, f"{folder}/iommu_group")
     if function.passed_through:
         nodes += [f"/dev/vfio/{group}"] if group else []
-        nodes += [f"/dev/vfio/devices/{name}" for name in _names(files, f"{folder}/vfio-dev")]
+        nodes += [f"/dev/vfio/devices/{name}" for name in names_if_any(files, f"{folder}/vfio-dev")]
     elif function.driver and kind is Kind.NIC:
-        rdma_devices = _names(files, f"{folder}/infiniband")
-        interfaces = [*_names(files, f"{folder}/net"), *rdma_devices]
+        rdma_devices = names_if_any(files, f"{folder}/infiniband")
+        interfaces = [*names_if_any(files, f"{folder}/net"), *rdma_devices]
         nodes += _rdma_files(files, folder) if rdma_devices else []
     elif function.driver and kind is Kind.GPU:
         nodes += drm_files(files, folder)
     elif function.driver and kind is Kind.ACCELERATOR:
-        nodes += [f"/dev/accel/{name}" for name in _names(files, f"{folder}/accel")]
+        nodes += [f"/dev/accel/{name}" for name in names_if_any(files, f"{folder}/accel")]
     return HostDevice(
         function.address,
         function,
         (int(numa),) if numa.isdecimal() and len(numa) < 5 else None,
         kind,
-        parent=files.link_name(f"{folder}/physfn"),
+        parent=link_name(files, f"{folder}/physfn"),
         device_nodes=tuple(nodes),
         interfaces=tuple(interfaces),
         iommu_group=group,
@@ -68,13 +68,9 @@ def kind_of(function: PciFunction) -> Kind:
 
 
 def drm_files(files: Files, folder: str) -> list[str]:
-    return [f"/dev/dri/{name}" for name in _names(files, f"{folder}/drm") if _DRM_FILE.fullmatch(name)]
+    return [f"/dev/dri/{name}" for name in names_if_any(files, f"{folder}/drm") if _DRM_FILE.fullmatch(name)]
 
 
 def _rdma_files(files: Files, folder: str) -> Iterator[str]:
     for subfolder in ("infiniband_verbs", "infiniband_mad"):
-        yield from (f"/dev/infiniband/{name}" for name in _names(files, f"{folder}/{subfolder}"))
-
-
-def _names(files: Files, folder: str) -> list[str]:
-    return names_or_none(files, folder) or []
+        yield from (f"/dev/infiniband/{name}" for name in names_if_any(files, f"{folder}/{subfolder}"))

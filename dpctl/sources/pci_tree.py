@@ -1,13 +1,13 @@
 """The PCIe tree and its links' widths, from sysfs."""
 
 import re
+from collections.abc import Sequence
 
-from dpctl.capture import Capture
-from dpctl.errors import Unreadable
+from dpctl.errors import DpctlError
+from dpctl.model.hardware import HostDevice
 from dpctl.model.host import Inventory
 from dpctl.model.pcie import LinkEnd, PciTree, Seat
-from dpctl.sources.files import Files
-from dpctl.sources.host_devices import read_named_functions
+from dpctl.sources.files import Files, link_name, text_if_readable
 from dpctl.sources.pci import PCI_DEVICES
 
 _HOST_BRIDGE = re.compile(r"pci[0-9a-f]{4,8}:[0-9a-f]{2}")
@@ -21,24 +21,20 @@ _HYPERVISORS = ("0x1b36", "0x15ad")
 _CPU_FEATURES = "/sys/devices/system/cpu/modalias"
 
 
-def read_pci_tree(files: Files, capture: Capture) -> PciTree:
+def read_pci_tree(files: Files, inventory: Inventory, named_functions: Sequence[HostDevice]) -> PciTree:
     """The seats of the host's physical devices, less those whose place sysfs does not show."""
-    inventory = capture.host_devices.value
-    if inventory is None:
-        raise capture.host_devices.error or Unreadable("the host's devices were not read")
     if inventory.bus is None and inventory.unseen:
         raise inventory.unseen[-1]
     if inventory.unseen and _lacks_nvidia_gpus(files, inventory):
         raise inventory.unseen[0]
-    devices = (*inventory.devices, *read_named_functions(files, capture))
-    addresses = sorted({device.parent or device.pci.address for device in devices})
+    addresses = sorted({device.parent or device.pci.address for device in (*inventory.devices, *named_functions)})
     return {address: seat for address in addresses if (seat := _seat(files, address))}
 
 
 def _lacks_nvidia_gpus(files: Files, inventory: Inventory) -> bool:
     """An inventory leaves them out where their driver's folder in /proc cannot be seen."""
     others = (inventory.bus or frozenset()) - {device.pci.address for device in inventory.devices}
-    return any(files.link_name(f"{PCI_DEVICES}/{address}/driver") == "nvidia" for address in others)
+    return any(link_name(files, f"{PCI_DEVICES}/{address}/driver") == "nvidia" for address in others)
 
 
 def _seat(files: Files, address: str) -> Seat | None:
@@ -59,13 +55,16 @@ def _seat(files: Files, address: str) -> Seat | None:
 
 
 def _link_end(files: Files, address: str) -> LinkEnd:
-    width = files.text(f"{PCI_DEVICES}/{address}/current_link_width") or ""
-    max_width = files.text(f"{PCI_DEVICES}/{address}/max_link_width") or ""
+    try:
+        width = files.text(f"{PCI_DEVICES}/{address}/current_link_width") or ""
+        max_width = files.text(f"{PCI_DEVICES}/{address}/max_link_width") or ""
+    except DpctlError as error:
+        return LinkEnd(address, unread_because=error.cause)
     return LinkEnd(address, _WIDTHS.get(width), _WIDTHS.get(max_width), is_silent=width == _ALL_ONES)
 
 
 def _is_guest(files: Files, bridges: list[str]) -> bool:
-    features = files.text(_CPU_FEATURES) or ""
+    features = text_if_readable(files, _CPU_FEATURES) or ""
     if features.startswith("cpu:type:x86,") and ",009F" in features:
         return True
     return bool(bridges) and files.text(f"{PCI_DEVICES}/{bridges[0]}/vendor") in _HYPERVISORS

@@ -9,14 +9,16 @@ from dataclasses import replace
 
 from dpctl.capture import Capture
 from dpctl.errors import DpctlError
-from dpctl.model.kubelet import KubeletConfig
 from dpctl.model.plugin_pods import PluginContainer, PluginPods
+from dpctl.model.processes import RunningContainers
 from dpctl.safety.plugin_names import known_plugin
-from dpctl.sources.files import names_or_none
+from dpctl.sources.files import names_if_readable
 from dpctl.sources.host import Host
 from dpctl.sources.processes import proc
 from dpctl.sources.processes.listeners import rival_listeners
 from dpctl.state.holders import PodIndex
+from dpctl.subjects.kubelet.sources import POD_LOGS, pod_logs_dir
+from dpctl.subjects.plugins.sources import SOCKETS, STRAYS
 from dpctl.text.pod_log import last_lines, troubled_lines
 
 _END_OF_LOG = 64 << 10
@@ -24,9 +26,8 @@ _END_OF_LOG = 64 << 10
 _LOG_NAME = re.compile(r"([0-9]{1,9})\.log")
 
 
-def read_plugin_pods(host: Host, capture: Capture) -> PluginPods:
-    plugins = [each for each in (*(capture.sockets.value or ()), *(capture.strays.value or ())) if each.process]
-    running = capture.running.value
+def read_plugin_pods(host: Host, capture: Capture, running: RunningContainers | None) -> PluginPods:
+    plugins = [each for each in (*(capture[SOCKETS].value or ()), *(capture[STRAYS].value or ())) if each.process]
     sockets: dict[tuple[str, str], list[str]] = defaultdict(list)
     if running:
         for plugin in plugins:
@@ -44,30 +45,29 @@ def read_plugin_pods(host: Host, capture: Capture) -> PluginPods:
     if not running:
         return PluginPods(tuple(found))
     pids = [os.getpid(), *(containers[key].pid for key in mounting), *(p.process.pid for p in plugins if p.process)]
-    names = {posixpath.basename(plugin.socket) for plugin in capture.sockets.value or ()}
+    names = {posixpath.basename(plugin.socket) for plugin in capture[SOCKETS].value or ()}
     return PluginPods(tuple(found), tuple(rival_listeners([*pids, *filter(None, [capture.paths.pid])], names)))
 
 
 def _named_like_plugins(host: Host, capture: Capture) -> Iterator[tuple[tuple[str, str], str]]:
     """By pod UID and container, what each is known as."""
     pods = PodIndex(capture)
-    for uid, logged in (capture.pod_logs.value or {}).items():
+    for uid, logged in (capture[POD_LOGS].value or {}).items():
         if not re.search("plugin|dp|virt-handler", logged.name) or pods.identify(uid).active is False:
             continue
-        for container in names_or_none(host, _log_folder(capture, uid) or "") or ():
+        for container in names_if_readable(host, _log_folder(capture, uid) or "") or ():
             if known := known_plugin(logged.name, container):
                 yield (uid, container), known.name
 
 
 def _log_folder(capture: Capture, uid: str) -> str | None:
-    logged = (capture.pod_logs.value or {}).get(uid)
-    top = (capture.kubelet_config.value or KubeletConfig()).pod_logs_dir
-    return f"{top}/{logged.namespace}_{logged.name}_{uid}" if logged else None
+    logged = (capture[POD_LOGS].value or {}).get(uid)
+    return f"{pod_logs_dir(capture)}/{logged.namespace}_{logged.name}_{uid}" if logged else None
 
 
 def _with_log(host: Host, pod_folder: str | None, container: PluginContainer) -> PluginContainer:
     folder = f"{pod_folder}/{container.name}"
-    names = names_or_none(host, folder) if pod_folder else None
+    names = names_if_readable(host, folder) if pod_folder else None
     numbers = sorted(int(match[1]) for match in map(_LOG_NAME.fullmatch, names or ()) if match)
     if not numbers:
         return container

@@ -7,13 +7,14 @@ import stat
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 
-from dpctl.capture import KubeletPaths, KubeletStatus, Reading, try_read
+from dpctl.capture import KubeletPaths, Reading, try_read
 from dpctl.errors import CallFailed, DpctlError, Exhausted, NotFound, NotListening, Unreadable, Unresponsive, file_error
 from dpctl.model.frozen import frozen
+from dpctl.model.kubelet import KubeletStatus
 from dpctl.model.ordering import natural
 from dpctl.model.plugins import Plugin, PluginState
 from dpctl.rpc.plugin import PluginClient
-from dpctl.sources.files import names_or_none
+from dpctl.sources.files import names_if_readable
 from dpctl.sources.host import Host
 from dpctl.sources.kubelet.connections import KubeletConnection
 
@@ -48,7 +49,7 @@ def find_sockets(host: Host, paths: KubeletPaths, named: str | None = None) -> R
             error = error or Unreadable(f"{registry} is not a directory", "Remove it, and restart the kubelet.")
     # One name for each socket: its own rather than a symlink's.
     by_file = {}
-    for path in sorted(found, key=lambda path: (host.link_name(path) is None, natural(path))):
+    for path in sorted(found, key=lambda path: (not host.is_link(path), natural(path))):
         if status := host.stat(path):
             by_file[status.st_dev, status.st_ino] = path
     sockets = sorted((path for path in by_file.values() if os.path.basename(path) != "kubelet.sock"), key=natural)
@@ -69,11 +70,11 @@ def sockets_in(host: Host, folder: str, depth: int = 0) -> Reading[tuple[str, ..
         status = host.stat(path)
         if status is None:
             # A folder that may be listed but not searched hides what its entries are.
-            if not host.link_name(path) and host.is_missing(path) is None:
+            if not host.is_link(path) and host.is_missing(path) is None:
                 error = error or file_error(path, PermissionError())
         elif stat.S_ISSOCK(status.st_mode):
             found.append(path)
-        elif stat.S_ISDIR(status.st_mode) and depth < _MAX_DEPTH and not host.link_name(path):
+        elif stat.S_ISDIR(status.st_mode) and depth < _MAX_DEPTH and not host.is_link(path):
             below = sockets_in(host, path, depth + 1)
             found += below.value or ()
             if not isinstance(below.error, NotFound):
@@ -149,7 +150,7 @@ def _driver_by_its_files(host: Host, socket: str) -> str | None:
     """A DRA driver keeps a dra.sock in a folder of its name. During a rolling update, both names have its pod's UID."""
     root, _, name = socket.partition("/plugins_registry/")
     driver = _POD_UID.sub("", name.removesuffix(".sock").removesuffix("-reg"))
-    names = names_or_none(host, f"{root}/plugins/{driver}") or ()
+    names = names_if_readable(host, f"{root}/plugins/{driver}") or ()
     return driver if any(_DRA_SOCKET.fullmatch(each) for each in names) else None
 
 

@@ -13,7 +13,7 @@ from dpctl.sources.host import Host, file_identity
 
 def read_state_file(host: Host, kind: str, path: str, earlier: Reading[Any]) -> Reading[Any]:
     """One of the kubelet's own. `earlier` is returned if it was made from this very file, which spares parsing."""
-    if earlier.file and earlier.file.identity == file_identity(host.stat(path)):
+    if earlier.raw and earlier.raw.identity == file_identity(host.stat(path)):
         return earlier
     data, status = host.read_with_status(path)
     return state_file_reading(RawFile(path, host.local(path), data, kind, file_identity(status), status.st_mtime))
@@ -25,10 +25,10 @@ def state_file_reading(file: RawFile) -> Reading[Any]:
         if contents.type != file.own_type:
             raise misplaced(file.path, contents.type, file.own_type or "")
     except Damaged as damage:
-        return Reading(error=Damaged(damage.cause, SEE_VERIFY, file_type=damage.file_type), file=file)
+        return Reading(error=Damaged(damage.cause, SEE_VERIFY, file_type=damage.file_type), raw=file)
     except DpctlError as error:
-        return Reading(error=error, file=file)
-    return Reading(contents, file=file)
+        return Reading(error=error, raw=file)
+    return Reading(contents, raw=file)
 
 
 def find_given_file(host: Host, path: str) -> str:

@@ -17,6 +17,8 @@ from dpctl.state.device_rules import cgroup_allows, mode_allows, only_systemd_re
 from dpctl.state.grants import grants_with_files
 from dpctl.state.holders import PodIndex
 from dpctl.state.host_index import HostIndex
+from dpctl.subjects.api.sources import api_objects
+from dpctl.subjects.containers.sources import RUNNING_CONTAINERS
 
 # The host has such a file for as long as it has the device. NVIDIA's are made on demand.
 _MADE_BY_THE_KERNEL = ("/dev/dri/", "/dev/accel/", "/dev/vfio/", "/dev/infiniband/")
@@ -26,7 +28,7 @@ _WORST_FIRST = list(Access)
 def container_states(
     capture: Capture, resources: Sequence[Resource], hardware: Hardware, pods: PodIndex
 ) -> Iterator[ContainerState]:
-    seen = capture.running.value or RunningContainers()
+    seen = capture[RUNNING_CONTAINERS].value or RunningContainers()
     running = {(each.pod_uid, each.name): each for each in seen.containers}
     held = {(each.resource, each.id): each for resource in resources for each in resource.devices if each.holders}
     # By container, its devices of each resource, and the files that those mean.
@@ -49,9 +51,11 @@ def container_states(
 def _why_not_running(capture: Capture, container: str) -> str:
     if not container:
         return (
-            "only --api tells which container gets it" if capture.api.why_not(ApiKind.PODS) else "no container uses it"
+            "only --api tells which container gets it"
+            if api_objects(capture).why_not(ApiKind.PODS)
+            else "no container uses it"
         )
-    if error := capture.running.error:
+    if error := capture[RUNNING_CONTAINERS].error:
         return error.cause if isinstance(error, LeftOut) else f"its processes were not read: {error.cause}"
     return "no process of it can be seen: it is not running, or runs in a sandbox"
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from dpctl.capture import Capture
 from dpctl.model.devices import Numa, Resource
 from dpctl.state.holders import Holding
+from dpctl.subjects.kubelet.sources import ALLOCATABLE, KUBELET_VERSION, kubelet_status, registered_ids
 
 
 @dataclass
@@ -38,14 +39,14 @@ class Account:
 
 def accounts(capture: Capture, holdings: Sequence[Holding] = ()) -> dict[str, Account]:
     """By resource."""
-    allocatable, version = capture.allocatable.value, capture.kubelet_version.value
+    allocatable, version = capture[ALLOCATABLE].value, capture[KUBELET_VERSION].value
     served = allocatable is not None and not (version and version.before(1, 23))
     found: dict[str, Account] = defaultdict(lambda: Account(served=served))
     if allocatable:
         for device in allocatable.devices:
             account = found[device.resource]
             (account.counted if served else account.placed)[device.id] = device.numa
-    for name, ids in capture.registered.items():
+    for name, ids in registered_ids(capture).items():
         found[name].recorded = frozenset(ids)
     for holding in holdings:
         found[holding.resource].held.setdefault(holding.device_id, []).append(holding)
@@ -56,10 +57,14 @@ def is_known_to_kubelet(capture: Capture, resource: Resource) -> bool:
     """False for a resource that only a plugin's own list tells of, and for a DRA driver."""
     if resource.name is None or resource.dra:
         return False
-    return resource.name in capture.registered or not resource.direct or bool(resource.connected or resource.allocated)
+    return (
+        resource.name in registered_ids(capture)
+        or not resource.direct
+        or bool(resource.connected or resource.allocated)
+    )
 
 
 def no_plugin_since_restart(capture: Capture) -> bool:
     """Whether no plugin has sent the kubelet a list since it started: it writes its checkpoint when one does."""
-    written, started = capture.status.checkpoint_written, capture.status.started
+    written, started = kubelet_status(capture).checkpoint_written, kubelet_status(capture).started
     return written is not None and started is not None and written < started

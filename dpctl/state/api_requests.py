@@ -1,28 +1,24 @@
 """What each command needs of the API server, given what the node itself has shown."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeAlias
 
 from dpctl.capture import Capture, Reading
 from dpctl.model.api import ApiKind, ApiRequest
 from dpctl.model.cluster import NodeObject
 from dpctl.model.kubelet import Version
-
-Asking: TypeAlias = Callable[[Capture], ApiRequest]
+from dpctl.subjects.api.sources import api_objects
+from dpctl.subjects.dra.sources import DRA_HEALTH
+from dpctl.subjects.kubelet.sources import KUBELET_VERSION, NEXT_START, POD_RESOURCES, checkpoint_entries, claim_entries
+from dpctl.subjects.plugins.sources import SOCKETS
 
 DRA_DEVICES = frozenset({ApiKind.SLICES, ApiKind.CLAIMS, ApiKind.TAINT_RULES})
 
 
-def only_the_node(_: Capture) -> ApiRequest:
-    return ApiRequest(frozenset({ApiKind.NODES}))
-
-
 def for_listing(capture: Capture) -> ApiRequest:
     kinds = {ApiKind.NODES, *(DRA_DEVICES if has_dra(capture) else ())}
-    version = capture.kubelet_version.value
+    version = capture[KUBELET_VERSION].value
     # Until then the kubelet goes on listing a pod that has finished, and does not say which container has a claim.
-    if (capture.entries or capture.claim_entries) and (version is None or version.before(1, 34)):
+    if (checkpoint_entries(capture) or claim_entries(capture)) and (version is None or version.before(1, 34)):
         kinds.add(ApiKind.PODS)
     return ApiRequest(frozenset(kinds))
 
@@ -37,16 +33,18 @@ def everything(_: Capture) -> ApiRequest:
 
 
 def has_dra(capture: Capture) -> bool:
-    in_files = capture.claim_entries or any((capture.dra_health.value or {}).values())
-    listed = (container.claims for pod in capture.pod_resources.value or () for container in pod.containers)
-    has_driver = any(plugin.driver for plugin in capture.sockets.value or ())
-    return bool(in_files or has_driver or any(listed) or capture.api.of(ApiKind.SLICES))
+    in_files = claim_entries(capture) or any((capture[DRA_HEALTH].value or {}).values())
+    listed = (container.claims for pod in capture[POD_RESOURCES].value or () for container in pod.containers)
+    has_driver = any(plugin.driver for plugin in capture[SOCKETS].value or ())
+    return bool(in_files or has_driver or any(listed) or api_objects(capture).of(ApiKind.SLICES))
 
 
 def with_node_object(capture: Capture, node: NodeObject) -> Capture:
-    capture = replace(capture, paths=replace(capture.paths, node_name=node.name), capacity=node.capacity)
-    if version := capture.kubelet_version.value or Version.find(node.kubelet_version):
-        capture = replace(capture, kubelet_version=Reading(version))
-        if (start := capture.next_start.value) and start.version is None:
-            capture = replace(capture, next_start=Reading(replace(start, version=version)))
-    return replace(capture, node_object=node)
+    """It tells the kubelet's version where the node does not."""
+    capture = replace(capture, paths=replace(capture.paths, node_name=node.name), node_object=node)
+    if version := capture[KUBELET_VERSION].value or Version.find(node.kubelet_version):
+        if capture[KUBELET_VERSION].was_asked:
+            capture = capture.with_readings({KUBELET_VERSION: Reading(version)})
+        if (start := capture[NEXT_START].value) and start.version is None:
+            capture = capture.with_readings({NEXT_START: Reading(replace(start, version=version))})
+    return capture

@@ -13,6 +13,8 @@ from dpctl.model.machine import pci_address
 from dpctl.safety.id_shapes import IdParser, IdShape, Key, ParsedId
 from dpctl.state.host_index import HostIndex
 from dpctl.state.pci_paths import is_silent
+from dpctl.subjects.kubelet.sources import checkpoint_entries
+from dpctl.subjects.pci.sources import PCI_TREE
 
 
 class Matching:
@@ -45,7 +47,7 @@ class Matching:
                 self._match_ids(resource)
         self._place_by_elimination()
         self._follow_responses(capture, resources)
-        if tree := capture.pci_tree.value:
+        if tree := capture[PCI_TREE].value:
             self.absences |= {device.id: SILENT for device in host.devices if is_silent(tree, device)}
 
     def _match_ids(self, resource: Resource) -> None:
@@ -158,7 +160,7 @@ class Matching:
                         opaque[holder.pod_uid, holder.container, resource.name].append(device)
         if not (tokens or opaque):
             return
-        for entry in capture.entries:
+        for entry in checkpoint_entries(capture):
             # Of Volcano's three resources, only one's response names the GPUs.
             own_tokens = tokens.get((entry.pod_uid, entry.container), [])
             own_opaque = opaque.get((entry.pod_uid, entry.container, entry.resource), [])

@@ -3,12 +3,13 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from dpctl.capture import Capture, Part
+from dpctl.capture import Capture
 from dpctl.model.devices import Device, Health, Resource
 from dpctl.model.events import resource_key
 from dpctl.model.node import NodeState
 from dpctl.model.ordering import natural
 from dpctl.state.hardware import join_hardware
+from dpctl.subjects.kubelet.sources import CHECKPOINT
 
 
 def carry_over(
@@ -36,7 +37,7 @@ def carry_over(
             resources.append(_merge(earlier, resource, keep_holders) if earlier else resource)
     sockets = {plugin.socket for plugin in now.plugins}
     # Only a kubelet with a readable checkpoint can show that a resource is gone for good.
-    forgotten = now.holders_confirmed and not now.error(Part.CHECKPOINT)
+    forgotten = now.holders_confirmed and not now.error(CHECKPOINT.name)
     for resource in old.values():
         renamed = resource.socket is not None and any(other.socket == resource.socket for other in now.resources)
         if not renamed and (resource.socket in sockets or (resource.name and not forgotten)):

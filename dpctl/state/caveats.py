@@ -15,6 +15,18 @@ from dpctl.model.pods import Pod
 from dpctl.model.wording import listed
 from dpctl.state.accounts import Account
 from dpctl.state.holders import PodIndex
+from dpctl.subjects.api.sources import api_objects
+from dpctl.subjects.kubelet.sources import (
+    ALLOCATABLE,
+    CHECKPOINT,
+    DRA_STATE,
+    KUBELET_STATUS,
+    KUBELET_VERSION,
+    POD_LOGS,
+    POD_RESOURCES,
+    kubelet_status,
+)
+from dpctl.subjects.plugins.sources import SOCKETS
 
 FINISHED_PODS = "finished-pods"
 
@@ -30,13 +42,13 @@ def caveats(
     for error in dict.fromkeys(error for _, error in capture.blocked_reads()):
         text = f"{error.cause}, so this answer may be incomplete (host-driver-unresponsive); see `dpctl doctor`."
         yield Caveat(text, code="blocked-read", grave=True)
-    sockets = capture.sockets
+    sockets = capture[SOCKETS]
     if sockets.value is not None and sockets.error:
         yield Caveat(f"some plugins may be missing: {sockets.error.cause}.")
-    if capture.status.state is KubeletState.ABSENT:
+    if kubelet_status(capture).state is KubeletState.ABSENT:
         return
     yield from map(Caveat, _about_sources(capture, bool(known), pods))
-    if capture.status.state is KubeletState.UP:
+    if kubelet_status(capture).state is KubeletState.UP:
         for resource in (each for each in resources if not each.dra):
             serving = [each for each in plugins if each.socket == resource.socket or each.resource == resource.label]
             for code, text in _about_resource(resource, serving, known.get(resource.name or "")):
@@ -45,10 +57,10 @@ def caveats(
     yield from _about_tokens(resources, hardware)
     if pods.rejected:
         yield _about_rejected(pods.rejected)
-    version, held = capture.kubelet_version.value, tuple(each.label for each in resources if each.allocated)
-    if capture.api.of(ApiKind.PODS) is not None:
+    version, held = capture[KUBELET_VERSION].value, tuple(each.label for each in resources if each.allocated)
+    if api_objects(capture).of(ApiKind.PODS) is not None:
         return
-    if capture.pod_resources.value and held and (version is None or version.before(1, 34)):
+    if capture[POD_RESOURCES].value and held and (version is None or version.before(1, 34)):
         kubelet = f"kubelet {version}" if version else "a kubelet before 1.34 (this one's version is unknown)"
         text = f"on {kubelet}, a pod that has finished can still look like a holder."
         yield Caveat(text, held, FINISHED_PODS, usual=True)
@@ -58,12 +70,12 @@ def _about_drivers(capture: Capture, resources: Sequence[Resource], plugins: Seq
     live = {plugin.driver for plugin in plugins if plugin.answers}
     for resource in (each for each in resources if each.dra):
         name = resource.label
-        if name not in live and capture.sockets.error is None:
+        if name not in live and capture[SOCKETS].error is None:
             yield Caveat(f"the DRA driver {name} does not answer; see `dpctl doctor`.", (name,), "driver", grave=True)
-        if why := capture.api.why_not(ApiKind.SLICES, ApiKind.CLAIMS, ApiKind.TAINT_RULES):
+        if why := api_objects(capture).why_not(ApiKind.SLICES, ApiKind.CLAIMS, ApiKind.TAINT_RULES):
             text = f"what {name} has free is not known: {why}."
-            yield Caveat(text, (name,), "dra-free", usual=not capture.api.missing)
-    error = capture.dra_state.error
+            yield Caveat(text, (name,), "dra-free", usual=not api_objects(capture).missing)
+    error = capture[DRA_STATE].error
     if error and not isinstance(error, NotFound) and any(each.dra for each in resources):
         yield Caveat(f"some claims may be missing: {error.cause}.")
 
@@ -101,14 +113,14 @@ def _about_rejected(pod: Pod) -> Caveat:
 
 
 def _about_sources(capture: Capture, has_resources: bool, pods: PodIndex) -> Iterator[str]:
-    trouble, checkpoint = capture.kubelet.error, capture.checkpoint
+    trouble, checkpoint = capture[KUBELET_STATUS].error, capture[CHECKPOINT]
     if trouble and checkpoint.value:
         yield f"{trouble.cause}. Its files may be out of date, and can name pods that have finished."
     elif trouble:
         yield f"{trouble.cause}."
-    elif error := capture.pod_resources.error:
+    elif error := capture[POD_RESOURCES].error:
         yield f"holders come from the checkpoint alone: {error.cause}. {error.next_step}"
-    elif (error := capture.allocatable.error) and not isinstance(error, NotServed):
+    elif (error := capture[ALLOCATABLE].error) and not isinstance(error, NotServed):
         yield f"health comes from the checkpoint alone: {error.cause}."
     # There is no checkpoint until the first plugin registers.
     if checkpoint.error and (has_resources or not isinstance(checkpoint.error, NotFound)):
@@ -118,8 +130,8 @@ def _about_sources(capture: Capture, has_resources: bool, pods: PodIndex) -> Ite
     if any(map(pods.awaiting_api_server, pods.checkpoint_uids)):
         yield "the kubelet lists no pod from the API server since it started; earlier holders are taken to run on."
     doubtful = (pods.identify(uid).active is None for uid in pods.checkpoint_uids)
-    if capture.pod_resources.value is not None and capture.pod_logs.error and any(doubtful):
-        yield f"a holder that has only a UID may have departed: {capture.pod_logs.error.cause}."
+    if capture[POD_RESOURCES].value is not None and (error := capture[POD_LOGS].error) and any(doubtful):
+        yield f"a holder that has only a UID may have departed: {error.cause}."
 
 
 def _about_resource(

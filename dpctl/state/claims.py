@@ -9,6 +9,8 @@ from dpctl.model.api import ApiKind, at, claim_names, label_of
 from dpctl.model.devices import Holder
 from dpctl.model.pods import Claim, ClaimedDevice
 from dpctl.state.holders import PodIndex
+from dpctl.subjects.api.sources import api_objects
+from dpctl.subjects.kubelet.sources import claim_entries
 
 
 class ClaimedBy(NamedTuple):
@@ -47,7 +49,7 @@ def claimed_devices(capture: Capture, pods: PodIndex) -> Iterator[ClaimedBy]:
             for claim in container.claims:
                 listed[claim_label(claim)].append((pods.listed_holder(pod, container.name), claim))
     requested = _requested(capture)
-    for entry in capture.claim_entries:
+    for entry in claim_entries(capture):
         label, devices = claim_label(entry.claim), _named(entry.claim)
         has_one_request = len({device.requests for device in devices}) == 1
         containers = [holder for holder, _ in listed.pop(label, ())]
@@ -75,7 +77,7 @@ def _named(claim: Claim) -> list[ClaimedDevice]:
 def _requested(capture: Capture) -> dict[tuple[str, str], list[tuple[str, str | None]]]:
     """By pod and claim, the containers that use it, each with the one request that it names, if any."""
     found: dict[tuple[str, str], list[tuple[str, str | None]]] = {}
-    for pod in capture.api.of(ApiKind.PODS) or ():
+    for pod in api_objects(capture).of(ApiKind.PODS) or ():
         containers = [*at(pod, "spec.initContainers", ()), *at(pod, "spec.containers", ())]
         own_names = {each.get("name") for each in at(pod, "spec.resourceClaims", ())}
         for name, claim in claim_names(pod).items():

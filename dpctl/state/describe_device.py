@@ -11,10 +11,12 @@ from dpctl.model.node import NodeState
 from dpctl.state.accounts import accounts
 from dpctl.state.pci_paths import is_flat, link_of, nearest, seat_of
 from dpctl.state.timeline import fault_events
+from dpctl.subjects.kernel_log.sources import KERNEL_LOG
+from dpctl.subjects.pci.sources import PCI_TREE
 
 
 def place_of(capture: Capture, state: NodeState, device: Physical) -> Place:
-    tree, host = capture.pci_tree.value or {}, device.host
+    tree, host = capture[PCI_TREE].value or {}, device.host
     if host is None:
         return Place(None, None, None, is_flat=False)
     return Place(seat_of(tree, host), link_of(tree, host), nearest(tree, state.hardware, host), is_flat(tree))
@@ -39,7 +41,7 @@ def offers_of(capture: Capture, state: NodeState, device: Physical) -> Iterator[
 
 def faults_of(capture: Capture, state: NodeState, device: Physical) -> tuple[Event, ...] | None:
     """Those of a virtual function include its port's."""
-    log = capture.kernel_log.value
+    log = capture[KERNEL_LOG].value
     if log is None:
         return None
     addresses = {device.address, device.host.parent if device.host else None}

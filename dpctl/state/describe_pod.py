@@ -13,6 +13,8 @@ from dpctl.model.node import NodeState
 from dpctl.model.wording import some
 from dpctl.state.api_requests import for_diagnosis
 from dpctl.state.holders import PodIndex
+from dpctl.subjects.api.sources import api_objects
+from dpctl.subjects.kubelet.sources import KUBELET_STATUS, POD_LOGS, POD_RESOURCES
 
 
 class NoSuchPod(NotFound):
@@ -41,7 +43,7 @@ class FoundPod(NamedTuple):
 def find_pod(capture: Capture, wanted: str, namespace: str | None) -> FoundPod:
     """`wanted` is NAME, NAMESPACE/NAME, pod/NAME or a UID. Raises unless just one pod fits."""
     wanted, here = wanted.strip(), (None, capture.paths.node_name)
-    items = capture.api.of(ApiKind.PODS) or ()
+    items = api_objects(capture).of(ApiKind.PODS) or ()
     pods = _with_api_pods(_pods(capture), [each for each in items if at(each, "spec.nodeName") in here])
     found = _named(pods, wanted, namespace)
     if len(found) > 1:
@@ -51,12 +53,12 @@ def find_pod(capture: Capture, wanted: str, namespace: str | None) -> FoundPod:
     for other in _named(_with_api_pods([], items), wanted, namespace):
         node = at(other.item or {}, "spec.nodeName")
         raise NoSuchPod(f"{other.label} is on the node {node}", f"Ask with --node {node}.", node)
-    if error := capture.pod_resources.error or capture.kubelet.error:
+    if error := capture[POD_RESOURCES].error or capture[KUBELET_STATUS].error:
         raise type(error)(error.cause, error.next_step)
     labels = {each.name: each.label for each in pods}
     nearest = get_close_matches(wanted.rpartition("/")[2], labels, 1)
     next_step = f"Did you mean {labels[nearest[0]]}?" if nearest else "It may have ended, or be on another node."
-    if not nearest and not capture.api.objects:
+    if not nearest and not api_objects(capture).objects:
         next_step += " With --api, a pod that is Pending or was rejected is found too."
     raise NoSuchPod(f"this node has no pod {wanted}{f' in {namespace}' if namespace else ''}", next_step)
 
@@ -107,7 +109,7 @@ def _pods(capture: Capture) -> list[FoundPod]:
         pods.append(FoundPod(pod.namespace, pod.name, index.listed_holder(pod, "").pod_uid, names))
     # Without the kubelet's list, the folders tell.
     listed = {each.label for each in pods}
-    for uid, logged in (capture.pod_logs.value or {}).items():
+    for uid, logged in (capture[POD_LOGS].value or {}).items():
         other = FoundPod(logged.namespace, logged.name, uid)
         if other.label not in listed and index.identify(uid).active is None:
             pods.append(other)

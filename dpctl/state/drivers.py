@@ -15,11 +15,14 @@ from dpctl.safety.id_shapes import DRA_IDENTITY, DRA_PARENT, parse_dra_name
 from dpctl.state.claims import ClaimedBy, claimed_devices
 from dpctl.state.holders import PodIndex
 from dpctl.state.host_index import HostIndex
+from dpctl.subjects.api.sources import api_objects
+from dpctl.subjects.dra.sources import DRA_HEALTH
+from dpctl.subjects.kubelet.sources import DRA_STATE, KUBELET_VERSION, POD_RESOURCES
 
 
 def with_connections_judged(plugins: Sequence[Plugin], capture: Capture) -> tuple[Plugin, ...]:
     """Before 1.34 the kubelet connects to a driver only at its first claim, so no connection proves nothing."""
-    version = capture.kubelet_version.value
+    version = capture[KUBELET_VERSION].value
     if version and not version.before(1, 34):
         return tuple(plugins)
     return tuple(
@@ -39,17 +42,17 @@ class _Known:
     """`held`, `published` and `health` are by driver, and then by POOL/DEVICE."""
 
     def __init__(self, capture: Capture, pods: PodIndex) -> None:
-        self._api, self._host = capture.api, HostIndex(capture)
-        self._holders_known = capture.dra_state.value is not None or capture.pod_resources.value is not None
-        self.health = {name: own for name, own in (capture.dra_health.value or {}).items() if own}
+        self._api, self._host = api_objects(capture), HostIndex(capture)
+        self._holders_known = capture[DRA_STATE].value is not None or capture[POD_RESOURCES].value is not None
+        self.health = {name: own for name, own in (capture[DRA_HEALTH].value or {}).items() if own}
         self.held: dict[str, dict[str, list[ClaimedBy]]] = defaultdict(lambda: defaultdict(list))
         for each in claimed_devices(capture, pods):
             self.held[each.device.driver or ""][each.id].append(each)
         self.published: dict[str, dict[str, Published]] = defaultdict(dict)
-        for device in published_devices(capture.api):
+        for device in published_devices(api_objects(capture)):
             if capture.paths.node_name in (device.slice_spec.get("nodeName"), device.entry.get("nodeName")):
                 self.published[device.key[0]]["/".join(device.key[1:])] = device
-        self._taken = taken_devices(capture.api)
+        self._taken = taken_devices(api_objects(capture))
 
     def resource(self, driver: str, socket: str | None) -> Resource:
         held, published, health = self.held.get(driver, {}), self.published.get(driver, {}), self.health.get(driver, {})

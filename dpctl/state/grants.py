@@ -11,6 +11,7 @@ from dpctl.model.host import CdiSpecs
 from dpctl.state.host_index import HostIndex
 from dpctl.state.live_grants import Grant, live_grants
 from dpctl.state.responses import NVIDIA_VARIABLE, cdi_names, cdi_names_in_env, device_variables
+from dpctl.subjects.cdi.sources import CDI_SPECS
 
 # Files that a workload does without, and that are often root's alone.
 _OPTIONAL = re.compile(r"/dev/(?:infiniband/(?:issm|umad|ucm)\d+|dri/(?:controlD\d+|by-path/.*)|nvidia-modeset)")
@@ -18,7 +19,7 @@ _DRM_CARD, _RENDER_NODE = "/dev/dri/card", "/dev/dri/renderD"
 
 
 def grants_with_files(capture: Capture) -> list[tuple[Grant, list[GrantedFile]]]:
-    host, specs = HostIndex(capture), capture.cdi.value or CdiSpecs()
+    host, specs = HostIndex(capture), capture[CDI_SPECS].value or CdiSpecs()
     return [(grant, granted_files(grant.response, host, specs)) for grant in live_grants(capture)]
 
 

@@ -16,19 +16,21 @@ from dpctl.state.faults import with_faults
 from dpctl.state.host_index import HostIndex
 from dpctl.state.sharing import Share, failed_units, outdated_ids
 from dpctl.state.uncounted import uncounted
+from dpctl.subjects.kernel_log.sources import KERNEL_LOG
+from dpctl.subjects.kubelet.sources import kubelet_status
 
 
 def join_hardware(capture: Capture, resources: Sequence[Resource], plugins: Sequence[Plugin]) -> Hardware:
     host = HostIndex(capture)
     matching = Matching(capture, host, resources)
     entries, shares = _grouped(resources, matching.backings)
-    physicals = with_faults(_physicals(host, matching, entries), capture.kernel_log.value)
+    physicals = with_faults(_physicals(host, matching, entries), capture[KERNEL_LOG].value)
     outdated = outdated_ids(shares)
     failed = failed_units(shares, matching.shapes, outdated)
 
     left: list[Uncounted] = []
     # Without the kubelet's account, or with one plugin's alone, everything else would look uncounted.
-    if not capture.socket and capture.status.state is not KubeletState.ABSENT:
+    if not capture.socket and kubelet_status(capture).state is not KubeletState.ABSENT:
         left = uncounted(host.devices, matching, resources, plugins)
         left = list(_beside_drivers(left, resources))
     on_host = dict(_counts_on_host(resources, matching, physicals, left))

@@ -11,6 +11,18 @@ from dpctl.model.devices import Holder, Numa
 from dpctl.model.frozen import frozen
 from dpctl.model.node import PodIdentity
 from dpctl.model.pods import Pod
+from dpctl.subjects.api.sources import api_objects
+from dpctl.subjects.kubelet.sources import (
+    CHECKPOINT,
+    KUBELET_VERSION,
+    POD_FOLDERS,
+    POD_LOGS,
+    POD_RESOURCES,
+    checkpoint_entries,
+    claim_entries,
+    kubelet_status,
+)
+from dpctl.subjects.plugins.sources import SOCKETS
 
 _PodName = tuple[str, str]
 
@@ -31,11 +43,11 @@ class PodIndex:
 
     def __init__(self, capture: Capture) -> None:
         self._capture = capture
-        self._logs = capture.pod_logs.value or {}
-        self._listed = {(pod.namespace, pod.name): pod for pod in capture.pod_resources.value or ()}
-        self._api_pods = {at(pod, "metadata.uid"): pod for pod in capture.api.of(ApiKind.PODS) or ()}
+        self._logs = capture[POD_LOGS].value or {}
+        self._listed = {(pod.namespace, pod.name): pod for pod in capture[POD_RESOURCES].value or ()}
+        self._api_pods = {at(pod, "metadata.uid"): pod for pod in api_objects(capture).of(ApiKind.PODS) or ()}
         self._entries: dict[str, list[DeviceEntry]] = defaultdict(list)
-        for entry in capture.entries:
+        for entry in checkpoint_entries(capture):
             self._entries[entry.pod_uid].append(entry)
         # A static pod's name ends in the node's.
         self._has_api_pods = any(not name.endswith(f"-{capture.paths.node_name}") for _, name in self._listed)
@@ -99,10 +111,10 @@ class PodIndex:
 
     def awaiting_api_server(self, uid: str) -> bool:
         """A restarted kubelet that cannot reach the API server lists none of its pods, yet they run on."""
-        modified = (self._capture.pod_folders.value or {}).get(uid)
-        predates_kubelet = modified is not None and modified < (self._capture.status.started or 0)
+        modified = (self._capture[POD_FOLDERS].value or {}).get(uid)
+        predates_kubelet = modified is not None and modified < (kubelet_status(self._capture).started or 0)
         is_static = "-" not in uid
-        answered = self._capture.pod_resources.value is not None
+        answered = self._capture[POD_RESOURCES].value is not None
         return answered and predates_kubelet and not is_static and not self._has_api_pods
 
     def _find_rejected(self) -> Pod | None:
@@ -120,7 +132,7 @@ class PodIndex:
         uid = self._uids.get((pod.namespace, pod.name))
         if uid is None:
             return False
-        folders = self._capture.pod_folders.value
+        folders = self._capture[POD_FOLDERS].value
         if not folders:
             return True
         # Logs that have outlived their pod's folder are those of an earlier pod with the same name.
@@ -128,8 +140,8 @@ class PodIndex:
 
     def _has_unexplained_folder(self) -> bool:
         """Whether a pod that nothing names has started since the checkpoint was written."""
-        written = self._capture.status.checkpoint_written or 0
-        folders = self._capture.pod_folders.value or {}
+        written = kubelet_status(self._capture).checkpoint_written or 0
+        folders = self._capture[POD_FOLDERS].value or {}
         return any(
             modified >= written and uid not in self._names and uid not in self._logs
             for uid, modified in folders.items()
@@ -147,9 +159,9 @@ class PodIndex:
     def _is_active(self, uid: str) -> bool | None:
         if uid in self._api_pods and has_ended(self._api_pods[uid]):
             return False
-        folders = self._capture.pod_folders.value
+        folders = self._capture[POD_FOLDERS].value
         has_folder = None if folders is None else uid in folders
-        if self._capture.pod_resources.value is None:
+        if self._capture[POD_RESOURCES].value is None:
             return False if has_folder is False else None
         if pod := self._pod(uid):
             return not self._was_released(uid, pod)
@@ -209,14 +221,14 @@ class PodIndex:
             for claim in (claim for container in pod.containers for claim in container.claims):
                 users[claim.namespace, claim.name].add(name)
         matched = {}
-        for entry in self._capture.claim_entries:
+        for entry in claim_entries(self._capture):
             own = users[entry.claim.namespace, entry.claim.name]
             if len(own) == len(entry.pod_uids) == 1:
                 matched[entry.pod_uids[0]] = next(iter(own))
         for uid, item in self._api_pods.items():
             if (name := (at(item, "metadata.namespace"), name_of(item))) in self._listed:
                 matched[uid] = name
-        folders = self._capture.pod_folders.value or {}
+        folders = self._capture[POD_FOLDERS].value or {}
         return {uid: name for uid, name in matched.items() if uid in folders and uid not in self._logs}
 
     def _match_by_logs(self) -> dict[str, _PodName]:
@@ -229,7 +241,7 @@ class PodIndex:
 
     def _newest(self, candidates: Mapping[_PodName, list[str]]) -> dict[str, _PodName]:
         """A pod that was recreated under the same name leaves its predecessor's folders for a while."""
-        folders = self._capture.pod_folders.value or {}
+        folders = self._capture[POD_FOLDERS].value or {}
 
         def recency(uid: str) -> tuple[bool, float]:
             return uid in folders, self._logs[uid].modified if uid in self._logs else 0
@@ -239,15 +251,15 @@ class PodIndex:
 
 def _files_can_show_rejection(capture: Capture) -> bool:
     """Whether a pod's absence from the kubelet's files means that it was rejected."""
-    version, checkpoint = capture.kubelet_version.value, capture.checkpoint.value
+    version, checkpoint = capture[KUBELET_VERSION].value, capture[CHECKPOINT].value
     if version and not version.before(1, 34):
         return False
     if checkpoint is None or checkpoint.checksum.valid is False:
         return False
-    if capture.pod_logs.value is None or capture.pod_folders.value is None:
+    if capture[POD_LOGS].value is None or capture[POD_FOLDERS].value is None:
         return False
     # A pod looks the same while the kubelet waits for the plugin of its second resource.
-    if any(plugin.stalls_admission for plugin in capture.sockets.value or ()):
+    if any(plugin.stalls_admission for plugin in capture[SOCKETS].value or ()):
         return False
     resources = {*checkpoint.registered, *(entry.resource for entry in checkpoint.entries)}
     return len(resources) > 1

@@ -10,6 +10,7 @@ from dpctl.model.hardware import NVIDIA, HostDevice, Kind
 from dpctl.model.host import Inventory
 from dpctl.safety.id_shapes import UUID
 from dpctl.state.responses import NVIDIA_VARIABLE, cdi_names
+from dpctl.subjects.pci.sources import HOST_DEVICES, PCI_FUNCTIONS
 
 _VFIO_FILES = "/dev/vfio/"
 _IOMMUFD_FILE = "/dev/vfio/devices/vfio"
@@ -17,9 +18,9 @@ _IOMMUFD_FILE = "/dev/vfio/devices/vfio"
 
 class HostIndex:
     def __init__(self, capture: Capture) -> None:
-        self.inventory = capture.host_devices.value or Inventory()
+        self.inventory = capture[HOST_DEVICES].value or Inventory()
         by_address = {
-            each.pci.address: each for each in (*(capture.pci_functions.value or ()), *self.inventory.devices)
+            each.pci.address: each for each in (*(capture[PCI_FUNCTIONS].value or ()), *self.inventory.devices)
         }
         self.devices = [by_address[address] for address in sorted(by_address)]
         # By UUID, address, interface, partition and the name of a device file.

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
-from dpctl.capture import Capture, Part
-from dpctl.errors import Blocked
+from dpctl.capture import Capture
 from dpctl.model.kubelet import Kubelet, KubeletState
-from dpctl.model.node import HeldClaim, NodeState, Pinning, Source
+from dpctl.model.node import HeldClaim, NodeState, Pinning, SourceStatus
 from dpctl.model.ordering import natural
-from dpctl.model.plugin_pods import PluginPod
+from dpctl.model.plugin_pods import PluginPod, PluginPods
 from dpctl.model.pods import MemoryBlock
+from dpctl.sources.source import Source
 from dpctl.state.accounts import accounts
 from dpctl.state.api_requests import has_dra
 from dpctl.state.caveats import caveats
@@ -18,27 +19,64 @@ from dpctl.state.hardware import join_hardware
 from dpctl.state.holders import PodIndex
 from dpctl.state.infer_resource import Clues, name_plugins
 from dpctl.state.resources import join_resources, with_capacity
+from dpctl.subjects.containers.sources import DEVICE_USE, PLUGIN_PODS, RUNNING_CONTAINERS
+from dpctl.subjects.dra.sources import DRA_HEALTH
+from dpctl.subjects.kernel_log.sources import KERNEL_LOG
+from dpctl.subjects.kubelet.sources import (
+    ALLOCATABLE,
+    CHECKPOINT,
+    CPU_STATE,
+    DRA_STATE,
+    KUBELET_CONFIG,
+    KUBELET_STATUS,
+    KUBELET_VERSION,
+    KUBELET_VIEW,
+    MEMORY_STATE,
+    POD_FOLDERS,
+    POD_LOGS,
+    POD_RESOURCES,
+    kubelet_status,
+)
+from dpctl.subjects.machine.sources import MACHINE
+from dpctl.subjects.pci.sources import HOST_DEVICES, PCI_FUNCTIONS
+from dpctl.subjects.plugins.sources import DEVICE_LISTS, SOCKET_FILES, SOCKETS, plugin_lists
 
-# The parts that `sources` names whenever they were asked for. The others are there only if a read was blocked.
-_NAMED = (Part.KUBELET, Part.SOCKETS, Part.MACHINE)
-_NAMED_BESIDE_A_KUBELET = (
-    Part.POD_RESOURCES,
-    Part.ALLOCATABLE,
-    Part.CHECKPOINT,
-    Part.POD_LOGS,
-    Part.POD_FOLDERS,
-    Part.KUBELET_CONFIG,
-    Part.KUBELET_VERSION,
-    Part.CPU_STATE,
-    Part.MEMORY_STATE,
+# What a complete NodeState is joined from.
+NODE: frozenset[Source[Any]] = KUBELET_VIEW | {
+    KUBELET_CONFIG,
+    KUBELET_VERSION,
+    SOCKETS,
+    SOCKET_FILES,
+    DEVICE_LISTS,
+    MACHINE,
+    CPU_STATE,
+    MEMORY_STATE,
+    DRA_STATE,
+    DRA_HEALTH,
+    HOST_DEVICES,
+    PCI_FUNCTIONS,
+    KERNEL_LOG,
+}
+# Those that `sources` names whenever they were asked for. The others are there only if a read was blocked.
+_NAMED: tuple[Source[Any], ...] = (KUBELET_STATUS, SOCKETS, MACHINE)
+_NAMED_BESIDE_A_KUBELET: tuple[Source[Any], ...] = (
+    POD_RESOURCES,
+    ALLOCATABLE,
+    CHECKPOINT,
+    POD_LOGS,
+    POD_FOLDERS,
+    KUBELET_CONFIG,
+    KUBELET_VERSION,
+    CPU_STATE,
+    MEMORY_STATE,
 )
 
 
 def join(capture: Capture) -> NodeState:
-    paths, kubelet = capture.paths, capture.status.state
+    paths, kubelet = capture.paths, kubelet_status(capture).state
     pods = PodIndex(capture)
     known = accounts(capture, pods.holdings())
-    listings = {socket: listing.value for socket, listing in capture.listings.items() if listing.value is not None}
+    listings = {socket: listing.value for socket, listing in plugin_lists(capture).items() if listing.value is not None}
     clues = Clues(
         known={name: account.ids for name, account in known.items()},
         live={name for name, account in known.items() if account.counted},
@@ -46,9 +84,10 @@ def join(capture: Capture) -> NodeState:
         listings=listings,
         hints=capture.name_hints,
     )
-    plugins = name_plugins(capture.sockets.value or (), clues)
-    resources = join_resources(capture, known, plugins, listings, plugins_visible=capture.sockets.error is None)
-    resources = tuple(with_capacity(each, capture.capacity.get(each.label)) for each in resources)
+    plugins = name_plugins(capture[SOCKETS].value or (), clues)
+    resources = join_resources(capture, known, plugins, listings, plugins_visible=capture[SOCKETS].error is None)
+    capacity = capture.node_object.capacity if capture.node_object else {}
+    resources = tuple(with_capacity(each, capacity.get(each.label)) for each in resources)
     if has_dra(capture):
         from dpctl.state.drivers import driver_resources, with_connections_judged
 
@@ -62,13 +101,13 @@ def join(capture: Capture) -> NodeState:
     )
 
     hardware = join_hardware(capture, resources, plugins)
-    plugin_containers = capture.plugin_pods.value.containers if capture.plugin_pods.value else ()
+    plugin_containers = (capture[PLUGIN_PODS].value or PluginPods()).containers
     containers = use = None
-    if capture.running.was_asked:
+    if capture[RUNNING_CONTAINERS].was_asked:
         from dpctl.state.access import container_states
 
         containers = tuple(container_states(capture, resources, hardware, pods))
-    if capture.device_use.value:
+    if capture[DEVICE_USE].value:
         from dpctl.state.users import join_use
 
         use = join_use(capture, resources, hardware, plugins, pods)
@@ -77,15 +116,15 @@ def join(capture: Capture) -> NodeState:
         plugin_dir=paths.plugin_dir,
         socket=capture.socket,
         kubelet=Kubelet(
-            kubelet, paths.root.value, paths.pid, capture.kubelet_version.value, capture.kubelet_config.value
+            kubelet, paths.root.value, paths.pid, capture[KUBELET_VERSION].value, capture[KUBELET_CONFIG].value
         ),
         sources=tuple(_sources(capture)),
         plugins=plugins,
         resources=resources,
         claims=tuple(claims),
         pods={uid: pods.identify(uid) for uid in pods.checkpoint_uids},
-        holders_confirmed=capture.pod_resources.value is not None,
-        machine=capture.machine.value,
+        holders_confirmed=capture[POD_RESOURCES].value is not None,
+        machine=capture[MACHINE].value,
         pci=hardware.pci_by_id(),
         pinnings=tuple(_pinnings(capture, pods)),
         pinnable_cpus=_pinnable_cpus(capture),
@@ -99,19 +138,18 @@ def join(capture: Capture) -> NodeState:
     )
 
 
-def _sources(capture: Capture) -> Iterator[Source]:
-    named = _NAMED if capture.status.state is KubeletState.ABSENT else _NAMED + _NAMED_BESIDE_A_KUBELET
-    for part in Part:
-        reading = capture.reading(part)
-        if (part in named and reading.was_asked) or isinstance(reading.error, Blocked):
-            yield Source(part.value, reading.error)
-    for socket in sorted(capture.listings, key=natural):
-        yield Source(f"plugin:{socket}", capture.listings[socket].error)
+def _sources(capture: Capture) -> Iterator[SourceStatus]:
+    named = _NAMED if kubelet_status(capture).state is KubeletState.ABSENT else _NAMED + _NAMED_BESIDE_A_KUBELET
+    errors = {source.name: capture[source].error for source in named if capture[source].was_asked}
+    for name, error in (errors | dict(capture.blocked_reads())).items():
+        yield SourceStatus(name, error)
+    for socket in sorted(plugin_lists(capture), key=natural):
+        yield SourceStatus(f"plugin:{socket}", plugin_lists(capture)[socket].error)
 
 
 def _pinnings(capture: Capture, pods: PodIndex) -> Iterator[Pinning]:
     """From the state files, which include init containers; from the kubelet's list where a file is out of sight."""
-    cpu_state, memory_state = capture.cpu_state.value, capture.memory_state.value
+    cpu_state, memory_state = capture[CPU_STATE].value, capture[MEMORY_STATE].value
     cpus, memory = {}, {}
     if cpu_state:
         cpus = {(e.pod_uid, e.container): tuple(sorted(e.cpus)) for e in cpu_state.entries if e.container}
@@ -123,7 +161,7 @@ def _pinnings(capture: Capture, pods: PodIndex) -> Iterator[Pinning]:
         if not key[0] or pods.identify(key[0]).active is not False
     }
     # Before 1.23 the list gives the shared pool as a container's own CPUs.
-    list_has_exclusive_cpus = cpu_state is None and capture.allocatable.value is not None
+    list_has_exclusive_cpus = cpu_state is None and capture[ALLOCATABLE].value is not None
     for pod in pods.listed:
         for container in pod.containers:
             holder = pods.listed_holder(pod, container.name)
@@ -136,11 +174,12 @@ def _pinnings(capture: Capture, pods: PodIndex) -> Iterator[Pinning]:
 
 
 def _pinnable_cpus(capture: Capture) -> tuple[int, ...] | None:
-    return (capture.allocatable.value.cpus or None) if capture.allocatable.value else None
+    allocatable = capture[ALLOCATABLE].value
+    return (allocatable.cpus or None) if allocatable else None
 
 
 def _pinnable_memory(capture: Capture) -> tuple[MemoryBlock, ...] | None:
-    state, allocatable = capture.memory_state.value, capture.allocatable.value
+    state, allocatable = capture[MEMORY_STATE].value, capture[ALLOCATABLE].value
     if allocatable:
         return allocatable.memory or None
     if state is None:

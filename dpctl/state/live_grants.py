@@ -6,6 +6,11 @@ from dpctl.capture import Capture
 from dpctl.model.allocation import ContainerResponse
 from dpctl.state.claims import claimed_devices
 from dpctl.state.holders import PodIndex
+from dpctl.subjects.kubelet.sources import DRA_STATE, KUBELET_VERSION, KUBELET_VIEW, checkpoint_entries, claim_entries
+from dpctl.subjects.plugins.sources import SOCKETS
+
+# What `live_grants` goes by.
+FOR_GRANTS = (*KUBELET_VIEW, DRA_STATE, KUBELET_VERSION, SOCKETS)
 
 
 class Grant(NamedTuple):
@@ -25,12 +30,12 @@ class Grant(NamedTuple):
 def live_grants(capture: Capture) -> list[Grant]:
     """Less those of pods that are known to have ended."""
     pods, grants = PodIndex(capture), []
-    for entry in capture.entries:
+    for entry in checkpoint_entries(capture):
         uid, identity = entry.pod_uid, pods.identify(entry.pod_uid)
         if identity.active is not False:
             ids, response = tuple(entry.device_ids), entry.response or ContainerResponse()
             grants.append(Grant(uid, identity.label(uid), entry.container, entry.resource, ids, response))
-    if not capture.claim_entries:
+    if not claim_entries(capture):
         return grants
     for each in claimed_devices(capture, pods):
         holder, response = each.holder, ContainerResponse(cdi_devices=each.device.cdi_devices)

@@ -3,14 +3,16 @@
 import posixpath
 import shlex
 
-from dpctl.capture import Capture, Part
+from dpctl.capture import Capture
 from dpctl.errors import DpctlError, InvalidRequest, NotFound, PermissionDenied
 from dpctl.model.devices import resource_matches
-from dpctl.model.kubelet import KubeletState
+from dpctl.model.kubelet import KubeletState, Registration
 from dpctl.model.node import NodeState
 from dpctl.settings import Settings
 from dpctl.state.nearest import nearest_resource
 from dpctl.state.stream_policy import may_stream
+from dpctl.subjects.kubelet.sources import ALLOCATABLE, CHECKPOINT, KUBELET_STATUS, POD_RESOURCES, REGISTRATION
+from dpctl.subjects.plugins.sources import SOCKETS, STRAYS
 
 
 def stream_failures(state: NodeState) -> list[DpctlError]:
@@ -20,7 +22,7 @@ def stream_failures(state: NodeState) -> list[DpctlError]:
 
 def require_sockets(state: NodeState, settings: Settings) -> None:
     """Raises if no socket could be looked for. Where only some could not, the rest are an answer."""
-    error = None if state.plugins else state.error(Part.SOCKETS)
+    error = None if state.plugins else state.error(SOCKETS.name)
     if isinstance(error, NotFound):
         elsewhere = "Run dpctl on a node, give --plugin-dir or --host-root, or try --demo."
         raise NotFound(error.cause, "Check --plugin-dir." if settings.plugin_dir else elsewhere)
@@ -41,8 +43,8 @@ def require_devices(state: NodeState, settings: Settings, resource: str | None =
         return
     if state.socket and failures:
         raise failures[0]
-    if state.kubelet.state is not KubeletState.ABSENT and (state.holders_confirmed or not state.error(Part.CHECKPOINT)):
-        if isinstance(denied := state.error(Part.CHECKPOINT), PermissionDenied) and state.error(Part.ALLOCATABLE):
+    if state.kubelet.state is not KubeletState.ABSENT and (state.holders_confirmed or not state.error(CHECKPOINT.name)):
+        if isinstance(denied := state.error(CHECKPOINT.name), PermissionDenied) and state.error(ALLOCATABLE.name):
             raise denied
         return
     require_sockets(state, settings)
@@ -52,23 +54,23 @@ def require_devices(state: NodeState, settings: Settings, resource: str | None =
             next_step = "Add --direct to ask the plugins there." if askable else "Start it, or give --plugin-dir."
             raise NotFound(f"no kubelet has used {state.plugin_dir}", next_step)
     elif not failures:
-        checkpoint = state.error(Part.CHECKPOINT)
+        checkpoint = state.error(CHECKPOINT.name)
         errors = [
             None if isinstance(checkpoint, NotFound) else checkpoint,
-            state.error(Part.KUBELET),
-            state.error(Part.POD_RESOURCES),
+            state.error(KUBELET_STATUS.name),
+            state.error(POD_RESOURCES.name),
         ]
         raise next(error for error in errors if error)
 
 
 def require_node(capture: Capture, state: NodeState, settings: Settings) -> None:
     """Raises where there is no node to speak of, or none of it may be read."""
-    hidden_kubelet = capture.registration.value and capture.registration.value.hidden_kubelet
-    has_signs = hidden_kubelet or capture.strays.value or state.socket
+    hidden_kubelet = (capture[REGISTRATION].value or Registration()).hidden_kubelet
+    has_signs = hidden_kubelet or capture[STRAYS].value or state.socket
     no_node = state.kubelet.state is KubeletState.ABSENT and not has_signs
-    if no_node or (isinstance(state.error(Part.SOCKETS), PermissionDenied) and not state.holders_confirmed):
+    if no_node or (isinstance(state.error(SOCKETS.name), PermissionDenied) and not state.holders_confirmed):
         require_sockets(state, settings)
-    if isinstance(denied := state.error(Part.KUBELET) or state.error(Part.POD_RESOURCES), PermissionDenied):
+    if isinstance(denied := state.error(KUBELET_STATUS.name) or state.error(POD_RESOURCES.name), PermissionDenied):
         raise denied
     for plugin in state.plugins:
         if plugin.socket == state.socket and plugin.info is None and isinstance(plugin.error, NotFound):
@@ -79,7 +81,7 @@ def require_kubelet(state: NodeState, settings: Settings) -> None:
     if state.kubelet.state is KubeletState.ABSENT:
         require_sockets(state, settings)
         raise NotFound(f"no kubelet uses {state.plugin_dir}", "Run dpctl on a node, or try --demo.")
-    if error := state.error(Part.KUBELET) or state.error(Part.POD_RESOURCES):
+    if error := state.error(KUBELET_STATUS.name) or state.error(POD_RESOURCES.name):
         raise type(error)(error.cause, error.next_step)
 
 

@@ -11,6 +11,7 @@ from dpctl.model.plugins import Plugin
 from dpctl.state.accounts import Account
 from dpctl.state.holders import Holding
 from dpctl.state.infer_resource import has_registered_something, may_be_connected, may_have_a_nameless_socket
+from dpctl.subjects.kubelet.sources import CHECKPOINT, POD_RESOURCES, kubelet_status
 
 
 def join_resources(
@@ -21,7 +22,7 @@ def join_resources(
     *,
     plugins_visible: bool,
 ) -> tuple[Resource, ...]:
-    holders_known = capture.pod_resources.value is not None or capture.checkpoint.value is not None
+    holders_known = capture[POD_RESOURCES].value is not None or capture[CHECKPOINT].value is not None
     resources = []
     for name in {*known, *(p.resource for p in plugins if p.resource and p.socket in listings)}:
         # Of two sockets for one resource, the kubelet's is the one that counts.
@@ -58,9 +59,9 @@ def _is_foreign(listing: Sequence[ListedDevice], known: Mapping[str, Account]) -
 
 
 def _connected(name: str, capture: Capture, known: Mapping[str, Account], plugins: Sequence[Plugin]) -> bool | None:
-    if capture.status.state in (KubeletState.DOWN, KubeletState.ABSENT):
+    if kubelet_status(capture).state in (KubeletState.DOWN, KubeletState.ABSENT):
         return False
-    if capture.status.state is not KubeletState.UP:
+    if kubelet_status(capture).state is not KubeletState.UP:
         return None
     if name in known and known[name].counted:
         return True
@@ -82,7 +83,7 @@ def _indirect(
 ) -> Resource:
     served = account.served
     # Without either account of the healthy devices, being in neither says nothing.
-    informed = connected and (served or capture.checkpoint.value is not None)
+    informed = connected and (served or capture[CHECKPOINT].value is not None)
     devices = []
     for device_id in sorted(account.ids, key=natural):
         held = account.held.get(device_id, [])
@@ -97,7 +98,7 @@ def _indirect(
         else:
             health = Health.UNHEALTHY
         devices.append(Device(name, device_id, health, numa, _holders(held) if holders_known else None))
-    health_known = bool(informed) or (connected is False and capture.status.state is KubeletState.UP)
+    health_known = bool(informed) or (connected is False and kubelet_status(capture).state is KubeletState.UP)
     socket = plugin.socket if plugin else None
     return Resource(name, tuple(devices), socket, connected, health_known=health_known, holders_known=holders_known)
 

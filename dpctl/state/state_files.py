@@ -2,27 +2,31 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dpctl.admission.cpu_pick import CpuLayout
 from dpctl.admission.cpus import MODELLED_OPTIONS, reserved_cpus
-from dpctl.capture import KUBELET_VIEW, STATE_FILES, Capture, Part, StartFacts
+from dpctl.capture import Capture
 from dpctl.checkpoint.files import StateFile, pod_uids
 from dpctl.checkpoint.problems import Problem, Skipped, Target
 from dpctl.checkpoint.raw_file import RawFile
 from dpctl.checkpoint.verify import FileVerdict, verify, verify_damaged
 from dpctl.errors import Damaged, DpctlError, NotFound
-from dpctl.model.kubelet import KubeletConfig
+from dpctl.model.kubelet import KubeletConfig, StartFacts
 from dpctl.model.machine import Cpu
 from dpctl.model.node import NodeState, PodIdentity
 from dpctl.settings import Settings
+from dpctl.sources.source import Source
 from dpctl.state.holders import PodIndex
 from dpctl.state.join import join
+from dpctl.subjects.kubelet.sources import KUBELET_CONFIG, KUBELET_VIEW, NEXT_START, POD_LOGS, STATE_FILES, state_file
+from dpctl.subjects.machine.sources import CGROUP_VERSION, CPUS, MACHINE
+from dpctl.subjects.plugins.sources import SOCKET_FILES
 
 # Under this code, `Capture.unconfirmed` has the path of a file that was rewritten between all looks at it.
 STATE_FILE_INVALID = "state-file-invalid"
 # What `next_start` goes by.
-NEXT_START = frozenset({Part.KUBELET_CONFIG, Part.NEXT_START, Part.MACHINE, Part.CPUS, Part.CGROUP_VERSION})
+FOR_NEXT_START: frozenset[Source[Any]] = frozenset({KUBELET_CONFIG, NEXT_START, MACHINE, CPUS, CGROUP_VERSION})
 # The kubelet saves a container's CPUs or memory and the pool in two writes, so for a moment these are true.
 _BETWEEN_WRITES = ("cpu-overlap", "cpu-pool-empty", "cpus-changed", "memory-inconsistent", "memory-uneven")
 
@@ -37,24 +41,24 @@ class PodsBehind(NamedTuple):
 def own_files(capture: Capture) -> tuple[list[RawFile], list[DpctlError]]:
     """Those of the node's state files that exist, and why others could not be read."""
     files, failures = [], []
-    for reading in map(capture.reading, STATE_FILES.values()):
-        if reading.file:
-            files.append(reading.file)
-        elif reading.error and not isinstance(reading.error, NotFound):
-            failures.append(reading.error)
+    for kind, source in STATE_FILES.items():
+        if file := state_file(capture, kind):
+            files.append(file)
+        elif (error := capture[source].error) and not isinstance(error, NotFound):
+            failures.append(error)
     return files, failures
 
 
 def has_plugin_dir(capture: Capture) -> bool:
-    return not isinstance(capture.socket_files.error, NotFound)
+    return not isinstance(capture[SOCKET_FILES].error, NotFound)
 
 
 def next_start(capture: Capture, settings: Settings) -> Target:
     """What the kubelet will find when it next starts: its version, its configuration and the machine."""
-    config, error = capture.kubelet_config.value, capture.kubelet_config.error
+    config, error = capture[KUBELET_CONFIG].value, capture[KUBELET_CONFIG].error
     # Where that could not be read, it is safest to take the kubelet as running.
-    facts = capture.next_start.value or StartFacts(on_node=False, running=True, version=None)
-    machine, cpus = (capture.machine.value, capture.cpus.value) if facts.on_node else (None, None)
+    facts = capture[NEXT_START].value or StartFacts(on_node=False, running=True, version=None)
+    machine, cpus = (capture[MACHINE].value, capture[CPUS].value) if facts.on_node else (None, None)
     reserved = _reserved_cpus(config, cpus) if config else None
     flags_unseen = config is None or not config.flags_known or bool(config.gaps)
     target = Target(settings.kubelet_version or facts.version, config, machine, reserved, facts.running, flags_unseen)
@@ -77,10 +81,10 @@ def pods_behind(capture: Capture, raws: Iterable[RawFile], files: Iterable[State
     """The files belong to the node if they are its own, or name a pod that it knows."""
     uids = {uid for file in files for uid in pod_uids(file.contents)}
     pods = PodIndex(capture)
-    known_here = {*pods.checkpoint_uids, *(capture.pod_logs.value or ())}
+    known_here = {*pods.checkpoint_uids, *(capture[POD_LOGS].value or ())}
     if not any(raw.own_type for raw in raws) and uids.isdisjoint(known_here):
         return PodsBehind(None, {})
-    state = join(capture.only(KUBELET_VIEW | {Part.KUBELET_CONFIG}))
+    state = join(capture.only(KUBELET_VIEW | {KUBELET_CONFIG}))
     return PodsBehind(state, {uid: pods.identify(uid) for uid in uids})
 
 

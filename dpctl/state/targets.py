@@ -4,7 +4,6 @@ import posixpath
 import re
 from collections.abc import Sequence
 
-from dpctl.capture import Part
 from dpctl.errors import InvalidRequest, NotFound, Refused
 from dpctl.model.devices import Device, Health, Resource
 from dpctl.model.findings import Finding, Severity
@@ -13,6 +12,8 @@ from dpctl.model.plugins import Plugin
 from dpctl.safety.id_shapes import UUID_PREFIXES
 from dpctl.state.infer_resource import may_be_connected
 from dpctl.state.stream_policy import may_suggest_direct
+from dpctl.subjects.kubelet.sources import KUBELET_STATUS
+from dpctl.subjects.plugins.sources import SOCKETS
 
 # The length of "GPU-" and a UUID's first group: shorter prefixes could be whole IDs that do not exist.
 _MIN_PREFIX = 12
@@ -36,7 +37,7 @@ def plugin_for(state: NodeState, resource: Resource, *, by_name: bool = False) -
         p for p in state.plugins if p.resource in (None, resource.name) and p.answers and p.serves_devices
     ]
     if not possible:
-        raise state.error(Part.SOCKETS) or NotFound(f"no socket serves {resource.label}", "See `dpctl plugins`.")
+        raise state.error(SOCKETS.name) or NotFound(f"no socket serves {resource.label}", "See `dpctl plugins`.")
     sockets = ", ".join(posixpath.basename(plugin.socket) for plugin in possible)
     raise Refused(
         f"refused to guess which socket serves {resource.label}: {sockets}", "Name the right one with --socket."
@@ -68,7 +69,7 @@ def free_devices(state: NodeState, resource: Resource, count: int, numa: Sequenc
     askable = not resource.direct and may_suggest_direct(state, serving)
     next_step = "Add --direct to ask the plugin." if askable else "See `dpctl plugins`."
     if not free and not resource.connected and not resource.direct:
-        trouble = state.error(Part.KUBELET)
+        trouble = state.error(KUBELET_STATUS.name)
         why = trouble.cause if trouble else "the kubelet is not known to be connected to its plugin"
         raise Refused(f"no device of {resource.label} is known to be healthy: {why}", next_step)
     if state.machine and resource.connected:

@@ -11,6 +11,8 @@ from dpctl.model.faults import LoggedFault, Reporter
 from dpctl.model.hardware import Physical
 from dpctl.model.node import NodeState
 from dpctl.state.faults import physicals_hit
+from dpctl.subjects.kernel_log.sources import KERNEL_LOG
+from dpctl.subjects.kubelet.sources import POD_FOLDERS, POD_LOGS, checkpoint_entries, kubelet_status
 
 # The boot's time is known only to the second.
 _CLOCK_ERROR = 1.0
@@ -19,9 +21,9 @@ _CLOCK_ERROR = 1.0
 def past_events(capture: Capture, state: NodeState) -> list[Event]:
     """The faults and the latest start of the kubelet and of each plugin, the oldest first.
 
-    If `capture.kernel_log` has no value, there are only the starts, and it is for the caller to say so.
+    If `capture[KERNEL_LOG]` has no value, there are only the starts, and it is for the caller to say so.
     """
-    log = capture.kernel_log.value
+    log = capture[KERNEL_LOG].value
     events = [*_starts(capture, state), *fault_events(capture, state, log.faults if log else ())]
     return sorted(events, key=_began)
 
@@ -45,8 +47,8 @@ def fault_events(capture: Capture, state: NodeState, faults: Sequence[LoggedFaul
 
 def _starts(capture: Capture, state: NodeState) -> Iterator[Event]:
     """Each made its socket when it started."""
-    if capture.status.started is not None:
-        yield Event(EventType.KUBELET_STARTED, time=moment(capture.status.started))
+    if (started := kubelet_status(capture).started) is not None:
+        yield Event(EventType.KUBELET_STARTED, time=moment(started))
     for plugin in state.plugins:
         if plugin.created is not None:
             served = plugin.resource or plugin.driver
@@ -84,7 +86,7 @@ class _PodMemory:
         self._capture, self._state = capture, state
         # By physical name.
         self._departed: dict[str, list[Holder]] = defaultdict(list)
-        for entry in capture.entries:
+        for entry in checkpoint_entries(capture):
             pod = state.pods[entry.pod_uid]
             if pod.active is False:
                 backings = state.hardware.backings.get(entry.resource, {})
@@ -127,7 +129,7 @@ class _PodMemory:
         def had_started(holder: Holder) -> bool:
             start = self._start_of(holder)
             if start is None and holder.pod_uid:
-                start = self._capture.status.checkpoint_written  # it had its devices by then, at the latest
+                start = kubelet_status(self._capture).checkpoint_written  # it had its devices by then, at the latest
             return start is not None and start <= time + _CLOCK_ERROR
 
         return tuple(dict.fromkeys(filter(had_started, holders)))
@@ -135,6 +137,6 @@ class _PodMemory:
     def _start_of(self, holder: Holder) -> float | None:
         """Both of a pod's folders are made at its start, and rarely change after it."""
         uid = holder.pod_uid or ""
-        logged = (self._capture.pod_logs.value or {}).get(uid)
-        times = [(self._capture.pod_folders.value or {}).get(uid), logged.modified if logged else None]
+        logged = (self._capture[POD_LOGS].value or {}).get(uid)
+        times = [(self._capture[POD_FOLDERS].value or {}).get(uid), logged.modified if logged else None]
         return min((each for each in times if each is not None), default=None)

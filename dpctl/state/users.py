@@ -14,19 +14,21 @@ from dpctl.model.processes import DeviceUse, OpenDevices
 from dpctl.safety.device_users import DRIVER_FILES, is_sandbox, is_service
 from dpctl.state.holders import PodIndex
 from dpctl.state.host_index import HostIndex
+from dpctl.subjects.containers.sources import DEVICE_USE, PLUGIN_PODS
+from dpctl.subjects.kubelet.sources import checkpoint_entries
 
 
 def join_use(
     capture: Capture, resources: Sequence[Resource], hardware: Hardware, plugins: Sequence[Plugin], pods: PodIndex
 ) -> Use:
-    seen = capture.device_use.value or DeviceUse()
+    seen = capture[DEVICE_USE].value or DeviceUse()
     owners = {path: device.id for path, device in HostIndex(capture).by_file.items()}
     holders = {name: physical.holders for name, physical in hardware.physicals.items()}
     for path, (name, own) in _files_of_plain_ids(capture, resources, hardware).items():
         owners.setdefault(path, name)
         holders.setdefault(name, own)
     plugin_pids = {plugin.process.pid for plugin in plugins if plugin.process}
-    serving = [each for each in (capture.plugin_pods.value or PluginPods()).containers if each.sockets]
+    serving = [each for each in (capture[PLUGIN_PODS].value or PluginPods()).containers if each.sockets]
     plugin_uids = {each.pod_uid for each in serving}
     plugin_pids |= {each.pid for each in seen.processes if each.pod_uid in plugin_uids}
 
@@ -75,7 +77,7 @@ def _files_of_plain_ids(
         if device.holders and hardware.backing(device) is None
     }
     given: dict[str, set[tuple[str, str]]] = defaultdict(set)
-    for entry in capture.entries:
+    for entry in checkpoint_entries(capture):
         keys = {(entry.resource, each) for each in entry.device_ids}
         if not (keys <= plain.keys() and entry.response):
             continue

@@ -5,17 +5,18 @@ import json
 import socket
 import time
 from collections import Counter
-from dataclasses import replace
 from functools import partial
 from random import Random
 
 from dpctl import Settings, Verdict, read_pods
 from dpctl.admission.claims.search import CRASH
+from dpctl.capture import Reading
 from dpctl.fit.predictor import Predictor
 from dpctl.model.api import ApiKind, ApiObjects
 from dpctl.model.node_object import node_object
 from dpctl.state.api_requests import with_node_object
 from dpctl.state.join import join
+from dpctl.subjects.api.sources import API_OBJECTS
 from dpctl.text.api_objects import trimmed
 from tests.differential.claim_cases import cluster, workload
 from tests.harness.captures import BuiltNode
@@ -100,7 +101,9 @@ class Scheduler:
 
 
 def predict(objects: list[dict], api: ApiObjects):
-    capture = with_node_object(replace(BuiltNode().capture(), api=api), node_object(api.of(ApiKind.NODES)[0]))
+    capture = with_node_object(
+        BuiltNode().capture().with_readings({API_OBJECTS: Reading(api)}), node_object(api.of(ApiKind.NODES)[0])
+    )
     predictor = Predictor(capture, join(capture), Settings(api=True))
     (pod,) = read_pods(json.dumps({"kind": "List", "items": objects}).encode())
     return predictor.explain(pod, predictor.decide(pod))

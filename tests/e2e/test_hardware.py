@@ -44,4 +44,4 @@ def test_the_kubelets_log_names_the_resources_that_have_registered(real):
     write_pci(show_hardware(real)[1], "0000:28:00.0", "0x15b3", "0x020700", "vfio-pci", links={"iommu_group": "40"})
     real.add_plugin("mellanox.com/CX7", {"40": [0]}, socket="kubevirt-mellanox.com-CX7.sock").stop()
     saved = json.loads(real.dpctl("snapshot", "-").stdout)
-    assert saved["captured"]["values"]["kubelet-log"] == ["mellanox.com/CX7"]
+    assert saved["captured"]["sources"]["kubelet-log"]["kept"] == ["mellanox.com/CX7"]

@@ -1,23 +1,14 @@
 """Builds a Capture from values, so that a test of reasoning needs no socket and no process."""
 
+import asyncio
 import json
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 from dpctl import DeviceEntry, ListedDevice, NotFound, NotListening, Plugin, PluginState, Settings, Version
-from dpctl.capture import (
-    STATE_FILES,
-    Capture,
-    KubeletPaths,
-    KubeletStatus,
-    LoggedPod,
-    Part,
-    Reading,
-    Registration,
-    StartFacts,
-    try_read,
-)
+from dpctl.capture import Capture, KubeletPaths, Reading
 from dpctl.checkpoint.claims import encode_dra_state
 from dpctl.checkpoint.devices import encode_device_checkpoint
 from dpctl.checkpoint.raw_file import RawFile
@@ -26,7 +17,7 @@ from dpctl.model.api import ApiKind, ApiObjects
 from dpctl.model.faults import KernelLog
 from dpctl.model.hardware import HostDevice, Kind
 from dpctl.model.host import CdiSpecs, HostPaths, Inventory
-from dpctl.model.kubelet import KubeletState
+from dpctl.model.kubelet import KubeletState, KubeletStatus, LoggedPod, Registration, StartFacts
 from dpctl.model.machine import Cpu, Machine, NumaNode, PciFunction
 from dpctl.model.plugin_pods import PluginPods
 from dpctl.model.plugins import PluginInfo, PluginOptions
@@ -41,21 +32,44 @@ from dpctl.model.processes import (
 )
 from dpctl.render.device_documents import device_document
 from dpctl.render.diagnosis import diagnosis_document
-from dpctl.sources.from_files import read_from_files
 from dpctl.sources.host import Host
-from dpctl.sources.kernel_log.read import read_kernel_log
 from dpctl.sources.kubelet.config_values import config_from
+from dpctl.sources.kubelet.log import PAST_RESOURCES
 from dpctl.sources.sockets import failed
+from dpctl.sources.source import Node
 from dpctl.sources.state_files import state_file_reading
+from dpctl.sources.versions import VERSIONS
 from dpctl.state.join import join
 from dpctl.state.selection import Selection
+from dpctl.subjects.api.sources import API_OBJECTS
+from dpctl.subjects.cdi.sources import CDI_SPECS, HOST_PATHS
+from dpctl.subjects.containers.sources import CONTAINER_VARIABLES, DEVICE_USE, PLUGIN_PODS, RUNNING_CONTAINERS
+from dpctl.subjects.dra.sources import DRA_HEALTH
+from dpctl.subjects.kernel_log.sources import KERNEL_LOG
+from dpctl.subjects.kubelet.sources import (
+    ALLOCATABLE,
+    KUBELET_CONFIG,
+    KUBELET_STATUS,
+    KUBELET_VERSION,
+    NEXT_START,
+    POD_FOLDERS,
+    POD_LOGS,
+    POD_RESOURCES,
+    REGISTRATION,
+    STATE_FILES,
+)
+from dpctl.subjects.machine.sources import CGROUP_VERSION, CPUS, MACHINE
+from dpctl.subjects.pci.sources import HOST_DEVICES, PCI_FUNCTIONS, PCI_TREE
+from dpctl.subjects.plugins.sources import DEVICE_LISTS, SOCKET_FILES, SOCKETS, STRAYS
 from dpctl.text.api_objects import trimmed
 from tests.harness.machine import gpu_uuid
 
 ROOT = "/var/lib/kubelet"
 PLUGIN_DIR = f"{ROOT}/device-plugins"
 PATHS = KubeletPaths("node1", PLUGIN_DIR, Reading(ROOT), pid=100, flags_seen=True)
-MACHINE = Machine(tuple(NumaNode(n, tuple(range(4 * n, 4 * n + 4)), 16 << 30, 8 << 30, (), (10, 20)) for n in (0, 1)))
+TWO_NUMA_NODES = Machine(
+    tuple(NumaNode(n, tuple(range(4 * n, 4 * n + 4)), 16 << 30, 8 << 30, (), (10, 20)) for n in (0, 1))
+)
 # The kubelet starts, its plugins come, and then it writes its checkpoint.
 STARTED, PLUGINS_CAME, WRITTEN = 1000.0, 1010.0, 1020.0
 BOOTED, NOW = 900, 5000
@@ -81,14 +95,15 @@ def resource_slice(driver: str, devices: dict, generation=1) -> dict:
 
 
 class BuiltNode:
-    """A healthy node until it is told otherwise. `parts` replaces any field of the capture, last of all.
+    """A healthy node until it is told otherwise. `readings` and `context` replace those of the capture.
 
     With `root`, the host's devices, paths and CDI specs are read from that folder.
     """
 
     def __init__(self, root: Path | None = None):
         self.root, self.version = root, Version(1, 34, 3)
-        self.config, self.parts, self.listings, self.files, self.expect = {}, {}, {}, {}, {}
+        self.config, self.listings, self.files, self.expect = {}, {}, {}, {}
+        self.readings, self.context = {}, {}
         self.plugins, self.host_devices, self.config_written = {}, [], STARTED - 1
         self._healthy, self._connected, self._entries, self._pods, self._logs, self._folders = {}, set(), [], {}, {}, {}
         self.running, self.users, self.plugin_containers = {}, [], []
@@ -129,11 +144,12 @@ class BuiltNode:
     def set_api(self, *items: dict) -> None:
         """As `kubectl get` lists them. Every kind counts as asked for."""
         kinds = {kind: [each for each in items if is_of_kind(each, kind)] for kind in ApiKind}
-        self.parts["api"] = ApiObjects({kind: tuple(trimmed(kind, each) for each in kinds[kind]) for kind in kinds})
+        objects = {kind: tuple(trimmed(kind, each) for each in kinds[kind]) for kind in kinds}
+        self.readings[API_OBJECTS] = Reading(ApiObjects(objects))
 
     def list_from(self, socket: str, *devices: tuple, reply=b"") -> None:
         """The plugin's own list: each device's ID, health and NUMA nodes."""
-        self.listings[socket] = Reading(tuple(ListedDevice(*device) for device in devices), reply=reply)
+        self.listings[socket] = Reading(tuple(ListedDevice(*device) for device in devices), raw=reply)
 
     def fail_socket(self, socket: str, error) -> None:
         self.plugins[socket] = failed(self.plugins[socket], error)
@@ -180,11 +196,11 @@ class BuiltNode:
 
     def stop_kubelet(self, error=None, state=KubeletState.DOWN) -> None:
         error = error or NotListening(f"the kubelet is down: nobody listens on {PATHS.registration_socket}")
-        self.parts |= {
-            "kubelet": Reading(KubeletStatus(state, STARTED, WRITTEN), error),
-            "pod_resources": Reading(error=error),
-            "allocatable": Reading(error=error),
-            "registration": Reading(Registration(error)),
+        self.readings |= {
+            KUBELET_STATUS: Reading(KubeletStatus(state, STARTED, WRITTEN), error),
+            POD_RESOURCES: Reading(error=error),
+            ALLOCATABLE: Reading(error=error),
+            REGISTRATION: Reading(Registration(error)),
         }
 
     def capture(self) -> Capture:
@@ -194,44 +210,46 @@ class BuiltNode:
             for id_, numa in self._healthy[resource].items()
             if numa != ()
         ]
-        capture = Capture(
-            PATHS,
-            kubelet=Reading(KubeletStatus(KubeletState.UP, STARTED, WRITTEN)),
-            kubelet_config=Reading(replace(config_from(self.config), flags_known=True, modified=self.config_written)),
-            kubelet_version=Reading(self.version),
-            dra_health=Reading({}),
-            kubelet_log=Reading(()),
-            pod_resources=Reading(tuple(self._pods.values())),
-            allocatable=Reading(Allocatable(tuple(counted), (), ())),
-            pod_logs=Reading(dict(self._logs)),
-            pod_folders=Reading(dict(self._folders)),
-            socket_files=Reading(tuple(self.plugins)),
-            sockets=Reading(tuple(self.plugins.values())),
-            strays=Reading(()),
-            registration=Reading(Registration()),
-            next_start=Reading(StartFacts(on_node=True, running=True, version=self.version)),
-            machine=Reading(MACHINE),
-            cpus=Reading(tuple(Cpu(cpu, cpu, cpu // 4, cpu // 4, cpu // 4) for cpu in range(8))),
-            cgroup_version=Reading(2),
-            host_devices=Reading(Inventory(tuple(self.host_devices), has_nvidia_driver=bool(self.host_devices))),
-            pci_functions=Reading(()),
-            pci_tree=Reading({}),
-            kernel_log=Reading(KernelLog(NOW, BOOTED, BOOTED)),
-            host_paths=Reading(HostPaths()),
-            cdi=Reading(CdiSpecs()),
-            running=Reading(RunningContainers(tuple(self.running.values()), dict(self.host_files))),
-            containers=Reading(()),
-            plugin_pods=Reading(PluginPods(tuple(self.plugin_containers))),
-            device_use=Reading(DeviceUse(tuple(self.users))),
-            listings=dict(self.listings),
-            taken=NOW,
-        ).with_readings(self._state_files())
+        readings = {
+            KUBELET_STATUS: Reading(KubeletStatus(KubeletState.UP, STARTED, WRITTEN)),
+            KUBELET_CONFIG: Reading(replace(config_from(self.config), flags_known=True, modified=self.config_written)),
+            KUBELET_VERSION: Reading(self.version),
+            DRA_HEALTH: Reading({}),
+            PAST_RESOURCES: Reading(()),
+            POD_RESOURCES: Reading(tuple(self._pods.values())),
+            ALLOCATABLE: Reading(Allocatable(tuple(counted), (), ())),
+            POD_LOGS: Reading(dict(self._logs)),
+            POD_FOLDERS: Reading(dict(self._folders)),
+            SOCKET_FILES: Reading(tuple(self.plugins)),
+            SOCKETS: Reading(tuple(self.plugins.values())),
+            STRAYS: Reading(()),
+            REGISTRATION: Reading(Registration()),
+            NEXT_START: Reading(StartFacts(on_node=True, running=True, version=self.version)),
+            MACHINE: Reading(TWO_NUMA_NODES),
+            CPUS: Reading(tuple(Cpu(cpu, cpu, cpu // 4, cpu // 4, cpu // 4) for cpu in range(8))),
+            CGROUP_VERSION: Reading(2),
+            HOST_DEVICES: Reading(Inventory(tuple(self.host_devices), has_nvidia_driver=bool(self.host_devices))),
+            PCI_FUNCTIONS: Reading(()),
+            PCI_TREE: Reading({}),
+            KERNEL_LOG: Reading(KernelLog(NOW, BOOTED, BOOTED)),
+            HOST_PATHS: Reading(HostPaths()),
+            CDI_SPECS: Reading(CdiSpecs()),
+            RUNNING_CONTAINERS: Reading(RunningContainers(tuple(self.running.values()), dict(self.host_files))),
+            CONTAINER_VARIABLES: Reading(()),
+            PLUGIN_PODS: Reading(PluginPods(tuple(self.plugin_containers))),
+            DEVICE_USE: Reading(DeviceUse(tuple(self.users))),
+            DEVICE_LISTS: Reading(dict(self.listings)),
+            API_OBJECTS: Reading(ApiObjects()),
+            VERSIONS: Reading({}),
+        }
+        capture = Capture(PATHS, taken=NOW).with_readings(readings | self._state_files())
         if self.root:
-            for part in (Part.HOST_DEVICES, Part.PCI_FUNCTIONS, Part.PCI_TREE, Part.HOST_PATHS, Part.CDI):
-                capture = capture.with_readings({part: read_from_files(part, Host(str(self.root)), capture)})
-            if (self.root / "dev/kmsg").exists():
-                capture = replace(capture, kernel_log=try_read(lambda: read_kernel_log(Host(str(self.root)))))
-        return replace(capture, **self.parts)
+            sources = [HOST_DEVICES, PCI_FUNCTIONS, PCI_TREE, HOST_PATHS, CDI_SPECS]
+            sources += [KERNEL_LOG] if (self.root / "dev/kmsg").exists() else []
+            reading = Node(Settings(), Host(str(self.root)), capture).read(sources, capture)
+            with ThreadPoolExecutor(1) as thread:  # the test may have an event loop running
+                capture = thread.submit(asyncio.run, reading).result()
+        return replace(capture.with_readings(self.readings), **self.context)
 
     def diagnose(self, *ignore: str, **settings):
         capture = self.capture()

@@ -1,15 +1,16 @@
 """API objects as values, and `fit` on a node that has them."""
 
 import json
-from dataclasses import replace
 
 from dpctl import Settings
+from dpctl.capture import Reading
 from dpctl.fit.predictor import Predictor
 from dpctl.model.api import ApiKind, ApiObjects
 from dpctl.model.node_object import node_object
 from dpctl.model.plugins import DRA_PLUGIN, PluginInfo
 from dpctl.state.api_requests import with_node_object
 from dpctl.state.join import join
+from dpctl.subjects.api.sources import API_OBJECTS
 from dpctl.text.api_objects import trimmed
 from dpctl.workload.pods import read_manifests
 from tests.harness.captures import ROOT, BuiltNode
@@ -86,7 +87,9 @@ def judged(manifest: list[dict], api: ApiObjects | None, node: BuiltNode | None 
     """The PodFit of the manifest's one pod, or of its one claim."""
     capture = (node or node_with_drivers(DRIVER)).capture()
     if api:
-        capture = with_node_object(replace(capture, api=api), node_object(api.of(ApiKind.NODES)[0]))
+        capture = with_node_object(
+            capture.with_readings({API_OBJECTS: Reading(api)}), node_object(api.of(ApiKind.NODES)[0])
+        )
     predictor = Predictor(capture, join(capture), Settings(api=bool(api)))
     data = json.dumps({"kind": "List", "items": manifest}).encode()
     (pod,) = read_manifests([(data, "the manifest")], lone_claims=True)

@@ -16,7 +16,7 @@ from tests.release.output import document_facts, event_keys, lost_keys, metric_f
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/commands.json"))
 # Types that are handed out, but whose names `dpctl` does not export.
-RENAMED_TYPES = {}
+RENAMED_TYPES = {"Source": "SourceStatus"}
 # What docs/changelog.md gives an upgrade step for.
 WITHDRAWN = r"PodSpec lost: (?:\.?has_claims|position 1[0-9]:)"
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)

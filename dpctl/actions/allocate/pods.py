@@ -6,14 +6,14 @@ from dataclasses import replace
 from dpctl.actions.allocate.target import find_target
 from dpctl.actions.allocate.trial import Trial, TrialRun
 from dpctl.actions.capture import OpenNode, open_node, require_live
-from dpctl.actions.fit import ADMISSION, decide_with_plugins, read_lists_for
+from dpctl.actions.fit import decide_with_plugins, read_lists_for
 from dpctl.admission.explain import cause_of
 from dpctl.admission.responses import merge_responses
 from dpctl.errors import InvalidRequest, Refused
 from dpctl.fit.manifest_notes import manifest_notes
 from dpctl.fit.node_notes import node_notes
 from dpctl.fit.pod_notes import pod_notes
-from dpctl.fit.predictor import Predictor
+from dpctl.fit.predictor import ADMISSION, Predictor
 from dpctl.model.allocation import Allocation, ContainerTrial, PodTrial
 from dpctl.model.devices import resource_matches
 from dpctl.model.findings import Finding, Severity

@@ -13,7 +13,6 @@ from dpctl.admission.pick import Choice, choose, ids_of, lots_of
 from dpctl.admission.refusals import TOPOLOGY
 from dpctl.admission.rules import NEWEST, Rules
 from dpctl.admission.stock import Stock
-from dpctl.capture import NODE, Part
 from dpctl.errors import CallFailed, InvalidRequest, LimitExceeded, NotFound, Refused
 from dpctl.model.allocation import Allocation, ContainerResponse
 from dpctl.model.devices import Device, Health, Resource
@@ -34,9 +33,12 @@ from dpctl.sources.cdi import read_cdi
 from dpctl.sources.host_paths import read_host_paths
 from dpctl.state.accounts import Account, accounts
 from dpctl.state.infer_resource import BY_HINT
+from dpctl.state.join import NODE
 from dpctl.state.responses import check_response
 from dpctl.state.stream_policy import call_context, possible_resources
 from dpctl.state.targets import free_devices, named_devices, plugin_for, troubled_picks
+from dpctl.subjects.kubelet.sources import CHECKPOINT, KUBELET_CONFIG, KUBELET_VIEW
+from dpctl.subjects.plugins.sources import client_of
 
 
 @frozen
@@ -115,7 +117,7 @@ class TrialRun:
             self._require_unused(devices)
             return Choice(len(devices), {None: tuple(device.id for device in devices)})
         free = free_devices(self._node.state, resource, trial.count, trial.numa)
-        if (error := self._node.state.error(Part.KUBELET_CONFIG)) and any(device.numa for device in free):
+        if (error := self._node.state.error(KUBELET_CONFIG.name)) and any(device.numa for device in free):
             self._note("not-checked", f"the pick ignores the topology policy, as {error.cause}")
         affinity = self._affinity()
         return choose(lots_of(free), trial.count, mask_of(trial.numa) if trial.numa else affinity)
@@ -147,7 +149,7 @@ class TrialRun:
 
     async def _call(self, choice: Choice, result: Allocation) -> Allocation:
         plugin, context = self.permit(result.device_ids)
-        client = self._node.live.client(plugin.socket)
+        client = client_of(self._node.node, plugin.socket)
         assert client is not None  # plugin_for returns only plugins that answered
         result = replace(result, socket=plugin.socket)
         try:
@@ -171,7 +173,7 @@ class TrialRun:
         return result
 
     async def _check_against_host(self, response: ContainerResponse) -> list[Finding]:
-        live = self._node.live
+        live = self._node.node
 
         def read() -> tuple[HostPaths, CdiSpecs]:
             return read_host_paths(live.host, [response]), read_cdi(live.host, [response])
@@ -208,7 +210,7 @@ class TrialRun:
         """A pod may have taken a device while the plugin, or the user, was thinking."""
         node, before = self._node, self._node.state
         if before.kubelet.state is not KubeletState.ABSENT:
-            await node.read_again(Part.KUBELET)
+            await node.read_again(KUBELET_VIEW)
         same = (r for r in node.state.resources if (r.name, r.socket) == (self._resource.name, self._resource.socket))
         devices = named_devices(next(same, replace(self._resource, devices=())), ids, force=True)
         # The plugin's own list is never asked for twice, so only the kubelet can tell of a new fault.
@@ -233,7 +235,7 @@ class TrialRun:
             )
             require_unused(namesakes, beside_kubelet=True)
         # Only the checkpoint shows what init containers hold; it is absent until a plugin has registered.
-        error = state.error(Part.CHECKPOINT)
+        error = state.error(CHECKPOINT.name)
         if error and (self._resource.connected or not isinstance(error, NotFound)) and not self._settings.force:
             raise Refused(f"refused to allocate, as a held device could look free: {error.cause}", error.next_step)
 

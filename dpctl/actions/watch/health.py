@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from dpctl.capture import Capture, Reading
 from dpctl.model.pods import Allocatable, KubeletDevice
+from dpctl.subjects.kubelet.sources import ALLOCATABLE, CHECKPOINT
 
 # By resource and ID: each device that the kubelet has counted, since the checkpoint lacks their NUMA nodes.
 Counted = Mapping[str, Mapping[str, KubeletDevice]]
@@ -30,7 +31,7 @@ def with_health(capture: Capture, healthy: Mapping[str, tuple[str, ...]], counte
     Only the kubelet can tell of a new device or a plugin's return, or whether a resource with no healthy device
     has lost its plugin. Such a resource stays as it was, and so do all holders.
     """
-    checkpoint, allocatable = capture.checkpoint.value, capture.allocatable.value
+    checkpoint, allocatable = capture[CHECKPOINT].value, capture[ALLOCATABLE].value
     if checkpoint is None or allocatable is None:
         return None
     changed = {}
@@ -42,8 +43,9 @@ def with_health(capture: Capture, healthy: Mapping[str, tuple[str, ...]], counte
         return None
     devices = [device for device in allocatable.devices if device.resource not in changed]
     devices += [counted[resource][device_id] for resource, ids in changed.items() for device_id in ids]
-    return replace(
-        capture,
-        checkpoint=Reading(replace(checkpoint, registered={**checkpoint.registered, **changed})),
-        allocatable=Reading(replace(allocatable, devices=tuple(devices))),
+    return capture.with_readings(
+        {
+            CHECKPOINT: Reading(replace(checkpoint, registered={**checkpoint.registered, **changed})),
+            ALLOCATABLE: Reading(replace(allocatable, devices=tuple(devices))),
+        }
     )

@@ -5,11 +5,12 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable
 
-from dpctl.capture import Part, Reading
+from dpctl.capture import Reading
 from dpctl.model.faults import KernelLog, LoggedFault
 from dpctl.model.frozen import frozen
 from dpctl.sources.kernel_log.tail import LogTail
-from dpctl.sources.live import LiveNode
+from dpctl.sources.source import Node
+from dpctl.subjects.kernel_log.sources import KERNEL_LOG
 
 # Seconds between two looks. A log that is large and stormy slows them down, to stay within a share of a core.
 _GAP, _LONGEST_GAP, _CPU_SHARE = 2.0, 30.0, 0.01
@@ -25,7 +26,7 @@ class LogReport:
     new_faults: tuple[LoggedFault, ...] = ()
 
 
-async def follow_kernel_log(live: LiveNode, post: Callable[[LogReport], Awaitable[None]]) -> None:
+async def follow_kernel_log(live: Node, post: Callable[[LogReport], Awaitable[None]]) -> None:
     with contextlib.closing(LogTail(live.host)) as tail:
         await live.try_in_thread(tail.has_news)  # first, so that no line falls between the two
         reading = await _read(live)
@@ -47,8 +48,8 @@ async def follow_kernel_log(live: LiveNode, post: Callable[[LogReport], Awaitabl
             cost = time.process_time() - cpu
 
 
-async def _read(live: LiveNode) -> Reading[KernelLog]:
-    return (await live.read({Part.KERNEL_LOG})).kernel_log
+async def _read(live: Node) -> Reading[KernelLog]:
+    return (await live.read([KERNEL_LOG]))[KERNEL_LOG]
 
 
 def new_faults(before: KernelLog | None, now: KernelLog) -> tuple[LoggedFault, ...]:

@@ -9,13 +9,13 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 
-from dpctl.actions.capture import read_parts
+from dpctl.actions.capture import read_sources
 from dpctl.actions.watch.hardware import HARDWARE
 from dpctl.actions.watch.health import Counted, counted_so_far, with_health
 from dpctl.actions.watch.notify import Notifier
 from dpctl.actions.watch.pace import Pace
 from dpctl.actions.watch.turns import Turns
-from dpctl.capture import NODE, Capture, Part, Reading, try_read_async
+from dpctl.capture import Capture, Reading, try_read_async
 from dpctl.checkpoint.devices import DeviceCheckpoint
 from dpctl.deadlines import in_thread
 from dpctl.model.frozen import frozen
@@ -23,11 +23,23 @@ from dpctl.rpc.kubelet import is_rate_limit
 from dpctl.settings import Settings
 from dpctl.sources.host import file_identity
 from dpctl.sources.kubelet.connections import KubeletConnection
-from dpctl.sources.live import LiveNode
+from dpctl.sources.kubelet.installation import find_node
+from dpctl.sources.source import Node
 from dpctl.sources.state_files import read_state_file
+from dpctl.state.join import NODE
+from dpctl.subjects.kernel_log.sources import KERNEL_LOG
+from dpctl.subjects.kubelet.sources import (
+    ALLOCATABLE,
+    CHECKPOINT,
+    KUBELET_CONFIG,
+    KUBELET_VERSION,
+    POD_RESOURCES,
+    pod_logs_dir,
+)
+from dpctl.subjects.plugins.sources import SOCKET_FILES, SOCKETS, read_connections
 
 # Followers keep connections to the sockets, and the hardware and its log are read apart, to hold up no event.
-_POLLED = NODE - HARDWARE - {Part.SOCKETS, Part.KERNEL_LOG}
+_POLLED = NODE - HARDWARE - {SOCKETS, SOCKET_FILES, KERNEL_LOG}
 # A pod's end and the kubelet's death change no file, so only a poll finds them. On a node with
 # thousands of devices the poll slows down, to stay within its share of a core.
 _POLL, _SLOWEST_POLL, _CPU_SHARE = 2.0, 20.0, 0.005
@@ -47,7 +59,7 @@ _LIMITED = (
 
 @frozen
 class Poll:
-    live: LiveNode
+    live: Node
     capture: Capture
     connections: list[KubeletConnection] | None
     kubelet_starting: bool
@@ -76,7 +88,7 @@ class Poller:
         self._kubelet_started = float("-inf")
 
     async def run(self, post: Callable[[Poll], Awaitable[None]]) -> None:
-        self._live = await LiveNode.find(self._settings)
+        self._live = await find_node(self._settings)
         self._kubelet = _kubelet_sockets(self._live)
         with contextlib.closing(self._turns):
             while True:
@@ -117,16 +129,19 @@ class Poller:
         began = time.monotonic()
         if (sockets := _kubelet_sockets(self._live)) != self._kubelet:
             # If a file cannot be read just now, what was found before serves until the next poll.
-            found = (await try_read_async(LiveNode.find(self._settings))).value
+            found = (await try_read_async(find_node(self._settings))).value
             if found:
-                found.socket = self._live.socket  # a bare name might now resolve elsewhere
+                # A bare name might now resolve elsewhere.
+                found.blank = replace(found.blank, socket=self._live.blank.socket)
                 self._live, self._kubelet, self._kubelet_started = found, sockets, began
         live = self._live
-        self._notifier.follow(_folders(live))
-        connections = await live.read_connections(self._our_sockets())
+        self._notifier.follow(_folders(live, pod_logs_dir(await live.read([KUBELET_CONFIG]))))
+        connections = await read_connections(live, self._our_sockets())
         # A kubelet that is down is taken to come back as the version that it was.
-        parts = _POLLED - {Part.KUBELET_VERSION} if self._seen and live.paths.pid is None else _POLLED
-        capture = self._seen = await read_parts(live, self._settings, parts, self._seen)
+        sources = _POLLED - {KUBELET_VERSION} if self._seen and live.paths.pid is None else _POLLED
+        capture = await read_sources(live, sources, self._seen)
+        # Afterwards, so that the watch knows the socket of every plugin whose devices the kubelet has named.
+        capture = self._seen = await live.read([SOCKET_FILES], capture)
         starting = began - self._kubelet_started < _KUBELET_STARTING
         if _was_rejected(capture):
             if not self._pace.backoff:
@@ -134,8 +149,8 @@ class Poller:
             self._pace = self._pace.after_rejection(time.monotonic(), chance=random.random())
             return await self._read_health() or self._latest
         self._pace = self._pace.after_read(began, kubelet_starting=starting, chance=random.random())
-        self._checkpoint = capture.checkpoint
-        self._counted = counted_so_far(self._counted, capture.allocatable.value)
+        self._checkpoint = capture[CHECKPOINT]
+        self._counted = counted_so_far(self._counted, capture[ALLOCATABLE].value)
         return Poll(live, capture, connections, starting, self._kubelet[-1])
 
     async def _read_health(self) -> Poll | None:
@@ -155,10 +170,10 @@ class Poller:
 
 
 def _was_rejected(capture: Capture) -> bool:
-    return is_rate_limit(capture.pod_resources.error) or is_rate_limit(capture.allocatable.error)
+    return is_rate_limit(capture[POD_RESOURCES].error) or is_rate_limit(capture[ALLOCATABLE].error)
 
 
-def _socket_folder(live: LiveNode) -> str | None:
+def _socket_folder(live: Node) -> str | None:
     folder = live.paths.in_root("pod-resources")
     try:
         return live.host.local(folder) if folder else None
@@ -166,18 +181,18 @@ def _socket_folder(live: LiveNode) -> str | None:
         return None
 
 
-def _kubelet_sockets(live: LiveNode) -> list[tuple[int, ...] | None]:
+def _kubelet_sockets(live: Node) -> list[tuple[int, ...] | None]:
     paths = (live.paths.registration_socket, live.paths.pod_resources_socket)
     return [file_identity(live.host.stat(path)) if path else None for path in paths]
 
 
-def _folders(live: LiveNode) -> list[str]:
+def _folders(live: Node, pod_logs: str) -> list[str]:
     paths = live.paths
     folders = [paths.plugin_dir, paths.registry, paths.in_root("pod-resources"), paths.in_root("pods")]
     if paths.root.value:
-        folders += [live.pod_logs_dir, paths.root.value]  # the root has DRA's two files
-    if live.socket:
-        folders.append(live.socket.rpartition("/")[0])
+        folders += [pod_logs, paths.root.value]  # the root has DRA's two files
+    if socket := live.blank.socket:
+        folders.append(socket.rpartition("/")[0])
     local = []
     for folder in filter(None, folders):
         with contextlib.suppress(OSError):

@@ -34,6 +34,9 @@ from dpctl.state.require import require_devices, stream_failures
 from dpctl.state.selection import Selection
 from dpctl.state.stream_policy import check_force, plugins_to_stream
 from dpctl.state.timeline import fault_events
+from dpctl.subjects.kernel_log.sources import KERNEL_LOG
+from dpctl.subjects.kubelet.sources import POD_RESOURCES, kubelet_status
+from dpctl.subjects.plugins.sources import DEVICE_LISTS, SOCKET_FILES, SOCKETS, plugin_lists, sockets_reading
 
 # A slow consumer holds up the readers instead of piling up their messages.
 _BACKLOG = 16
@@ -55,7 +58,7 @@ async def watch_node(settings: Settings = DEFAULTS, *, resource: str | None = No
 
 
 class _Watch:
-    """Holds one Capture, whose parts the poller, the readers of hardware and log, and the followers replace.
+    """Holds one Capture, whose readings the poller, the readers of hardware and log, and the followers replace.
 
     - Only `step` changes anything, one message at a time, so events come in the order of their causes.
     - Each socket of the latest poll has one follower, which stays until it reports that the socket is gone.
@@ -135,12 +138,12 @@ class _Watch:
             self._start(follow_kernel_log(poll.live, self._inbox.put))
         for follower in self._followers.values():
             follower.nudge()
-        for socket in poll.capture.socket_files.value or ():
+        for socket in poll.capture[SOCKET_FILES].value or ():
             if socket not in self._followers:
                 follower = self._followers[socket] = Follower(
                     poll.live.host, socket, poll.live.timeout, self._inbox.put
                 )
-                self._start(follower.run(new=new, persist=socket == poll.live.socket))
+                self._start(follower.run(new=new, persist=socket == poll.capture.socket))
         return len(self._followers) > followed
 
     def _take_log(self, report: LogReport) -> None:
@@ -188,7 +191,7 @@ class _Watch:
             starting = {socket for socket, report in self._reports.items() if report.starting and not report.listing}
             state = carry_over(self._state, state, capture, keep_holders=keep_holders, starting=starting)
         # A plugin's own list may have IDs that the hardware was first read without.
-        changed = _counts(state) != _counts(self._state) if self._state else bool(capture.listings)
+        changed = _counts(state) != _counts(self._state) if self._state else bool(plugin_lists(capture))
         self._hardware_reader.follow(poll.live, capture, devices_changed=changed)
         self._state, self._ever_confirmed = state, self._ever_confirmed or state.holders_confirmed
         before, shown = self._shown, self._narrowed(state)
@@ -210,12 +213,13 @@ class _Watch:
     def _capture(self, poll: Poll) -> Capture:
         reports = [self._reports[socket] for socket in sorted(self._reports, key=natural)]
         probed = (report.plugin for report in reports if report.plugin)
-        sockets = poll.live.sockets_reading(poll.capture, probed, poll.connections)
+        sockets = sockets_reading(poll.live.host, poll.capture, kubelet_status(poll.capture), probed, poll.connections)
         listings = {report.socket: report.listing for report in reports if report.listing}
         # An endpoint may have been asked before a socket in the registry came to stand for it.
         listings |= {each.socket: listings[each.endpoint] for each in sockets.value or () if each.endpoint in listings}
-        capture = replace(poll.capture, sockets=sockets, listings=listings, name_hints=dict(self._names))
-        capture = replace(capture, kernel_log=self._log or Reading())
+        capture = replace(poll.capture, name_hints=dict(self._names)).with_readings(
+            {SOCKETS: sockets, DEVICE_LISTS: Reading(listings), KERNEL_LOG: self._log or Reading()}
+        )
         return capture.with_readings(self._hardware.readings) if self._hardware else capture
 
     def _fault_events(self, capture: Capture, state: NodeState) -> list[Event]:
@@ -240,9 +244,9 @@ class _Watch:
     def _missed_restart(self, poll: Poll) -> list[Event]:
         """For a kubelet that was back before we could find it down."""
         known = self._kubelet_instance
-        if poll.capture.status.state is not KubeletState.UP:
+        if kubelet_status(poll.capture).state is not KubeletState.UP:
             self._kubelet_instance = None
-        elif poll.capture.pod_resources.value is not None and poll.kubelet_instance:
+        elif poll.capture[POD_RESOURCES].value is not None and poll.kubelet_instance:
             self._kubelet_instance = poll.kubelet_instance
         if known is None or self._kubelet_instance in (None, known):
             return []

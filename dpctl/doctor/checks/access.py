@@ -10,6 +10,7 @@ from dpctl.model.ordering import format_ranges
 from dpctl.model.wording import MOST_ALIKE, listed, some
 from dpctl.state.live_grants import live_grants
 from dpctl.state.responses import NVIDIA_VARIABLE
+from dpctl.subjects.containers.sources import CONTAINER_VARIABLES, RUNNING_CONTAINERS
 
 _NEEDS = (needs.checkpoint, needs.granted_containers)
 # A device that has left the host explains whatever became of its files.
@@ -100,7 +101,7 @@ def device_access_lost(case: Case) -> Iterator[Fault]:
     uses=[needs.granted_containers, needs.meaning_of_grants, needs.systemd_units],
 )
 def device_access_at_risk(case: Case) -> Iterator[Fault]:
-    if case.capture.running.value is None:
+    if case.capture[RUNNING_CONTAINERS].value is None:
         yield from _likely_at_risk(case)
     for container, files in _with_access(case, Access.AT_RISK):
         message = f"{_who(container)} will lose {_what(case, files)} at the next `systemctl daemon-reload`"
@@ -190,7 +191,9 @@ def _why_missing(case: Case, container: ContainerState, missing: FileAccess) -> 
 
 @shared
 def _variables(case: Case) -> dict[tuple[str | None, str, str | None], str]:
-    return {(each.pod_uid, each.container, each.name): each.value for each in case.capture.containers.value or ()}
+    return {
+        (each.pod_uid, each.container, each.name): each.value for each in case.capture[CONTAINER_VARIABLES].value or ()
+    }
 
 
 def _how_to_restore(files: Sequence[FileAccess]) -> str:

@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from dpctl.capture import Part
 from dpctl.doctor import needs
 from dpctl.doctor.case import Case
 from dpctl.doctor.checks.claims import forgotten_claims
@@ -21,6 +20,8 @@ from dpctl.state.responses import (
     check_cdi_names,
     check_response,
 )
+from dpctl.subjects.cdi.sources import CDI_SPECS, HOST_PATHS
+from dpctl.subjects.pci.sources import HOST_DEVICES
 
 _UNRESOLVED = ("host-path-missing", "not-a-device", "cdi-unresolved")
 _VFIO_GROUP = re.compile(r"/dev/vfio/(?:noiommu-)?([0-9]+)")
@@ -35,14 +36,14 @@ _MOST_REASONS = 8
     "claim's record. The pod's next container will fail or lack the device.",
     remedy="Restore what is missing, or delete the pod. The kubelet does not ask the plugin again.",
     rank=140,
-    needs=[needs.checkpoint, Part.HOST_PATHS, Part.CDI],
-    uses=[Part.HOST_DEVICES, needs.claims],
+    needs=[needs.checkpoint, HOST_PATHS, CDI_SPECS],
+    uses=[HOST_DEVICES, needs.claims],
     causes=["held-device-unhealthy", "device-vanished", "device-wrong"],
     must_last=1,
 )
 def allocation_broken(case: Case) -> Iterator[Fault | Gap]:
-    paths, specs = case.capture.host_paths.value or HostPaths(), case.capture.cdi.value or CdiSpecs()
-    uuids = _all_gpu_uuids(case.capture.host_devices.value or Inventory())
+    paths, specs = case.capture[HOST_PATHS].value or HostPaths(), case.capture[CDI_SPECS].value or CdiSpecs()
+    uuids = _all_gpu_uuids(case.capture[HOST_DEVICES].value or Inventory())
     reasons: dict[str, list[str]] = defaultdict(list)
     affected: dict[str, set[tuple[str, str]]] = defaultdict(set)
     lacking_specs = set()

@@ -19,6 +19,9 @@ from dpctl.model.api import (
 from dpctl.model.wording import length_of_time, listed
 from dpctl.state.claims import claim_label, distinct_devices
 from dpctl.state.holders import PodIndex
+from dpctl.subjects.api.sources import api_objects
+from dpctl.subjects.containers.sources import RUNNING_CONTAINERS
+from dpctl.subjects.kubelet.sources import POD_FOLDERS, POD_LOGS, claim_entries
 
 _DRIVER_FAULTS = ("driver-down", "driver-unresponsive", "driver-unregistered")
 # In seconds. A prepare can partition a GPU, and a deleted pod's containers take a moment to be gone.
@@ -42,11 +45,11 @@ _MOST_QUOTED = 300
 def claim_unprepared(case: Case) -> Iterator[Fault]:
     capture, pods = case.capture, _pods(case)
     errors, explained = _prepare_errors(case), set()
-    for entry in (each for each in capture.claim_entries if each.silent_drivers):
+    for entry in (each for each in claim_entries(capture) if each.silent_drivers):
         # A driver may rightly return no devices. The pod then gets its sandbox, and with that its logs.
-        uids = [uid for uid in entry.pod_uids if uid not in (capture.pod_logs.value or {})]
+        uids = [uid for uid in entry.pod_uids if uid not in (capture[POD_LOGS].value or {})]
         uids = [uid for uid in uids if pods.identify(uid).active is not False]
-        since = [(capture.pod_folders.value or {}).get(uid) for uid in uids]
+        since = [(capture[POD_FOLDERS].value or {}).get(uid) for uid in uids]
         age = capture.taken - min(filter(None, since), default=capture.taken)
         quotes = [errors[uid] for uid in uids if uid in errors]
         explained.update(uids)
@@ -54,10 +57,10 @@ def claim_unprepared(case: Case) -> Iterator[Fault]:
             waiting = [pods.identify(uid).label(uid) for uid in uids]
             yield _unprepared(claim_label(entry.claim), waiting, entry.silent_drivers, age, quotes)
     # Where its driver is away, a claim does not even enter the kubelet's file.
-    for pod in capture.api.of(ApiKind.PODS) or ():
+    for pod in api_objects(capture).of(ApiKind.PODS) or ():
         uid = at(pod, "metadata.uid")
         if uid in errors and uid not in explained:
-            claims = claims_of(pod, case.capture.api)
+            claims = claims_of(pod, api_objects(case.capture))
             drivers = {each.get("driver", "") for claim in claims for each in results_of(claim)}
             age = seconds_between(at(pod, "metadata.creationTimestamp"), case.capture.taken) or 0
             subject = label_of(claims[0] if claims else pod)
@@ -77,9 +80,9 @@ def claim_unprepared(case: Case) -> Iterator[Fault]:
 )
 def claim_not_released(case: Case) -> Iterator[Fault]:
     pods = _pods(case)
-    api_pods = {at(pod, "metadata.uid"): pod for pod in case.capture.api.of(ApiKind.PODS) or ()}
+    api_pods = {at(pod, "metadata.uid"): pod for pod in api_objects(case.capture).of(ApiKind.PODS) or ()}
 
-    running = case.capture.running.value
+    running = case.capture[RUNNING_CONTAINERS].value
     still_ending = {each.pod_uid for each in running.containers} if running else set()
 
     def is_over(uid: str) -> bool:
@@ -89,7 +92,7 @@ def claim_not_released(case: Case) -> Iterator[Fault]:
         overdue = seconds_between(deadline, case.capture.taken) or 0
         return pods.identify(uid).active is False or overdue > _TIME_TO_RELEASE
 
-    for entry in case.capture.claim_entries:
+    for entry in claim_entries(case.capture):
         if not (entry.pod_uids and all(map(is_over, entry.pod_uids))):
             continue
         label, names = claim_label(entry.claim), [pods.identify(uid).label(uid) for uid in entry.pod_uids]
@@ -104,17 +107,17 @@ def claim_not_released(case: Case) -> Iterator[Fault]:
 def forgotten_claims(case: Case) -> Iterator[Fault]:
     """Those of running pods that the kubelet's file lacks, as after it was removed. Only the API server tells."""
     capture = case.capture
-    known = {claim_label(entry.claim) for entry in capture.claim_entries}
+    known = {claim_label(entry.claim) for entry in claim_entries(capture)}
     if needs.claims.gaps(case):
         return
-    for pod in capture.api.of(ApiKind.PODS) or ():
-        logged = (capture.pod_logs.value or {}).get(at(pod, "metadata.uid"))
+    for pod in api_objects(capture).of(ApiKind.PODS) or ():
+        logged = (capture[POD_LOGS].value or {}).get(at(pod, "metadata.uid"))
         # One that started after the node was read, or that is ending, rightly has no entry.
         if logged is None or at(pod, "metadata.deletionTimestamp") or at(pod, "status.phase") != "Running":
             continue
         lacking = [
             label_of(each)
-            for each in claims_of(pod, case.capture.api)
+            for each in claims_of(pod, api_objects(case.capture))
             if results_of(each) and label_of(each) not in known
         ]
         if lacking and capture.taken - logged.modified > _TIME_TO_PREPARE:
@@ -140,9 +143,9 @@ def _unprepared(claim: str, pods: Sequence[str], drivers: Sequence[str], age: fl
 def _prepare_errors(case: Case) -> dict[str, str]:
     """By UID, the latest for each pod of this node that has yet to get its sandbox."""
     capture = case.capture
-    pending = {at(pod, "metadata.uid") for pod in capture.api.of(ApiKind.PODS) or () if not has_ended(pod)}
-    pending &= (capture.pod_folders.value or {}).keys() - (capture.pod_logs.value or {}).keys()
-    events = [each for each in capture.api.of(ApiKind.EVENTS) or () if each.get("reason") == FAILED_PREPARE]
+    pending = {at(pod, "metadata.uid") for pod in api_objects(capture).of(ApiKind.PODS) or () if not has_ended(pod)}
+    pending &= (capture[POD_FOLDERS].value or {}).keys() - (capture[POD_LOGS].value or {}).keys()
+    events = [each for each in api_objects(capture).of(ApiKind.EVENTS) or () if each.get("reason") == FAILED_PREPARE]
     events.sort(key=lambda each: each.get("lastTimestamp", ""))
     errors = {at(each, "involvedObject.uid"): each.get("message", "") for each in events}
     return {

@@ -12,6 +12,9 @@ from dpctl.model.kubelet import Version
 from dpctl.model.plugins import Plugin, PluginState
 from dpctl.model.wording import listed, some
 from dpctl.safety.id_shapes import units_of
+from dpctl.subjects.api.sources import api_objects
+from dpctl.subjects.kubelet.sources import claim_entries, kubelet_status
+from dpctl.subjects.plugins.sources import SOCKETS
 
 # A starting kubelet deletes the node's slices, and the usual driver library restores them 30 s later.
 _AFTER_THE_KUBELET, _AFTER_THE_DRIVER = 35, 5
@@ -32,7 +35,7 @@ _NO_NEW_PODS = "new pods with its claims stay ContainerCreating, and deleted one
 def driver_down(case: Case) -> Iterator[Fault]:
     for name, sockets in _drivers(case).items():
         is_there = any(each.answers or each.state is PluginState.UNRESPONSIVE for each in sockets)
-        if is_there or (case.capture.sockets.error and not sockets):
+        if is_there or (case.capture[SOCKETS].error and not sockets):
             continue
         evidence = [each.error.cause for each in sockets if each.error] or [f"it has no socket in {_registry(case)}"]
         fix = "Find its pod in `kubectl get pods -A -o wide`, read its log, and restart it. Running pods carry on."
@@ -108,12 +111,12 @@ def driver_unregistered(case: Case) -> Iterator[Fault]:
 )
 def slice_missing(case: Case) -> Iterator[Fault | Gap]:
     capture = case.capture
-    published = {at(each, "spec.driver") for each in capture.api.of(ApiKind.SLICES) or ()}
+    published = {at(each, "spec.driver") for each in api_objects(capture).of(ApiKind.SLICES) or ()}
     for name, sockets in _drivers(case).items():
         live = [each for each in sockets if each.answers]
         if name in published or not live:
             continue
-        if capture.taken - (capture.status.started or 0) < _AFTER_THE_KUBELET:
+        if capture.taken - (kubelet_status(capture).started or 0) < _AFTER_THE_KUBELET:
             yield Gap(f"{name} has no slice, which is normal for 30 s after the kubelet's start")
         elif capture.taken - max(each.created or 0 for each in live) < _AFTER_THE_DRIVER:
             yield Gap(f"{name} has no slice, and has only just started")
@@ -177,7 +180,7 @@ def _served_twice(case: Case, device: Device, others: Sequence[Device]) -> Fault
 def _drivers(case: Case) -> dict[str, list[Plugin]]:
     """By name, its sockets. A driver that only claims or slices tell of has none."""
     names = [each.label for each in case.state.resources if each.dra]
-    for entry in case.capture.claim_entries:
+    for entry in claim_entries(case.capture):
         names += [*entry.silent_drivers, *(device.driver for device in entry.claim.devices if device.driver)]
     return {name: [plugin for plugin in case.state.plugins if plugin.driver == name] for name in names}
 

@@ -14,6 +14,7 @@ from dpctl.model.hardware import Physical
 from dpctl.model.wording import MOST_ALIKE, clock_time, length_of_time, listed, plural, some
 from dpctl.safety.id_shapes import MIG_RESOURCES
 from dpctl.state.faults import physicals_hit
+from dpctl.subjects.kernel_log.sources import KERNEL_LOG
 
 # Their devices matter even where the host no longer shows them. Any other may be a disk, or a deleted function.
 _NOUNS = {Reporter.NVIDIA.value: "GPU", Reporter.AMDGPU.value: "GPU", Reporter.NVSWITCH.value: "NVSwitch"}
@@ -39,7 +40,7 @@ _OTHER_CURE = "Reboot; if the fault returns, have the device and its slot checke
     loses_a_device=True,
 )
 def device_fault(case: Case) -> Iterator[Fault]:
-    log = case.capture.kernel_log.value
+    log = case.capture[KERNEL_LOG].value
     assert log is not None
     by_address: dict[str, list[LoggedFault]] = defaultdict(list)
     for fault in log.faults:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from dpctl.capture import Part
 from dpctl.doctor import needs
 from dpctl.doctor.case import Case
 from dpctl.doctor.device_words import describe, pods_on
@@ -11,6 +10,7 @@ from dpctl.errors import Blocked
 from dpctl.model.devices import Health
 from dpctl.model.hardware import GONE, SILENT, UNBOUND, Physical
 from dpctl.model.wording import listed, some
+from dpctl.subjects.pci.sources import PCI_TREE
 
 
 @code(
@@ -40,7 +40,7 @@ def host_driver_unresponsive(case: Case) -> Iterator[Fault]:
     "answering on the bus.",
     remedy="Cordon the node. `dpctl events` shows what the kernel logged. It usually takes a reboot or a repair.",
     rank=116,
-    uses=[needs.host_devices, Part.PCI_TREE],
+    uses=[needs.host_devices, PCI_TREE],
     causes=["device-fault"],
     must_last=1,
     loses_a_device=True,

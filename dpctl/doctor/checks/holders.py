@@ -13,6 +13,7 @@ from dpctl.model.hardware import Hardware
 from dpctl.model.published import taken_devices
 from dpctl.model.wording import MOST_ALIKE, listed, plural
 from dpctl.safety.id_shapes import MIG_RESOURCES
+from dpctl.subjects.api.sources import api_objects
 
 # Stands for the GPU of MIG instances where nothing tells which that is.
 MIG = "mig"
@@ -80,7 +81,7 @@ def held_device_unhealthy(case: Case) -> Iterator[Fault]:
 
 def _claimed_twice(case: Case) -> Iterator[Fault]:
     """Pods may share a claim, and claims a device. Only the API server tells when two claims each have it whole."""
-    for (driver, *parts), taken in taken_devices(case.capture.api).items():
+    for (driver, *parts), taken in taken_devices(api_objects(case.capture)).items():
         resource, device_id = case.state.resource(driver), "/".join(parts)
         whole = {label_of(claim) for claim, result in taken if not (result.get("adminAccess") or result.get("shareID"))}
         own = [device for device in resource.devices if device.id == device_id] if resource else []

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from dpctl.capture import Part, Registration
 from dpctl.doctor import needs
 from dpctl.doctor.case import KUBELET, Case
 from dpctl.doctor.entry import ERROR, INFO, WARNING, Fault, code
 from dpctl.errors import NotFound, NotListening
-from dpctl.model.kubelet import KubeletState, Version
+from dpctl.model.kubelet import KubeletState, Registration, Version
 from dpctl.model.wording import plural, some
+from dpctl.subjects.kubelet.sources import POD_LOGS, POD_RESOURCES, REGISTRATION, checkpoint_entries, kubelet_status
 
 _RESTART_KILLS_PODS = (Version(1, 25, 10), Version(1, 26, 5), Version(1, 27, 2))
 # A kubelet that starts makes its two sockets one after the other, with the runtime's first answer in between.
@@ -22,7 +22,7 @@ _STARTING = 3
     remedy="See why with `journalctl -u kubelet`, and start it.",
     rank=20,
     needs=[needs.kubelet_state],
-    uses=[Part.REGISTRATION],
+    uses=[REGISTRATION],
     causes=["kubelet-config-invalid", "state-file-invalid"],
     must_last=1,
 )
@@ -39,7 +39,7 @@ def kubelet_down(case: Case) -> Iterator[Fault]:
     means="The kubelet accepts connections and does not answer.",
     remedy="Resume its process if it is stopped. Otherwise read `journalctl -u kubelet`, and restart it.",
     rank=30,
-    uses=[Part.REGISTRATION],
+    uses=[REGISTRATION],
     causes=["admission-stalls"],
 )
 def kubelet_unresponsive(case: Case) -> Iterator[Fault]:
@@ -56,7 +56,7 @@ def kubelet_unresponsive(case: Case) -> Iterator[Fault]:
     remedy="Restart the kubelet, which makes the socket anew. If it runs in a container, share the plugin directory "
     "with the host.",
     rank=40,
-    needs=[Part.REGISTRATION],
+    needs=[REGISTRATION],
     must_last=_STARTING,
 )
 def registration_unreachable(case: Case) -> Iterator[Fault]:
@@ -77,11 +77,11 @@ def registration_unreachable(case: Case) -> Iterator[Fault]:
     means="The kubelet runs, but its pod-resources socket is dead. GPU monitoring and some network plugins need it.",
     remedy="Restart the kubelet.",
     rank=160,
-    uses=[Part.REGISTRATION],
+    uses=[REGISTRATION],
     must_last=_STARTING,
 )
 def pod_resources_down(case: Case) -> Iterator[Fault]:
-    error = case.capture.pod_resources.error
+    error = case.capture[POD_RESOURCES].error
     # Without the kubelet's flags, a socket that is absent may only be under another root.
     is_dead = isinstance(error, NotListening) or (isinstance(error, NotFound) and case.capture.paths.flags_seen)
     if case.kubelet_is_up and is_dead and not _nobody_can_register(case):
@@ -102,11 +102,15 @@ def pod_resources_down(case: Case) -> Iterator[Fault]:
 )
 def plugin_late(case: Case) -> Iterator[Fault]:
     """Admission does not wait for plugins. Afterwards the node is healthy, and only times are left to tell."""
-    started, pods = case.capture.status.started, case.state.pods
+    started, pods = kubelet_status(case.capture).started, case.state.pods
     if not (started and case.kubelet_is_up):
         return
-    earlier = {uid for uid, pod in (case.capture.pod_logs.value or {}).items() if pod.modified < started}
-    entries = [each for each in case.capture.entries if each.pod_uid in earlier and pods[each.pod_uid].active is False]
+    earlier = {uid for uid, pod in (case.capture[POD_LOGS].value or {}).items() if pod.modified < started}
+    entries = [
+        each
+        for each in checkpoint_entries(case.capture)
+        if each.pod_uid in earlier and pods[each.pod_uid].active is False
+    ]
     for resource in case.kubelets_resources():
         made = min((plugin.created for plugin in case.plugins_of(resource.name) if plugin.created), default=0)
         ended = sorted({entry.pod_uid for entry in entries if entry.resource == resource.name})
@@ -138,7 +142,7 @@ def kubelet_known_bug(case: Case) -> Iterator[Fault]:
 
 
 def _registration(case: Case) -> Registration:
-    return case.capture.registration.value or Registration()
+    return case.capture[REGISTRATION].value or Registration()
 
 
 def _nobody_can_register(case: Case) -> bool:
@@ -146,5 +150,5 @@ def _nobody_can_register(case: Case) -> bool:
 
 
 def _socket_errors(case: Case) -> list[str]:
-    errors = (_registration(case).refusal, case.state.error(Part.POD_RESOURCES))
+    errors = (_registration(case).refusal, case.state.error(POD_RESOURCES.name))
     return list(dict.fromkeys(error.cause for error in errors if error))

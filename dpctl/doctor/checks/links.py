@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from dpctl.capture import Part
 from dpctl.doctor.case import Case
 from dpctl.doctor.device_words import describe
 from dpctl.doctor.entry import WARNING, Fault, Gap, code
@@ -13,6 +12,7 @@ from dpctl.model.pcie import Link
 from dpctl.model.wording import some
 from dpctl.state.pci_layout import Placed, placed_devices
 from dpctl.state.pci_paths import links_of
+from dpctl.subjects.pci.sources import HOST_DEVICES, PCI_TREE
 
 
 class _Wired(NamedTuple):
@@ -20,6 +20,7 @@ class _Wired(NamedTuple):
     host: HostDevice
     # From its own link upwards.
     links: Sequence[Link]
+    unread_because: Sequence[str]
 
 
 @code(
@@ -29,7 +30,7 @@ class _Wired(NamedTuple):
     " more slowly.",
     remedy="Drain the node, power it off, and reseat the card and its riser. Do not reset it under running jobs.",
     rank=118,
-    needs=[Part.HOST_DEVICES, Part.PCI_TREE],
+    needs=[HOST_DEVICES, PCI_TREE],
     must_last=1,
 )
 def link_degraded(case: Case) -> Iterator[Fault | Gap]:
@@ -38,9 +39,10 @@ def link_degraded(case: Case) -> Iterator[Fault | Gap]:
     narrow: dict[Link, tuple[HostDevice, int]] = {}
     for device in devices:
         like = [other for other in devices if other is not device and _model(other.host) == _model(device.host)]
+        yield from map(Gap, device.unread_because)
         for level, link in enumerate(device.links):
             widest = _widest(like, level)
-            if like and level == 0 and link.width is None:
+            if like and level == 0 and link.width is None and not device.unread_because:
                 yield Gap(f"{device.host.label} is asleep, or does not tell its link's width", expected=True)
             if widest is None or link.width is None or link.width >= widest[1]:
                 continue
@@ -60,10 +62,11 @@ def link_degraded(case: Case) -> Iterator[Fault | Gap]:
 
 def _wired_devices(case: Case) -> Iterator[_Wired]:
     """A guest's ports are made up, and say nothing of how the real slots are wired."""
-    for placed in placed_devices(case.capture.pci_tree.value or {}, case.state.hardware):
+    for placed in placed_devices(case.capture[PCI_TREE].value or {}, case.state.hardware):
         seat, host = placed.seat, placed.physical.host
         if seat and host and seat.bridges and not seat.in_guest and not seat.end.is_silent:
-            yield _Wired(placed, host, links_of(seat))
+            unread = [end.unread_because for end in (*seat.bridges, seat.end) if end.unread_because]
+            yield _Wired(placed, host, links_of(seat), unread)
 
 
 def _model(device: HostDevice) -> tuple[str | None, str | None]:

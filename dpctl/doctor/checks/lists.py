@@ -17,6 +17,7 @@ from dpctl.model.ordering import natural
 from dpctl.model.plugins import Plugin
 from dpctl.model.wording import plural, some
 from dpctl.state.accounts import Account, accounts
+from dpctl.subjects.plugins.sources import plugin_lists
 
 _FIX_PLUGIN = "This is a fault in the plugin; report it to its authors."
 
@@ -43,12 +44,12 @@ class _List(NamedTuple):
 )
 def list_too_large(case: Case) -> Iterator[Fault]:
     for plugin in case.state.plugins:
-        listing = case.capture.listings.get(plugin.socket)
+        listing = plugin_lists(case.capture).get(plugin.socket)
         if listing is None or not plugin.answers:
             continue
         if isinstance(listing.error, LimitExceeded):
             evidence = listing.error.cause
-        elif (size := len(listing.reply or b"")) > KUBELET_MESSAGE_LIMIT:
+        elif (size := len(listing.raw or b"")) > KUBELET_MESSAGE_LIMIT:
             evidence = f"{plural(len(listing.value or ()), 'device')} take {size:,} bytes"
         else:
             continue
@@ -160,12 +161,12 @@ def _lists(case: Case) -> list[_List]:
     resources = {resource.socket: resource for resource in case.state.resources if resource.direct}
     lists = []
     for plugin in case.state.plugins:
-        listing = case.capture.listings.get(plugin.socket)
+        listing = plugin_lists(case.capture).get(plugin.socket)
         if (
             plugin.answers
             and listing
             and listing.value is not None
-            and len(listing.reply or b"") <= KUBELET_MESSAGE_LIMIT
+            and len(listing.raw or b"") <= KUBELET_MESSAGE_LIMIT
         ):
             lists.append(_List(plugin, listing.value, resources.get(plugin.socket)))
     return lists

@@ -3,7 +3,6 @@
 import posixpath
 from collections.abc import Iterator
 
-from dpctl.capture import Part
 from dpctl.doctor import needs
 from dpctl.doctor.case import KUBELET, Case, shared
 from dpctl.doctor.checks.sockets import SOCKET_FAULTS, keeps_its_resource_from_the_kubelet, strays
@@ -11,8 +10,11 @@ from dpctl.doctor.device_words import describe
 from dpctl.doctor.entry import ERROR, INFO, WARNING, Fault, Gap, code
 from dpctl.model.devices import Resource
 from dpctl.model.wording import MOST_ALIKE, plural, some
+from dpctl.sources.kubelet.log import PAST_RESOURCES
 from dpctl.state.accounts import accounts, no_plugin_since_restart
 from dpctl.state.forgotten import idle_hardware, with_their_hardware
+from dpctl.subjects.kubelet.sources import checkpoint_entries, registered_ids
+from dpctl.subjects.plugins.sources import STRAYS
 
 # These plugins advertise a resource on every node, with or without its hardware.
 OFTEN_EMPTY = ("devices.kubevirt.io/", "squat.ai/", "devic.es/", "smarter-devices/")
@@ -27,7 +29,7 @@ _RESTART = "Find the plugin's pod in `kubectl get pods -A -o wide`, read its log
     " ones get none.",
     remedy="See why the plugin's pod ended, and restart it.",
     rank=110,
-    uses=[needs.checkpoint, Part.STRAYS, needs.past_resources],
+    uses=[needs.checkpoint, STRAYS, needs.past_resources],
     causes=["kubelet-down", "registration-unreachable", *SOCKET_FAULTS],
     must_last=1,
     quotes_the_plugin=True,
@@ -82,12 +84,15 @@ def _forgotten(case: Case) -> Iterator[Fault]:
     if case.why_no_view or not (idle := idle_hardware(case.state.hardware)):
         return
     # By resource, what still tells of it.
-    traces = dict.fromkeys(case.capture.kubelet_log.value or (), "its log shows that a plugin registered it")
-    traces |= {entry.resource: "the checkpoint has a departed pod's entry for it" for entry in case.capture.entries}
+    traces = dict.fromkeys(case.capture[PAST_RESOURCES].value or (), "its log shows that a plugin registered it")
+    traces |= {
+        entry.resource: "the checkpoint has a departed pod's entry for it" for entry in checkpoint_entries(case.capture)
+    }
     for plugin in case.state.plugins:
         if plugin.resource and plugin.serves_devices:
             traces[plugin.resource] = f"its socket {posixpath.basename(plugin.socket)} is still there"
-    traces |= dict.fromkeys(case.capture.capacity, "the Node object still names it")
+    if node := case.capture.node_object:
+        traces |= dict.fromkeys(node.capacity, "the Node object still names it")
     known = {resource.name for resource in case.kubelets_resources()}
     for name, devices in with_their_hardware(traces.keys() - known, idle).items():
         message = f"no plugin serves {name} any more, and the host still has its hardware"
@@ -122,8 +127,10 @@ def _faulty_nameless_sockets(case: Case) -> list[str]:
 
 def _disconnected(case: Case, resource: Resource) -> Fault:
     name, evidence = resource.label, []
-    if name in case.capture.registered:
-        evidence.append(f"the checkpoint names it, with {plural(len(case.capture.registered[name]), 'healthy device')}")
+    if name in registered_ids(case.capture):
+        evidence.append(
+            f"the checkpoint names it, with {plural(len(registered_ids(case.capture)[name]), 'healthy device')}"
+        )
     if pods := some(holder.pod_label for device in resource.devices for holder in device.holders or ()):
         evidence.append(f"these keep their devices: {pods}")
     if not case.kubelet_is_up:

@@ -4,7 +4,6 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
 
-from dpctl.capture import Part
 from dpctl.doctor import needs
 from dpctl.doctor.case import KUBELET, Case, about_process, shared
 from dpctl.doctor.entry import ERROR, INFO, WARNING, Fault, code
@@ -19,10 +18,13 @@ from dpctl.errors import (
     Unresponsive,
 )
 from dpctl.model.ordering import natural
-from dpctl.model.plugin_pods import PluginPod
+from dpctl.model.plugin_pods import PluginPod, PluginPods
 from dpctl.model.plugins import Plugin, PluginState
 from dpctl.state.infer_resource import Clues, has_registered_something, name_plugins
 from dpctl.state.plugin_pods import pods_for_hardware, pods_of_resource, without_sockets
+from dpctl.subjects.containers.sources import PLUGIN_PODS
+from dpctl.subjects.kubelet.sources import kubelet_status
+from dpctl.subjects.plugins.sources import STRAYS, plugin_lists
 
 # Faults of a socket that keep its resource from the kubelet, the deepest first.
 SOCKET_FAULTS = (
@@ -82,7 +84,7 @@ def plugin_unresponsive(case: Case) -> Iterator[Fault]:
     means="A plugin serves in a directory that the kubelet does not use, or names a socket that the host lacks.",
     remedy="Mount the kubelet's plugin directory into the plugin's container, at the path that the plugin uses.",
     rank=60,
-    uses=[needs.sockets, Part.STRAYS],
+    uses=[needs.sockets, STRAYS],
     quotes_the_plugin=True,
 )
 def plugin_wrong_directory(case: Case) -> Iterator[Fault]:
@@ -192,7 +194,7 @@ def plugin_duplicate(case: Case) -> Iterator[Fault]:
 
 
 def _rivals_on_one_path(case: Case) -> Iterator[Fault]:
-    rivals = case.capture.plugin_pods.value.rivals if case.capture.plugin_pods.value else ()
+    rivals = (case.capture[PLUGIN_PODS].value or PluginPods()).rivals
     labels = {pod.holder.pod_uid: pod.holder.pod_label for pod in case.state.plugin_pods}
     for plugin in case.state.plugins:
         own = [each for each in rivals if plugin.socket == f"{case.state.plugin_dir}/{each.socket_name}"]
@@ -230,7 +232,7 @@ def strays(case: Case) -> list[Plugin]:
     """The device plugins that serve in a directory which the kubelet does not use."""
     serving = [
         plugin
-        for plugin in case.capture.strays.value or ()
+        for plugin in case.capture[STRAYS].value or ()
         if plugin.serves_devices and (plugin.answers or plugin.info or plugin.state is PluginState.UNRESPONSIVE)
     ]
     if not serving:
@@ -270,7 +272,7 @@ def _is_in_kubelets_directories(case: Case, plugin: Plugin) -> bool:
 
 
 def _list_error(case: Case, plugin: Plugin) -> DpctlError | None:
-    listing = case.capture.listings.get(plugin.socket)
+    listing = plugin_lists(case.capture).get(plugin.socket)
     return listing.error if listing and plugin.answers else None
 
 
@@ -290,7 +292,7 @@ def _evidence(plugin: Plugin) -> list[str]:
 
 
 def _evidence_of_no_connection(case: Case, plugin: Plugin) -> list[str]:
-    version, started = case.state.kubelet.version, case.capture.status.started
+    version, started = case.state.kubelet.version, kubelet_status(case.capture).started
     evidence = ["the kubelet holds no connection to its socket", *_evidence(plugin)]
     if case.kubelet_is_up and plugin.created and started and plugin.created < started:
         evidence.append("its socket is older than the running kubelet")

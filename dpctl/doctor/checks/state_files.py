@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from dpctl.capture import Part
 from dpctl.checkpoint.problems import NO_VERSION, Effect, Target
 from dpctl.checkpoint.verify import FileVerdict
 from dpctl.doctor import needs
 from dpctl.doctor.case import KUBELET, Case
 from dpctl.doctor.entry import ERROR, WARNING, Fault, Gap, code
 from dpctl.state.state_files import STATE_FILE_INVALID, next_start, own_files, verify_file
+from dpctl.subjects.kubelet.sources import NEXT_START
 
 _FATES = {
     Effect.EXIT: "the kubelet will exit at its next start",
@@ -27,7 +27,7 @@ _FATES = {
     remedy="Stop the kubelet and run `dpctl checkpoint repair --write`, which keeps the assignments. Deleting the "
     "file loses them.",
     rank=10,
-    uses=[needs.state_files, Part.NEXT_START],
+    uses=[needs.state_files, NEXT_START],
     must_last=1,
 )
 def state_file_invalid(case: Case) -> Iterator[Fault | Gap]:

@@ -11,7 +11,6 @@ from dpctl.admission.masks import Effort, mask_of, nodes_of
 from dpctl.admission.rules import NEWEST, Rules
 from dpctl.admission.stall import count_hints, too_many_combinations, too_many_sets
 from dpctl.admission.stock import Stock
-from dpctl.capture import Part
 from dpctl.doctor import needs
 from dpctl.doctor.case import KUBELET, Case
 from dpctl.doctor.entry import ERROR, INFO, WARNING, Fault, Gap, code
@@ -20,6 +19,8 @@ from dpctl.model.devices import Device, Health, Resource
 from dpctl.model.machine import Machine
 from dpctl.model.podspec import Role
 from dpctl.model.wording import some
+from dpctl.subjects.kubelet.sources import ALLOCATABLE
+from dpctl.subjects.machine.sources import MACHINE
 
 _REJECTING = ("restricted", "single-numa-node")
 
@@ -31,7 +32,7 @@ _REJECTING = ("restricted", "single-numa-node")
     "rejects pods for it.",
     remedy="Check the firmware's NUMA settings, or report it to the plugin's authors.",
     rank=220,
-    uses=[Part.MACHINE, needs.device_topologies],
+    uses=[MACHINE, needs.device_topologies],
     must_last=1,
 )
 def topology_invalid(case: Case) -> Iterator[Fault]:
@@ -48,7 +49,7 @@ def topology_invalid(case: Case) -> Iterator[Fault]:
     " them together.",
     remedy="`dpctl fit` says which pods must end, or which policy would admit it.",
     rank=250,
-    needs=[Part.MACHINE, needs.configuration],
+    needs=[MACHINE, needs.configuration],
     uses=[needs.device_topologies],
 )
 def numa_fragmented(case: Case) -> Iterator[Fault | Gap]:
@@ -71,7 +72,7 @@ def numa_fragmented(case: Case) -> Iterator[Fault | Gap]:
     " admits no other.",
     remedy="Change the topology policy as the finding says.",
     rank=215,
-    needs=[Part.MACHINE, needs.configuration],
+    needs=[MACHINE, needs.configuration],
     uses=[needs.device_topologies],
 )
 def admission_stalls(case: Case) -> Iterator[Fault]:
@@ -113,7 +114,7 @@ def _stalling_pods(case: Case, rules: Rules, machine: Machine) -> list[str]:
     all_nodes = mask_of(node.id for node in machine.nodes)
     for resource in case.kubelets_resources():
         # A kubelet that is stalled already does not tell where its devices are.
-        if case.capture.allocatable.error and not resource.direct:
+        if case.capture[ALLOCATABLE].error and not resource.direct:
             if too_many_sets(len(machine.nodes)) and not rules.hints_only_device_hosts:
                 found.append(f"a pod that asks for {resource.label}, if its plugin names NUMA nodes")
             continue

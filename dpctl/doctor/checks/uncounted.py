@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from dpctl.capture import Part
 from dpctl.doctor import needs
 from dpctl.doctor.case import KUBELET, Case
 from dpctl.doctor.checks.holders import MIG
@@ -18,6 +17,7 @@ from dpctl.model.wording import plural
 from dpctl.safety.id_shapes import EFA_RESOURCE
 from dpctl.state.plugin_pods import pods_for_hardware
 from dpctl.state.uncounted import NO_AMD_PLUGIN
+from dpctl.subjects.plugins.sources import STRAYS
 
 _ON_PURPOSE = "If it is left out on purpose, add --ignore device-not-advertised={}."
 _MOST_DESCRIBED = 8
@@ -30,7 +30,7 @@ _MOST_DESCRIBED = 8
     " It is only info if no plugin serves that kind of device.",
     remedy="Look for a fault in `dpctl events` before you restart the plugin, which would offer the device again.",
     rank=200,
-    uses=[needs.host_devices, Part.STRAYS],
+    uses=[needs.host_devices, STRAYS],
     causes=[
         "device-fault",
         "held-device-unhealthy",

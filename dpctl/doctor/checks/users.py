@@ -13,6 +13,7 @@ from dpctl.model.wording import MOST_ALIKE, listed, some
 from dpctl.state.grants import main_files
 from dpctl.state.live_grants import live_grants
 from dpctl.state.responses import device_variables
+from dpctl.subjects.containers.sources import CONTAINER_VARIABLES
 
 
 @code(
@@ -70,7 +71,7 @@ def _overriding(case: Case) -> Iterator[Fault]:
     for grant in live_grants(case.capture):
         for name, value in device_variables(grant.response).items():
             given[grant.pod_uid, grant.container, name].append(value)
-    for actual in case.capture.containers.value or ():
+    for actual in case.capture[CONTAINER_VARIABLES].value or ():
         values = given.get((actual.pod_uid, actual.container, actual.name))
         # NVIDIA's runtime writes "void" once it has injected the devices itself.
         if values and actual.value not in (*values, "void", "none", ""):
@@ -90,7 +91,7 @@ def _asking_for_nothing(case: Case) -> Iterator[Fault]:
     paths = {path for gpu in gpus if gpu.host for path in main_files(gpu.host)}
     granted = {holder.pod_uid for gpu in gpus for holder in gpu.holders}
     plugins = {each.holder.pod_uid for each in state.plugin_pods if each.sockets}
-    variables = {(each.pod_uid, each.container): each for each in case.capture.containers.value or ()}
+    variables = {(each.pod_uid, each.container): each for each in case.capture[CONTAINER_VARIABLES].value or ()}
     if not gpus:
         return
     for container in state.containers or ():

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from dpctl.deadlines import Watched
 from dpctl.errors import MAX_BYTES, DpctlError, LeftOut, LimitExceeded, PermissionDenied, Unreadable, shortage_behind
 from dpctl.model.faults import KernelLog
+from dpctl.sources.files import text_if_readable
 from dpctl.sources.host import Host
 from dpctl.sources.kernel_log.marks import marked_lines
 from dpctl.sources.kernel_log.records import KMSG_RECORD, SYSLOG_RECORD, kernels_records, time_of_first
@@ -104,7 +105,7 @@ def _own_clock() -> Clock:
 
 def _clock_in_files(host: Host) -> Clock:
     boot = re.search(rb"^btime ([0-9]{1,10})\b", host.read("/proc/stat") if host.stat("/proc/stat") else b"", re.M)
-    uptime = re.match(r"[0-9]{1,9}(?:\.[0-9]+)?\b", host.text("/proc/uptime") or "")
+    uptime = re.match(r"[0-9]{1,9}(?:\.[0-9]+)?\b", text_if_readable(host, "/proc/uptime") or "")
     if boot and uptime:
         return Clock(int(boot[1]), int(boot[1]) + float(uptime[0]))
     now = time.time()

@@ -156,7 +156,7 @@ def _drop_ins_in(host: Host, folder: str) -> list[str]:
     paths = []
     for name in host.names_in(folder):
         path = f"{folder}/{name}"
-        if host.kind(path) is PathKind.DIRECTORY and not host.link_name(path):
+        if host.kind(path) is PathKind.DIRECTORY and not host.is_link(path):
             paths += _drop_ins_in(host, path)
         elif name.endswith(".conf"):
             paths.append(path)

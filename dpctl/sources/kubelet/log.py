@@ -9,6 +9,8 @@ from dpctl.capture import Capture
 from dpctl.deadlines import Watched
 from dpctl.errors import MAX_BYTES, Unreadable, file_error
 from dpctl.sources.host import Host
+from dpctl.sources.source import from_host, public
+from dpctl.subjects.pci.sources import HOST_DEVICES
 
 _REQUEST = "Got registration request from device plugin"
 # The text format, the same up to 1.20, and JSON.
@@ -17,7 +19,7 @@ _RESOURCE = re.compile(rf'{_REQUEST}.{{0,40}}?(?:resourceName=|resource name |"r
 
 def read_past_resources(host: Host, capture: Capture) -> tuple[str, ...]:
     """Only where a device is bound for passthrough. Any other hardware tells by itself which plugin it lacks."""
-    inventory = capture.host_devices.value
+    inventory = capture[HOST_DEVICES].value
     if not (inventory and any(each.pci.passed_through and not each.parent for each in inventory.devices)):
         return ()
     if capture.paths.pid is None:
@@ -39,3 +41,6 @@ def _from_journal(host: Host, pid: int) -> bytes:
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     with child, Watched("the kubelet's journal", on_giving_up=child.kill):
         return child.communicate()[0]
+
+
+PAST_RESOURCES = from_host("kubelet-log", read_past_resources, tuple[str, ...], after=[HOST_DEVICES], redact=public)

@@ -3,9 +3,10 @@
 import contextlib
 import os
 
-from dpctl.capture import KubeletPaths, Registration, try_read
+from dpctl.capture import KubeletPaths, try_read
 from dpctl.deadlines import Watched
 from dpctl.errors import NotFound, NotListening, Unreadable
+from dpctl.model.kubelet import Registration
 from dpctl.rpc.dial import process_status
 from dpctl.settings import DEFAULT_PLUGIN_DIR
 from dpctl.sources.host import Host

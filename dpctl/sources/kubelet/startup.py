@@ -13,7 +13,7 @@ from dpctl.errors import DpctlError, NotFound
 from dpctl.model.distributions import DEFAULT_ROOT, DISTRIBUTIONS, KUBEADM, KUBELET_SERVICE, Distribution
 from dpctl.model.frozen import frozen
 from dpctl.model.plugins import Process
-from dpctl.sources.files import names_or_none
+from dpctl.sources.files import names_if_readable, text_if_readable
 from dpctl.sources.host import Host
 from dpctl.sources.kubelet.process import absolute_for, command_line, parse_flags, values_of
 from dpctl.sources.kubelet.systemd import Service, command_of, find_service, read_variables, split, with_variables
@@ -110,7 +110,9 @@ def _candidate(
     """None if nothing of it is here."""
     is_kubeadm = distribution.name == KUBEADM.name
     file = next((path for path in distribution.files if host.stat(path) and not _is_kubeconfig(host, path)), None)
-    drop_ins = [f"{folder}/{name}" for folder in distribution.drop_ins for name in names_or_none(host, folder) or ()]
+    drop_ins = [
+        f"{folder}/{name}" for folder in distribution.drop_ins for name in names_if_readable(host, folder) or ()
+    ]
     others = [distribution.arguments_file, distribution.rancher_file]
     if is_kubeadm:
         others.append(distribution.variable_files[0])
@@ -127,7 +129,7 @@ def _candidate(
 
 
 def _is_kubeconfig(host: Host, path: str) -> bool:
-    return path.endswith(".conf") and "KubeletConfiguration" not in (host.text(path) or "")
+    return path.endswith(".conf") and "KubeletConfiguration" not in (text_if_readable(host, path) or "")
 
 
 def _read(host: Host, candidate: _Candidate, process: Process | None) -> Startup:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from dpctl.errors import NotFound, Unreadable
-from dpctl.sources.files import names_or_none
+from dpctl.sources.files import link_name, names_if_readable
 from dpctl.sources.host import Host
 from dpctl.text.decoding import decode_text
 
@@ -31,7 +31,7 @@ class Service(NamedTuple):
 def find_service(host: Host, name: str) -> Service | None:
     """None if it has no file, or is masked."""
     main = next((path for folder in _FOLDERS if host.stat(path := f"{folder}/{name}")), None)
-    if main and host.link_name(main) == "null":
+    if main and host.is_link(main) and link_name(host, main) == "null":
         return None
     drop_ins: dict[str, str] = {}
     for folder in (f"{folder}/{name}.d" for folder in reversed(_FOLDERS)):
@@ -42,7 +42,9 @@ def find_service(host: Host, name: str) -> Service | None:
         files.insert(0, main)
     if not files:
         return None
-    return Service(name, name in (names_or_none(host, f"{_FOLDERS[0]}/multi-user.target.wants") or ()), tuple(files))
+    return Service(
+        name, name in (names_if_readable(host, f"{_FOLDERS[0]}/multi-user.target.wants") or ()), tuple(files)
+    )
 
 
 def command_of(host: Host, service: Service) -> list[str]:

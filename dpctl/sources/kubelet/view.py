@@ -1,12 +1,10 @@
 """Reads what the kubelet knows, without touching a plugin."""
 
-import re
-from collections.abc import Mapping
-from typing import Any
+from typing import NamedTuple
 
-from dpctl.capture import KubeletPaths, KubeletStatus, LoggedPod, Part, Reading, try_read, try_read_async
+from dpctl.capture import Reading, try_read, try_read_async
 from dpctl.checkpoint.devices import DeviceCheckpoint
-from dpctl.deadlines import all_of, in_thread
+from dpctl.deadlines import in_thread
 from dpctl.errors import (
     DpctlError,
     Exhausted,
@@ -17,44 +15,42 @@ from dpctl.errors import (
     Unreadable,
     Unresponsive,
 )
-from dpctl.model.kubelet import KubeletState
+from dpctl.model.kubelet import KubeletState, KubeletStatus
 from dpctl.model.pods import Allocatable, Pod
-from dpctl.sources.host import Host, file_identity
-from dpctl.sources.locate import kubelet_has_been_in, listener
+from dpctl.sources.host import file_identity
+from dpctl.sources.locate import POD_RESOURCES_SOCKET, kubelet_has_been_in, listener
+from dpctl.sources.source import Node
 from dpctl.sources.state_files import read_state_file
 
-_LOG_FOLDER = re.compile(r"([^_]+)_([^_]+)_([^_]+)")
 _ATTEMPTS = 3
 _NOT_SERVED = "this kubelet does not serve GetAllocatableResources, which is on from 1.23"
 
 
-def logged_pods(folders: Mapping[str, float]) -> Mapping[str, LoggedPod]:
-    """By UID, from the names of the pods' log folders and their times."""
-    pods = {}
-    for name, modified in folders.items():
-        if match := _LOG_FOLDER.fullmatch(name):
-            pods[match[3]] = LoggedPod(match[1], match[2], modified)
-    return pods
+class View(NamedTuple):
+    """These must agree with one another, and so are read together."""
+
+    # Its error says why the state is not UP.
+    status: Reading[KubeletStatus]
+    checkpoint: Reading[DeviceCheckpoint]
+    pods: Reading[tuple[Pod, ...]]
+    allocatable: Reading[Allocatable]
 
 
 class KubeletReader:
     """Remembers what cannot change between reads, so that a watch stays cheap."""
 
-    def __init__(self, host: Host, paths: KubeletPaths, pod_logs_dir: str, timeout: float) -> None:
-        self._host, self._paths, self._pod_logs_dir, self._timeout = host, paths, pod_logs_dir, timeout
-        self._checkpoint_path = paths.state_files["device"]
+    def __init__(self, node: Node) -> None:
+        self._host, self._paths, self._timeout = node.host, node.paths, node.timeout
+        self._checkpoint_path = node.paths.state_files["device"]
         self._latest_checkpoint: Reading[DeviceCheckpoint] = Reading()
         self._good_checkpoint: Reading[DeviceCheckpoint] | None = None
         self._only_v1alpha1 = False
         self._serves_allocatable = True
 
-    def remember(self, checkpoint: Reading[DeviceCheckpoint]) -> None:
-        """Spares parsing the checkpoint if it is still the file of this earlier reading."""
+    async def read(self, earlier_checkpoint: Reading[DeviceCheckpoint]) -> View:
+        """The checkpoint is not parsed again if it is still the file of the earlier reading."""
         if not self._latest_checkpoint.was_asked:
-            self._latest_checkpoint = checkpoint
-
-    async def read(self) -> dict[Part, Reading[Any]]:
-        """Every part of KUBELET_VIEW."""
+            self._latest_checkpoint = earlier_checkpoint
         # Checkpoint first: a pod admitted in between then shows as a holder rather than as departed.
         for _ in range(_ATTEMPTS):
             checkpoint = await self._read_checkpoint()
@@ -62,21 +58,7 @@ class KubeletReader:
             status, unchanged = await self._read_status(pods, checkpoint)
             if pods.error or unchanged:
                 break
-        logs: Reading[Any] = Reading()
-        folders: Reading[Any] = Reading()
-        if status.value and status.value.state is not KubeletState.ABSENT:
-            logs, folders = await all_of(
-                try_read_async(in_thread(self._logged_pods, self._timeout)),
-                try_read_async(in_thread(self._pod_folders, self._timeout)),
-            )
-        return {
-            Part.KUBELET: status,
-            Part.CHECKPOINT: checkpoint,
-            Part.POD_RESOURCES: pods,
-            Part.ALLOCATABLE: allocatable,
-            Part.POD_LOGS: logs,
-            Part.POD_FOLDERS: folders,
-        }
+        return View(status, checkpoint, pods, allocatable)
 
     async def _read_checkpoint(self) -> Reading[DeviceCheckpoint]:
         def read() -> Reading[DeviceCheckpoint]:
@@ -92,13 +74,13 @@ class KubeletReader:
     async def _ask(self) -> tuple[Reading[tuple[Pod, ...]], Reading[Allocatable]]:
         allocatable: Reading[Allocatable | None] = Reading()
         try:
-            socket = self._in_root(self._paths.pod_resources_socket)
+            socket = f"{self._paths.root.required().rstrip('/')}/{POD_RESOURCES_SOCKET}"
             local = self._host.socket(socket)
             from dpctl.rpc.kubelet import KubeletClient
 
             async with KubeletClient(local, timeout=self._timeout, shown_as=socket) as client:
                 client.only_v1alpha1 = self._only_v1alpha1
-                pods = Reading(await client.list_pods(), reply=client.last_reply)
+                pods = Reading(await client.list_pods(), raw=client.last_reply)
                 self._only_v1alpha1 = client.only_v1alpha1
                 if self._serves_allocatable:
                     allocatable = await try_read_async(client.allocatable())
@@ -110,7 +92,7 @@ class KubeletReader:
                 error.next_step = "If the kubelet's root is elsewhere, give it with --kubelet-root."
             return Reading(error=error), Reading(error=error)
         if allocatable.value is not None:
-            return pods, Reading(allocatable.value, reply=reply)
+            return pods, Reading(allocatable.value, raw=reply)
         self._serves_allocatable = allocatable.error is not None
         return pods, Reading(error=allocatable.error or NotServed(_NOT_SERVED))
 
@@ -122,12 +104,12 @@ class KubeletReader:
         def read() -> tuple[Reading[KubeletStatus], bool]:
             state, trouble = self._state(pods)
             socket = self._host.stat(self._paths.registration_socket)
-            written = checkpoint.file.modified if checkpoint.file else None
+            written = checkpoint.raw.modified if checkpoint.raw else None
             status = KubeletStatus(state, socket.st_mtime if socket else None, written)
             latest = self._latest_checkpoint
-            if latest.file is None and not isinstance(latest.error, NotFound):
+            if latest.raw is None and not isinstance(latest.error, NotFound):
                 return Reading(status, trouble), True  # it cannot be read, and trying again would not help
-            identity = latest.file.identity if latest.file else None
+            identity = latest.raw.identity if latest.raw else None
             return Reading(status, trouble), identity == file_identity(self._host.stat(self._checkpoint_path))
 
         attempt = await try_read_async(in_thread(read, self._timeout))
@@ -151,14 +133,3 @@ class KubeletReader:
             cause = f"the kubelet is down: nobody listens on {self._paths.registration_socket}"
             return KubeletState.DOWN, NotListening(cause, "See why with `journalctl -u kubelet`.")
         return KubeletState.ABSENT, NotFound(f"no kubelet uses {self._paths.plugin_dir}")
-
-    def _logged_pods(self) -> Mapping[str, LoggedPod]:
-        return logged_pods(self._host.modified_in(self._pod_logs_dir))
-
-    def _pod_folders(self) -> Mapping[str, float]:
-        return self._host.modified_in(self._in_root(self._paths.in_root("pods")))
-
-    def _in_root(self, path: str | None) -> str:
-        if path is None:
-            raise self._paths.root.error or NotFound("the kubelet's root directory is unknown")
-        return path

@@ -8,9 +8,10 @@ from functools import cached_property
 from dpctl.deadlines import Watched
 from dpctl.errors import DpctlError
 from dpctl.model.processes import DeviceRules
-from dpctl.sources.cgroup_version import CGROUPS
+from dpctl.sources.files import text_if_readable
 from dpctl.sources.host import Host
 from dpctl.sources.processes.proc import Cgroup
+from dpctl.subjects.machine.sources import CGROUPS
 
 # From the top to kubepods, as under kind's kubelet.slice; and from there to a container.
 _LEVELS_ABOVE, _LEVELS_BELOW = 3, 3
@@ -46,7 +47,7 @@ class Cgroups:
         """`name` is cpus or mems."""
         folder = self._folder(cgroup._replace(below=""), "cpuset")
         file = f"cpuset.{name}.effective" if self._is_version_2 else f"cpuset.effective_{name}"
-        return self._host.text(f"{folder}/{file}") if folder else None
+        return text_if_readable(self._host, f"{folder}/{file}") if folder else None
 
     def _folder(self, cgroup: Cgroup, controller: str) -> str | None:
         path = self._paths.get(cgroup.unit or "")

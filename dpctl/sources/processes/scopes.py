@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from dpctl.errors import DpctlError
 from dpctl.model.processes import Scope
-from dpctl.sources.files import names_or_none
+from dpctl.sources.files import names_if_any
 from dpctl.sources.host import Host
 
 UNITS = "/run/systemd/transient"
@@ -15,8 +15,8 @@ _NAMED_CLASS = re.compile(r"(char|block)-(?![0-9]+$|\*$)(.+)")
 
 
 def read_scope(host: Host, name: str) -> Scope:
-    drop_ins = [each for each in names_or_none(host, f"{UNITS}/{name}.d") or () if each.endswith(".conf")]
     try:
+        drop_ins = [each for each in names_if_any(host, f"{UNITS}/{name}.d") if each.endswith(".conf")]
         texts = [host.read(path) for path in (f"{UNITS}/{name}", *(f"{UNITS}/{name}.d/{each}" for each in drop_ins))]
     except DpctlError as error:
         return Scope(name, unread_because=f"systemd's units cannot be read: {error.cause.replace(name, 'UNIT')}")

@@ -2,19 +2,15 @@
 
 from collections.abc import Iterator
 
-from dpctl.capture import Capture
-from dpctl.errors import Unreadable
 from dpctl.model.host import DEVICE_VARIABLE, ContainerVariable
-from dpctl.model.processes import RunningContainer
+from dpctl.model.processes import RunningContainer, RunningContainers
 from dpctl.sources.processes.proc import processes_unseen, read_bytes
 
 _MOST_BYTES = 1 << 20
 
 
-def read_container_variables(capture: Capture) -> tuple[ContainerVariable, ...]:
-    if capture.running.value is None:
-        raise capture.running.error or Unreadable("the running containers were not read")
-    return tuple(each for container in capture.running.value.containers for each in _variables(container))
+def read_container_variables(running: RunningContainers) -> tuple[ContainerVariable, ...]:
+    return tuple(each for container in running.containers for each in _variables(container))
 
 
 def _variables(container: RunningContainer) -> Iterator[ContainerVariable]:

@@ -1,14 +1,15 @@
-"""NUMA nodes and CPUs, from sysfs."""
+"""NUMA nodes, CPUs and the version of cgroups, from sysfs."""
 
-import contextlib
 import re
 
 from dpctl.capture import Capture
-from dpctl.errors import DpctlError, NotFound, Unreadable
+from dpctl.errors import NotFound, Unreadable
 from dpctl.model.machine import Cpu, HugePages, Machine, NumaNode
 from dpctl.model.ordering import parse_ranges
-from dpctl.sources.files import Files
+from dpctl.sources.files import Files, names_if_any, text_if_readable
+from dpctl.sources.source import from_files, public
 
+CGROUPS = "/sys/fs/cgroup"
 _NODES = "/sys/devices/system/node"
 
 
@@ -52,9 +53,7 @@ def _meminfo_bytes(meminfo: str | None, name: str) -> int | None:
 
 
 def _huge_pages(host: Files, folder: str) -> tuple[HugePages, ...]:
-    sizes = []
-    with contextlib.suppress(DpctlError):
-        sizes = [int(m[1]) for name in host.names_in(folder) if (m := re.fullmatch(r"hugepages-([0-9]+)kB", name))]
+    sizes = [int(m[1]) for name in names_if_any(host, folder) if (m := re.fullmatch(r"hugepages-([0-9]+)kB", name))]
     pools = []
     for kib in sorted(sizes):
         total, free = (int(host.text(f"{folder}/hugepages-{kib}kB/{name}_hugepages") or 0) for name in ("nr", "free"))
@@ -64,8 +63,7 @@ def _huge_pages(host: Files, folder: str) -> tuple[HugePages, ...]:
 
 
 def read_cpus(host: Files, capture: Capture) -> tuple[Cpu, ...]:
-    if (machine := capture.machine.value) is None:
-        raise capture.machine.error or Unreadable("the NUMA nodes were not read")
+    machine = capture[MACHINE].required()
     cpus = []
     cores: dict[tuple[int, int, int], int] = {}
     caches: dict[int, int | None] = {}
@@ -86,7 +84,21 @@ def read_cpus(host: Files, capture: Capture) -> tuple[Cpu, ...]:
 def _own_cache(host: Files, cpu: int, node_size: int) -> int | None:
     folder = f"/sys/devices/system/cpu/cpu{cpu}/cache/index3"
     try:
-        sharers = int((host.text(f"{folder}/shared_cpu_map") or "").replace(",", ""), 16).bit_count()
-        return None if sharers == node_size else int(host.text(f"{folder}/id") or "")
+        sharers = int((text_if_readable(host, f"{folder}/shared_cpu_map") or "").replace(",", ""), 16).bit_count()
+        return None if sharers == node_size else int(text_if_readable(host, f"{folder}/id") or "")
     except ValueError:
         return None
+
+
+def read_cgroup_version(files: Files) -> int:
+    """As the kubelet counts: a host with both has version 1."""
+    if files.text(f"{CGROUPS}/cgroup.controllers") is not None:
+        return 2
+    if "memory" in files.names_in(CGROUPS):
+        return 1
+    raise Unreadable(f"{CGROUPS} shows no cgroups", "Mount the host's there.")
+
+
+MACHINE = from_files("machine", lambda files, _: read_machine(files), steady=True, redact=public)
+CPUS = from_files("cpus", read_cpus, after=[MACHINE], steady=True, redact=public)
+CGROUP_VERSION = from_files("cgroup-version", lambda files, _: read_cgroup_version(files), steady=True, redact=public)

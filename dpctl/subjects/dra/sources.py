@@ -7,6 +7,7 @@ from dpctl.capture import Capture
 from dpctl.errors import NotFound
 from dpctl.model.devices import Health
 from dpctl.sources.files import Files
+from dpctl.sources.source import from_files, public
 from dpctl.text.mapping import load_mapping
 
 
@@ -31,3 +32,7 @@ def _health(device: Any) -> Health:
 
 def _members(value: Any) -> Mapping[str, Any]:
     return value if isinstance(value, dict) else {}
+
+
+# By driver and POOL/DEVICE.
+DRA_HEALTH = from_files("dra-health", read_dra_health, redact=public)

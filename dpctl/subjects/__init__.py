@@ -1,0 +1,1 @@
+"""One place for each subject: its sources and its checks."""

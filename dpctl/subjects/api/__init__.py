@@ -1,0 +1,1 @@
+"""The API server's objects that bear on a node."""

@@ -1,0 +1,1 @@
+"""Running containers and other processes, and the devices that they can open."""

@@ -1,0 +1,1 @@
+"""The kernel log, and the faults in it."""

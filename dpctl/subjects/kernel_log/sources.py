@@ -1,0 +1,34 @@
+"""The kernel log. A snapshot keeps the faults that were parsed, and none of the log's own lines."""
+
+from dataclasses import replace
+
+from dpctl.capture import Capture, Reading
+from dpctl.model.faults import KernelLog
+from dpctl.snapshot.aliases import Aliases
+from dpctl.sources.kernel_log.read import read_kernel_log
+from dpctl.sources.source import Look, Source, as_value
+
+# In seconds since 1970. No date can be made of a time far beyond it.
+_END_OF_TIME = 1e11
+
+
+async def _read(look: Look) -> Reading[KernelLog]:
+    # The DaemonSet sets both, and a user has no need to name the node.
+    in_daemonset = look.host.root != "/" and look.settings.node_name is not None
+    return Reading(await look.in_thread(lambda: read_kernel_log(look.host, in_daemonset=in_daemonset)))
+
+
+def _replay(log: KernelLog, _: Capture) -> Reading[KernelLog]:
+    of_faults = (each for fault in log.faults for each in (fault.time, fault.last_time))
+    for seconds in (log.read_at, log.booted, log.begins, *of_faults):
+        if not 0 <= seconds < _END_OF_TIME:
+            raise ValueError(f"{seconds} is no time")
+    return Reading(log)
+
+
+def _redact(log: KernelLog, _: Aliases) -> KernelLog:
+    """The name of a process can tell what a pod runs."""
+    return replace(log, faults=tuple(replace(each, process=None) for each in log.faults))
+
+
+KERNEL_LOG = Source("kernel-log", _read, form=as_value(KernelLog)._replace(replay=_replay), redact=_redact)

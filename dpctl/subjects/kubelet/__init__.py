@@ -1,0 +1,1 @@
+"""The kubelet: its answers, its state files and its configuration."""

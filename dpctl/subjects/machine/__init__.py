@@ -1,0 +1,1 @@
+"""The machine: its NUMA nodes, CPUs and versions."""

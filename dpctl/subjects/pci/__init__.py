@@ -1,0 +1,1 @@
+"""The host's devices and the PCIe tree."""

@@ -1,0 +1,49 @@
+"""The host's devices, and their places in the PCIe tree."""
+
+from collections.abc import Iterator
+
+from dpctl.capture import Capture
+from dpctl.model.hardware import HostDevice
+from dpctl.model.host import Inventory
+from dpctl.model.pcie import PciTree
+from dpctl.sources.files import Files
+from dpctl.sources.host_devices import read_host_devices, read_named_functions
+from dpctl.sources.nvidia import try_driver_in_child
+from dpctl.sources.pci_tree import read_pci_tree
+from dpctl.sources.source import from_files, public
+from dpctl.subjects.kubelet.sources import ALLOCATABLE, CHECKPOINT, POD_RESOURCES, checkpoint_entries, registered_ids
+from dpctl.subjects.plugins.sources import DEVICE_LISTS, plugin_lists
+
+
+def _read_named_functions(files: Files, capture: Capture) -> tuple[HostDevice, ...]:
+    return read_named_functions(files, capture[HOST_DEVICES].value or Inventory(), _device_ids(capture))
+
+
+def _device_ids(capture: Capture) -> Iterator[str]:
+    for ids in registered_ids(capture).values():
+        yield from ids
+    for entry in checkpoint_entries(capture):
+        yield from entry.device_ids
+    if allocatable := capture[ALLOCATABLE].value:
+        yield from (device.id for device in allocatable.devices)
+    for pod in capture[POD_RESOURCES].value or ():
+        yield from (device.id for container in pod.containers for device in container.devices)
+    for listing in plugin_lists(capture).values():
+        yield from (device.id for device in listing.value or ())
+
+
+def _read_tree(files: Files, capture: Capture) -> PciTree:
+    return read_pci_tree(files, capture[HOST_DEVICES].required(), capture[PCI_FUNCTIONS].required())
+
+
+HOST_DEVICES = from_files(
+    "host-devices", lambda files, _: read_host_devices(files), prepare=try_driver_in_child, redact=public
+)
+# Those that IDs name, beyond the kinds in HOST_DEVICES.
+PCI_FUNCTIONS = from_files(
+    "pci-functions",
+    _read_named_functions,
+    after=[HOST_DEVICES, CHECKPOINT, ALLOCATABLE, POD_RESOURCES, DEVICE_LISTS],
+    redact=public,
+)
+PCI_TREE = from_files("pci-tree", _read_tree, after=[PCI_FUNCTIONS], steady=True, redact=public)

@@ -1,0 +1,1 @@
+"""Device plugins: their sockets and their lists."""
