@@ -1,6 +1,6 @@
 """Where to look for a node, and what may be asked of it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import KW_ONLY
 from typing import Any
 
@@ -39,6 +39,8 @@ class Settings:
     force: bool = False
     # In seconds, per call and per read of a file. None: 5, or 30 for allocation calls.
     timeout: float | None = None
+    # Doctor's codes, or CODE=SUBJECT for one finding. They then give no finding, and no device its trouble.
+    ignore: Collection[str] = ()
     # For the demo alone: gives the stand-in for a source that reads the node's processes, and any other as it is.
     simulate: Callable[..., Any] | None = None
 

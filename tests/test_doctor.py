@@ -2,7 +2,7 @@
 
 import pytest
 
-from dpctl.doctor.catalogue import EXPLANATIONS
+from dpctl.doctor.catalogue import explanations
 from dpctl.sim.scenarios import Scenario
 from tests.harness.gpus import advertise, host_gpus
 from tests.harness.machine import gpu_uuid
@@ -167,8 +167,8 @@ def test_brief_is_one_short_line_with_the_same_exit_status(folder):
 
 
 def test_explain_prints_the_catalogues_text_and_reads_no_node():
-    explained, dpctl = EXPLANATIONS["device-fault"], Dpctl(env={"DPCTL_HOST_ROOT": "/nowhere"})
+    explained, dpctl = explanations()["device-fault"], Dpctl(env={"DPCTL_HOST_ROOT": "/nowhere"})
     said = dpctl("doctor", "--explain", "device-fault").stdout
     assert explained.means in said and explained.remedy in said
-    assert dpctl.json("doctor", "--explain", "node-differs=gpu7")["fix"] == EXPLANATIONS["node-differs"].remedy
+    assert dpctl.json("doctor", "--explain", "node-differs=gpu7")["fix"] == explanations()["node-differs"].remedy
     assert "Did you mean device-fault?" in dpctl.fails("doctor", "--explain", "device-falt", exits=2)

@@ -7,7 +7,7 @@ import pytest
 import dpctl
 from dpctl.capture import Reading
 from dpctl.doctor.case import Case
-from dpctl.doctor.catalogue import CATALOGUE
+from dpctl.doctor.catalogue import all_checks
 from dpctl.doctor.entry import ERROR, Fault, code
 from dpctl.doctor.run import run_check
 from dpctl.errors import Blocked
@@ -91,5 +91,5 @@ def test_idle_unhealthy_devices_do_not_explain_a_gpu_that_the_plugin_never_liste
 
 
 def test_causes_are_codes_and_form_no_circle():
-    causes = {name: entry.causes for name, entry in CATALOGUE.items()}
-    assert set(graphlib.TopologicalSorter(causes).static_order()) == set(CATALOGUE)
+    causes = {name: entry.causes for name, entry in all_checks().items()}
+    assert set(graphlib.TopologicalSorter(causes).static_order()) == set(all_checks())

@@ -7,7 +7,7 @@ import pytest
 import dpctl
 from dpctl.capture import Reading
 from dpctl.checkpoint.cpus import CpuEntry, encode_cpu_state
-from dpctl.doctor.catalogue import CATALOGUE, CODES, all_sources
+from dpctl.doctor.catalogue import all_checks, all_sources
 from dpctl.errors import Blocked, NotServed
 from dpctl.model.faults import Gravity, KernelLog, LoggedFault, Reporter
 from dpctl.model.host import CdiSpecs, ContainerVariable, HostPaths, PathKind
@@ -387,23 +387,28 @@ def _(node, faulty):
         node.delete_pod(uid)
 
 
-@pytest.mark.parametrize("name", CATALOGUE)
+@pytest.mark.parametrize("name", all_checks())
 def test_a_fault_gives_its_code_as_the_first_root_cause(node, name):
     arrange, subject = CASES[name]
     arrange(node, True)
     first = node.diagnose().findings[0]
-    assert (first.code, first.subject, first.severity, first.caused_by) == (name, subject, CODES[name], None)
+    assert (first.code, first.subject, first.severity, first.caused_by) == (
+        name,
+        subject,
+        all_checks()[name].severity,
+        None,
+    )
     assert first.message and first.evidence and first.fix
 
 
-@pytest.mark.parametrize("name", CATALOGUE)
+@pytest.mark.parametrize("name", all_checks())
 def test_its_near_miss_gives_no_warning_and_not_that_code(node, name):
     CASES[name][0](node, False)
     findings = node.diagnose().findings
     assert [each for each in findings if each.code == name or each.severity != "info"] == []
 
 
-@pytest.mark.parametrize("name", CATALOGUE)
+@pytest.mark.parametrize("name", all_checks())
 def test_a_source_that_fails_never_turns_a_finding_into_a_pass(node, name):
     CASES[name][0](node, True)
     arranged = node.readings
@@ -417,7 +422,7 @@ def test_a_source_that_fails_never_turns_a_finding_into_a_pass(node, name):
 
 
 def test_every_case_is_of_a_code_in_the_catalogue():
-    assert CASES.keys() == CATALOGUE.keys()
+    assert CASES.keys() == all_checks().keys()
 
 
 def test_a_healthy_node_has_no_finding_and_only_expected_skips(node):

@@ -10,7 +10,7 @@ from dpctl.model.cluster import NodeObject
 from dpctl.safety.id_shapes import units_of
 from dpctl.sources.kubelet.log import PAST_RESOURCES
 from dpctl.state.join import join
-from dpctl.state.targets import troubled_picks
+from dpctl.state.targets import trouble_findings
 from dpctl.subjects.pci.sources import HOST_DEVICES
 from tests.harness.captures import BuiltNode
 from tests.harness.gpus import advertise, host_gpus
@@ -277,8 +277,8 @@ def test_a_gpu_that_is_gone_or_unbound_is_in_trouble_and_stays_healthy_to_the_ku
     (entry,) = by_id(node, unhealthy=True).values()
     assert (entry["id"], entry["health"], entry["trouble"]) == (gpu_uuid(1), "Healthy", "it is gone from the host")
     assert summary(node) == [(VANISHED, "error", gpu_uuid(1))] and on_host(node) == {GPU: 2}
-    state = join(node.capture())
-    picks = [troubled_picks(state, state.resource(GPU), [gpu_uuid(n)]) for n in (0, 1)]
+    state = node.state()
+    picks = [trouble_findings(state, [each for each in state.devices if each.id == gpu_uuid(n)], "") for n in (0, 1)]
     assert [[each.code for each in own] for own in picks] == [[], ["device-in-trouble"]]
 
 

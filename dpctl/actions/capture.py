@@ -15,14 +15,12 @@ from dpctl.model.plugins import Plugin
 from dpctl.safety.rules import Call
 from dpctl.settings import Settings
 from dpctl.sources.kubelet.installation import find_node
-from dpctl.sources.source import Node, Source
+from dpctl.sources.source import Node, Source, with_forerunners
 from dpctl.state.api_requests import with_node_object
-from dpctl.state.join import join
 from dpctl.state.stream_policy import call_context, forced_resource, may_want_lists, plugins_to_stream
 from dpctl.subjects.api.sources import API_OBJECTS, Asking, api_objects, api_objects_for
 from dpctl.subjects.kubelet.sources import KUBELET_VERSION
-from dpctl.subjects.pci.sources import PCI_FUNCTIONS, PCI_TREE
-from dpctl.subjects.plugins.sources import lists_from
+from dpctl.subjects.plugins.sources import DEVICE_LISTS, lists_from
 
 
 async def capture(
@@ -36,13 +34,10 @@ async def capture(
 ) -> Capture:
     """Those sources of the node. One that fails is recorded, not raised.
 
-    `lists_of` names the resources whose plugins are asked for their lists, if the settings ask for lists; None
-    stands for all. The other arguments are those of `open_node`.
+    `lists_of` is for `OpenNode.read_wanted_lists`, and the other arguments are those of `open_node`.
     """
     async with open_node(settings, sources, true_version=true_version, earlier=earlier, api=api) as node:
-        if lists_of and may_want_lists(settings):
-            plugins = [plugin for name in lists_of for plugin in plugins_to_stream(node.state, settings, name)]
-            await node.read_lists(plugins, forced=lists_of[0] if len(lists_of) == 1 else None)
+        await node.read_wanted_lists(lists_of)
         return node.capture
 
 
@@ -61,6 +56,10 @@ async def open_node(
     `earlier` gives the sources that are not read again. `api` says what is needed of the API server beyond the Node
     object, if the settings ask it at all.
     """
+    if settings.ignore:
+        from dpctl.doctor.catalogue import check_ignored
+
+        check_ignored(settings.ignore)
     if settings.snapshot is None:
         node = await find_node(settings)
     else:
@@ -69,7 +68,7 @@ async def open_node(
         node = SavedNode(settings)
     wanted = list(sources) if earlier else [*sources, api_objects_for(api) if api else API_OBJECTS]
     async with contextlib.aclosing(node):
-        yield OpenNode(node, await read_sources(node, wanted, earlier, true_version=true_version))
+        yield OpenNode(node, sources, await read_sources(node, wanted, earlier, true_version=true_version))
 
 
 async def read_sources(
@@ -96,11 +95,11 @@ def require_live(settings: Settings) -> None:
 
 
 class OpenNode:
-    """A capture that can be added to. `state` is always joined from the latest."""
+    """A capture that can be added to. `state` is always that of the latest."""
 
-    def __init__(self, node: Node, first: Capture) -> None:
+    def __init__(self, node: Node, sources: Collection[Source[Any]], first: Capture) -> None:
         self.node, self.settings = node, node.settings
-        self._capture = first
+        self._sources, self._capture = sources, first
         self._state: NodeState | None = None
 
     @property
@@ -109,7 +108,9 @@ class OpenNode:
 
     @property
     def state(self) -> NodeState:
-        self._state = self._state or join(self._capture)
+        from dpctl.doctor.run import judged_state
+
+        self._state = self._state or judged_state(self._capture, self.settings)
         return self._state
 
     def update(self, newer: Capture) -> None:
@@ -118,6 +119,12 @@ class OpenNode:
     async def read_again(self, sources: Collection[Source[Any]]) -> None:
         self.update(await read_sources(self.node, sources, self._capture))
 
+    async def read_wanted_lists(self, resources: Sequence[str | None]) -> None:
+        """Those of these resources' plugins, if the settings ask for lists. None stands for all."""
+        if resources and may_want_lists(self.settings):
+            plugins = [each for name in resources for each in plugins_to_stream(self.state, self.settings, name)]
+            await self.read_lists(plugins, forced=resources[0] if len(resources) == 1 else None)
+
     async def read_lists(self, plugins: Iterable[Plugin], forced: str | None = None) -> None:
         """`forced` is the resource, as the user named it, that --force applies to."""
         state, settings = self.state, self.settings
@@ -125,6 +132,5 @@ class OpenNode:
         contexts = {each.socket: call_context(Call.STREAM, state, each, settings, resource) for each in plugins}
         if contexts:
             # The lists may have IDs that the kubelet does not, and those name more hardware.
-            later: list[Source[Any]] = [PCI_FUNCTIONS, PCI_TREE]
-            more = [each for each in later if self._capture[each].was_asked]
+            more = [each for each in self._sources if DEVICE_LISTS in with_forerunners(each.after)]
             await self.read_again([lists_from(contexts), *more])

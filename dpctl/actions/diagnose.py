@@ -1,19 +1,18 @@
 """Diagnoses a node."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 from dpctl.actions.capture import capture
 from dpctl.actions.settle import Suspect, settle, suspects_in
 from dpctl.capture import Capture
-from dpctl.doctor.catalogue import CATALOGUE, all_sources, check_codes
+from dpctl.doctor.catalogue import all_checks, all_sources, sources_for_diagnosis
 from dpctl.doctor.run import diagnose
 from dpctl.model.diagnosis import Diagnosis
 from dpctl.model.findings import Severity
 from dpctl.model.node import NodeState
 from dpctl.settings import DEFAULTS, Settings
-from dpctl.sources.versions import VERSIONS
 from dpctl.state.api_requests import for_diagnosis
-from dpctl.state.join import join
 from dpctl.state.require import require_node
 from dpctl.state.stream_policy import check_force
 from dpctl.subjects.api.sources import Asking
@@ -30,34 +29,32 @@ async def diagnose_node(
 
     `expect` gives, by resource, how many healthy devices the kubelet must count at least.
     """
-    _, result = await settled_diagnosis(settings, ignore=ignore, streams=streams, expect=expect)
+    settings = replace(settings, ignore=(*settings.ignore, *ignore))
+    _, result = await settled_diagnosis(settings, streams=streams, expect=expect)
     return result
 
 
 async def settled_diagnosis(
     settings: Settings,
     *,
-    ignore: Collection[str] = (),
     streams: bool = True,
     expect: Mapping[str, int] | None = None,
     api: Asking = for_diagnosis,
 ) -> tuple[Capture, tuple[NodeState, Diagnosis]]:
     """`diagnose_node`, with the capture that its answer rests on."""
-    check_codes(ignore)
     check_force(settings, None)
-    # No check needs the versions, which on a live node take a program's run.
-    sources = all_sources() if settings.snapshot else all_sources() - {VERSIONS}
+    # What no check needs, such as the versions, costs nothing in a snapshot and serves to compare nodes.
+    sources = all_sources() if settings.snapshot else sources_for_diagnosis()
     first = await capture(settings, sources, lists_of=[None] if streams else [], api=api)
-    return await settle(first, settings, sources, lambda seen: examine(seen, settings, ignore, expect))
+    return await settle(first, settings, sources, lambda seen: examine(seen, settings, expect))
 
 
 def examine(
-    seen: Capture, settings: Settings, ignore: Collection[str] = (), expect: Mapping[str, int] | None = None
+    seen: Capture, settings: Settings, expect: Mapping[str, int] | None = None
 ) -> tuple[tuple[NodeState, Diagnosis], list[Suspect]]:
     """One look's state and diagnosis, and those of its warnings and errors that may pass by themselves."""
-    state = join(seen)
+    state, diagnosis = diagnose(seen, settings, expect)
     require_node(seen, state, settings)
-    diagnosis = diagnose(seen, state, settings, ignore, expect)
     grave = (each for each in diagnosis.findings if each.severity is not Severity.INFO)
-    faults = [(each.code, each.subject, CATALOGUE[each.code].must_last) for each in grave]
+    faults = [(each.code, each.subject, all_checks()[each.code].must_last) for each in grave]
     return (state, diagnosis), suspects_in(seen, faults)

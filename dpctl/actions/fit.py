@@ -6,6 +6,7 @@ from functools import partial
 from dpctl.actions.capture import OpenNode, open_node
 from dpctl.admission.decide import Decision
 from dpctl.admission.devices import Question, Unanswered
+from dpctl.doctor.catalogue import sources_for_devices
 from dpctl.errors import CallFailed, InvalidRequest, LimitExceeded, NotFound
 from dpctl.fit.api_requests import for_fit
 from dpctl.fit.arguments import check_suppositions, with_full_names
@@ -32,7 +33,9 @@ async def predict_fit(
     """`policy`, `scope` and `settings.kubelet_version` ask what would happen under those instead."""
     check_suppositions(policy, scope)
     check_force(settings, None)
-    async with open_node(settings, ADMISSION, true_version=True, api=partial(for_fit, pods)) as node:
+    async with open_node(
+        settings, ADMISSION | sources_for_devices(), true_version=True, api=partial(for_fit, pods)
+    ) as node:
         require_kubelet(node.state, settings)
         pods = [with_full_names(pod, [each.label for each in node.state.resources if not each.dra]) for pod in pods]
         names = {name for pod in pods for name in pod.resource_names if not is_built_in(name)}

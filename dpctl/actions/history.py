@@ -3,11 +3,12 @@
 from datetime import datetime
 
 from dpctl.actions.capture import capture
+from dpctl.doctor.catalogue import sources_for_devices
+from dpctl.doctor.run import judged_state
 from dpctl.model.events import Event
 from dpctl.model.frozen import frozen
 from dpctl.model.node import NodeState
 from dpctl.settings import DEFAULTS, Settings
-from dpctl.state.join import NODE, join
 from dpctl.state.timeline import last_seen, moment, past_events
 from dpctl.subjects.kernel_log.sources import KERNEL_LOG
 
@@ -29,8 +30,8 @@ async def read_history(settings: Settings = DEFAULTS, *, since: float | None = N
 
     Raises if the kernel log cannot be read, as a history without it would pass for one without faults.
     """
-    seen = await capture(settings, NODE)
+    seen = await capture(settings, sources_for_devices())
     log = seen[KERNEL_LOG].required()
-    state = join(seen)
+    state = judged_state(seen, settings)
     events = [each for each in past_events(seen, state) if since is None or last_seen(each) >= log.read_at - since]
     return History(state, tuple(events), moment(log.read_at), moment(log.begins), log.is_whole)

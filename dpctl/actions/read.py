@@ -1,18 +1,20 @@
 """Reads a node once."""
 
 from dataclasses import replace
+from typing import Any
 
-from dpctl.actions.capture import capture
-from dpctl.capture import Reading
+from dpctl.actions.capture import capture, open_node
+from dpctl.capture import Capture
+from dpctl.doctor.catalogue import sources_for_devices
 from dpctl.model.node import NodeState
-from dpctl.model.pcie import PciTree
 from dpctl.settings import DEFAULTS, Settings
+from dpctl.sources.source import Source
 from dpctl.state.api_requests import for_listing
 from dpctl.state.join import NODE, join
 from dpctl.state.require import require_devices
 from dpctl.state.stream_policy import check_force
-from dpctl.subjects.containers.sources import DEVICE_USE, PLUGIN_PODS, RUNNING_CONTAINERS
-from dpctl.subjects.pci.sources import HOST_DEVICES, PCI_TREE
+from dpctl.subjects.containers.sources import DEVICE_USE
+from dpctl.subjects.pci.sources import HOST_DEVICES
 
 
 async def read_node(settings: Settings = DEFAULTS, *, resource: str | None = None, streams: bool = True) -> NodeState:
@@ -21,30 +23,25 @@ async def read_node(settings: Settings = DEFAULTS, *, resource: str | None = Non
     `resource` limits which plugins `settings.direct` asks, and is what `settings.force` applies to.
     Without `streams`, no plugin is asked for its list whatever the settings.
     """
+    return (await read_with(settings, resource=resource, streams=streams))[0]
+
+
+async def read_with(
+    settings: Settings, *more: Source[Any], resource: str | None = None, streams: bool = True
+) -> tuple[NodeState, Capture]:
+    """`read_node` with more sources, and the capture that it rests on."""
     if streams:
         check_force(settings, resource)
-    return join(await capture(settings, NODE, lists_of=[resource] if streams else [], api=for_listing))
-
-
-async def read_node_and_pci_tree(settings: Settings) -> tuple[NodeState, Reading[PciTree]]:
-    check_force(settings, None)
-    found = await capture(settings, NODE | {PCI_TREE}, lists_of=[None], api=for_listing)
-    return join(found), found[PCI_TREE]
-
-
-async def read_node_and_containers(settings: Settings, resource: str | None) -> NodeState:
-    """With the CPUs and memory nodes that they really have, where those can be read."""
-    check_force(settings, resource)
-    return join(await capture(settings, NODE | {RUNNING_CONTAINERS}, lists_of=[resource], api=for_listing))
+    async with open_node(settings, sources_for_devices().union(more), api=for_listing) as node:
+        await node.read_wanted_lists([resource] if streams else [])
+        return node.state, node.capture
 
 
 async def read_node_and_users(settings: Settings, resource: str | None) -> NodeState:
     """Raises if the processes cannot be seen, since no user must never be mistaken for unknown."""
     from dpctl.state.users import with_open_devices
 
-    check_force(settings, resource)
-    found = await capture(settings, NODE | {DEVICE_USE}, lists_of=[resource], api=for_listing)
-    state = join(found)
+    state, found = await read_with(settings, DEVICE_USE, resource=resource)
     require_devices(state, settings, resource)
     if error := found[DEVICE_USE].error or found[HOST_DEVICES].error:
         raise type(error)(f"nothing tells who has the devices open: {error.cause}", error.next_step)
@@ -54,4 +51,7 @@ async def read_node_and_users(settings: Settings, resource: str | None) -> NodeS
 
 
 async def read_node_and_plugin_pods(settings: Settings) -> NodeState:
-    return join(await capture(settings, NODE | {RUNNING_CONTAINERS, PLUGIN_PODS}))
+    """Without the devices' troubles."""
+    from dpctl.subjects.containers.sources import PLUGIN_PODS
+
+    return join(await capture(settings, NODE | {PLUGIN_PODS}))

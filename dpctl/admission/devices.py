@@ -57,6 +57,8 @@ class DevicePool:
     shuffled: bool = False
     # The nodes of earlier arbitrary picks of which only one outcome was followed.
     blurred: frozenset[int] | None = None
+    # The IDs in trouble, of which the kubelet knows nothing.
+    troubled: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, name: str, devices: Sequence[Device]) -> "DevicePool":
@@ -136,13 +138,14 @@ def allocate_devices(
     blurred = pool.blurred
     if len(open_lots) > 1 and not every_outcome:
         blurred = frozenset({*(blurred or ()), *_nodes(certain), *_nodes(open_lots)})
+    troubled = tuple(sorted(pool.troubled.intersection(ids_of(certain, open_lots)))) if pool.troubled else ()
     for pick in islice(choice.picks(), None if every_outcome else 1):
         reusable = joined(without(pool.reusable, pick), pick if role is Role.INIT else {})
         nodes = tuple(sorted({*_nodes(pick), *(blurred or ())}))
         forced = blurred is None or (pool.blurred is None and _always_covers(choice, blurred))
         yield (
             replace(pool, free=without(pool.free, pick), reusable=reusable, shuffled=shuffled, blurred=blurred),
-            DeviceGrant(pool.name, ids_of(pick), "arbitrary" if shuffled else chosen_by, nodes, forced),
+            DeviceGrant(pool.name, ids_of(pick), "arbitrary" if shuffled else chosen_by, nodes, forced, troubled),
         )
 
 

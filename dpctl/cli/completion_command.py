@@ -118,13 +118,14 @@ def _follow(command: Any, words: Sequence[str]) -> tuple[Any, dict[str, str], An
 
 def _values(parameter: Any, given: Mapping[str, str], word: str) -> Iterable[str] | None:
     """None for a path."""
+    from dpctl.doctor.catalogue import codes_by_command, explanations
     from dpctl.model.conformance import CHECKS
     from dpctl.model.distributions import BY_NAME
 
-    if parameter.name in ("ignore", "explain"):
-        from dpctl.doctor.catalogue import EXPLANATIONS
-
-        return EXPLANATIONS
+    if parameter.name == "ignore":
+        return [each.code for each in codes_by_command()["doctor"]]
+    if parameter.name == "explain":
+        return explanations()
     fixed: dict[str, Iterable[str]] = {
         "policy": TOPOLOGY_POLICIES,
         "scope": TOPOLOGY_SCOPES,

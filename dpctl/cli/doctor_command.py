@@ -28,7 +28,8 @@ def doctor(
         bool, typer.Option("--brief", help="Print one line of at most 80 characters, for a probe.")
     ] = False,
     explain: Annotated[
-        str | None, typer.Option(metavar="CODE", help="Say what this code means and what to do; reads no node.")
+        str | None,
+        typer.Option(metavar="CODE", help="Say what any command's code means and what to do; reads no node."),
     ] = None,
 ) -> None:
     """Say what is wrong with a node, and what to do.
@@ -63,12 +64,11 @@ def doctor(
 
 
 def _explain(code: str, output: Output) -> None:
-    from dpctl.doctor.catalogue import EXPLANATIONS, check_codes
+    from dpctl.doctor.catalogue import explanation_of
     from dpctl.render.diagnosis import explanation_sections
     from dpctl.render.documents import document
 
-    check_codes([code])
-    explained = EXPLANATIONS[code.partition("=")[0]]
+    explained = explanation_of(code.partition("=")[0])
     if output.structured:
         keys = {"code": explained.code, "severity": explained.severity}
         output.show_document(document("Explanation", None, **keys, meaning=explained.means, fix=explained.remedy))

@@ -53,7 +53,9 @@ class Doctor:
         self._profiles: dict[str, Profile] = {}
 
     async def ask(self, settings: Settings) -> Report:
-        seen, (state, diagnosis) = await settled_diagnosis(settings, ignore=self._ignored, expect=self._expected)
+        seen, (state, diagnosis) = await settled_diagnosis(
+            replace(settings, ignore=self._ignored), expect=self._expected
+        )
         if self._invocation.remote and not self._output.structured:
             aimed = tuple(replace(each, fix=aimed_at(state.name, each.fix)) for each in diagnosis.findings)
             diagnosis = replace(diagnosis, findings=aimed)

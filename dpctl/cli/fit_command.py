@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from dpctl.cli.answer import answer
-from dpctl.cli.options import Invocation, for_any_node
+from dpctl.cli.options import IgnoreTroubleOption, Invocation, for_any_node, ignoring
 from dpctl.cli.pod_file_option import ManifestOption, load_pods
 from dpctl.cli.remarks import remarks_on
 from dpctl.cli.report import Report, Result
@@ -31,6 +31,7 @@ def fit(
         ),
     ] = None,
     scope: Annotated[str | None, typer.Option(metavar="NAME", help="Suppose this scope: container or pod.")] = None,
+    ignore: IgnoreTroubleOption = None,
 ) -> None:
     """Predict whether the kubelet would admit a pod, and why not.
 
@@ -62,7 +63,7 @@ def fit(
         raise InvalidRequest(cause, "Give either -f FILE, or --request NAME=QUANTITY.")
     pods = load_pods(files, lone_claims=True) if files else [pod_from_requests(requests or ())]
     check_suppositions(policy, scope)
-    output = invocation.output
+    output, invocation = invocation.output, ignoring(invocation, ignore)
     if invocation.remote:
         from dpctl.cli.fleet_report import fleet_of
 

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from dpctl.cli.answer import answer
-from dpctl.cli.options import Invocation, ResourceArgument, for_any_node
+from dpctl.cli.options import IgnoreTroubleOption, Invocation, ResourceArgument, for_any_node, ignoring
 from dpctl.cli.remarks import Remark, limits_of, troubles_of
 from dpctl.cli.report import Report, Result, named
 from dpctl.errors import InvalidRequest, PermissionDenied, Unreadable
@@ -41,6 +41,7 @@ def list_devices(
     ] = False,
     exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit with 1 if any device is listed.")] = False,
     summary: Annotated[bool, typer.Option("--summary", help="Only the counts per resource.")] = False,
+    ignore: IgnoreTroubleOption = None,
 ) -> None:
     """Show each device's health, NUMA node and holder.
 
@@ -74,7 +75,7 @@ def list_devices(
         unhealthy=unhealthy,
         busy=busy,
     )
-    output = invocation.output
+    output, invocation = invocation.output, ignoring(invocation, ignore)
 
     async def ask(settings: Settings) -> Report:
         state = await (read_node_and_users(settings, resource) if busy else read_node(settings, resource=resource))

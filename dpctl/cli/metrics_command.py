@@ -4,7 +4,7 @@ import signal
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import typer
@@ -90,17 +90,21 @@ class _Publisher:
     def publish(self) -> DpctlError | None:
         """A file is written even for a node that cannot be read, so that old figures do not pass for current."""
         from dpctl.actions.diagnose import settled_diagnosis
-        from dpctl.doctor.catalogue import CODES
+        from dpctl.doctor.catalogue import all_checks
         from dpctl.render.metrics import metrics_text
 
         reading, failure = None, None
         try:
-            asking = settled_diagnosis(self.settings, ignore=self.ignored, streams=self.streams, expect=self.expected)
+            asking = settled_diagnosis(
+                replace(self.settings, ignore=self.ignored), streams=self.streams, expect=self.expected
+            )
             seen, reading = asyncio.run(asking)
             self.last_good = seen.paths.node_name, seen.taken
         except Exception as error:
             failure = as_failure(error)
-        text = metrics_text(reading, CODES, self.last_good).encode()
+        text = metrics_text(
+            reading, {code: entry.severity for code, entry in all_checks().items()}, self.last_good
+        ).encode()
         if self.textfile is None:
             write_bytes(b"" if failure else text)
             return failure

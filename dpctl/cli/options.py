@@ -7,6 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 import typer
@@ -42,6 +43,10 @@ IgnoreOption = Annotated[
     list[str] | None,
     typer.Option(metavar="CODE", help="Leave out this code, or with CODE=SUBJECT one finding; repeatable."),
 ]
+IgnoreTroubleOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="CODE", help="Do not count this code of doctor's, or CODE=SUBJECT, as trouble; repeatable."),
+]
 ExpectOption = Annotated[
     list[str] | None,
     typer.Option(metavar="RESOURCE=N", help="It is an error if fewer than N devices are healthy; repeatable."),
@@ -50,12 +55,12 @@ ExpectOption = Annotated[
 
 def ignored_codes(given: Iterable[str]) -> list[str]:
     """Each is a code, several with commas, or CODE=SUBJECT."""
-    from dpctl.doctor.catalogue import check_codes
+    from dpctl.doctor.catalogue import check_ignored
 
     ignored = []
     for each in given:
         ignored += [each] if "=" in each else each.split(",")
-    check_codes(ignored)
+    check_ignored(ignored)
     return ignored
 
 
@@ -308,3 +313,9 @@ def _remote(values: dict[str, Any]) -> Remote | None:
 
 def _flag(name: str) -> str:
     return {"snapshot": "--from", "nodes": "--node"}.get(name, f"--{name.replace('_', '-')}")
+
+
+def ignoring(invocation: Invocation, given: Iterable[str] | None) -> Invocation:
+    return (
+        replace(invocation, settings=replace(invocation.settings, ignore=ignored_codes(given))) if given else invocation
+    )

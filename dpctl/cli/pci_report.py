@@ -1,6 +1,6 @@
 """One node's answer to `topology --pci`."""
 
-from dpctl.actions.read import read_node_and_pci_tree
+from dpctl.actions.read import read_with
 from dpctl.cli.remarks import Remark, caveats_of
 from dpctl.cli.report import Report, Result, named
 from dpctl.errors import Unreadable
@@ -13,10 +13,12 @@ from dpctl.settings import Settings
 from dpctl.state.pci_layout import placed_devices
 from dpctl.state.require import require_devices, stream_failures
 from dpctl.state.topology import topology_of
+from dpctl.subjects.pci.sources import PCI_TREE
 
 
 async def pci_report(settings: Settings, output: Output) -> Report:
-    state, reading = await read_node_and_pci_tree(settings)
+    state, found = await read_with(settings, PCI_TREE)
+    reading = found[PCI_TREE]
     require_devices(state, settings)
     if reading.error:
         raise reading.error

@@ -1,6 +1,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from dpctl.actions.read import read_node_and_plugin_pods
 from dpctl.cli.answer import answer
 from dpctl.cli.options import Invocation, for_any_node
 from dpctl.cli.remarks import Remark, caveats_of
@@ -23,7 +24,6 @@ def plugins(invocation: Invocation) -> None:
     REGISTERED says whether the kubelet holds a connection to the socket. No stream is opened, whatever
     the options.
     """
-    from dpctl.actions.read import read_node_and_plugin_pods
     from dpctl.render.plugins import plugin_document, plugin_table
     from dpctl.state.require import require_sockets
 

@@ -2,6 +2,7 @@ from typing import Annotated
 
 import typer
 
+from dpctl.actions.read import read_with
 from dpctl.cli.answer import answer
 from dpctl.cli.options import Invocation, ResourceArgument, for_any_node
 from dpctl.cli.remarks import Remark, limits_of
@@ -9,6 +10,7 @@ from dpctl.cli.report import Report, Result, named
 from dpctl.errors import InvalidRequest
 from dpctl.render.output import Format
 from dpctl.settings import Settings
+from dpctl.subjects.containers.sources import RUNNING_CONTAINERS
 from dpctl.subjects.kubelet.sources import KUBELET_CONFIG
 from dpctl.subjects.machine.sources import MACHINE
 
@@ -32,7 +34,6 @@ def topology(
         answer(invocation, lambda settings: pci_report(settings, invocation.output))
         return
 
-    from dpctl.actions.read import read_node_and_containers
     from dpctl.render.topology import topology_document, topology_sections, topology_tables
     from dpctl.state.require import require_devices, stream_failures, unknown_resource
     from dpctl.state.selection import Selection
@@ -41,7 +42,8 @@ def topology(
     output = invocation.output
 
     async def ask(settings: Settings) -> Report:
-        state = await read_node_and_containers(settings, resource)
+        # With the CPUs and memory nodes that the containers really have, where those can be read.
+        state, _ = await read_with(settings, RUNNING_CONTAINERS, resource=resource)
         require_devices(state, settings, resource)
         resources = Selection(resource=resource).resources(state)
         found = topology_of(state, resources)

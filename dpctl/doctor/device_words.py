@@ -45,3 +45,14 @@ def name_each(hardware: Hardware, devices: Iterable[Device]) -> str:
 def physical_names(hardware: Hardware, devices: Iterable[Device]) -> list[str]:
     """For a fault's `devices`."""
     return [hardware.name_of(device) for device in devices]
+
+
+def absences(physicals: Iterable[Physical | None]) -> dict[str, str]:
+    """As troubles, for those of the devices that the host has lost."""
+    return {each.name: f"it is {each.absence}" for each in physicals if each and each.absence}
+
+
+def probable_failures(hardware: Hardware, units: Iterable[str]) -> dict[str, str]:
+    """As troubles, for those of the shared units of which a replica has failed."""
+    signs = hardware.failed_units
+    return {unit: f"it has probably failed: {signs[unit]}" for unit in units if unit in signs}

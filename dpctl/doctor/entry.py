@@ -1,6 +1,6 @@
 """A doctor code: one catalogue entry, which decorates one pure check."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from dpctl.doctor.case import Case
@@ -28,6 +28,9 @@ class Fault(NamedTuple):
     pods: Sequence[str] = ()
     # For a fix that ends in "run:". They are shown unbroken, so that they can be pasted.
     commands: Sequence[str] = ()
+    # For a code that marks devices: by the name of a physical device or of one unit of it, its trouble in a few
+    # words. Left out, each of `devices` has the message.
+    troubles: Mapping[str, str] | None = None
 
 
 class Gap(NamedTuple):
@@ -36,6 +39,8 @@ class Gap(NamedTuple):
     why: str
     # Whether that is by choice, or does not apply here, rather than denied or failed.
     expected: bool = False
+    # Whether part of it was read, so that a check which needs it still runs.
+    is_partial: bool = False
 
 
 class Need(NamedTuple):
@@ -49,14 +54,6 @@ class Need(NamedTuple):
 Check: TypeAlias = Callable[[Case], Iterable[Fault | Gap]]
 
 
-class Explanation(NamedTuple):
-    code: str
-    severity: Severity
-    means: str
-    remedy: str
-    must_last: int = 0
-
-
 class Entry(NamedTuple):
     code: str
     severity: Severity
@@ -65,6 +62,8 @@ class Entry(NamedTuple):
     rank: int
     needs: tuple[Need, ...]
     uses: tuple[Need, ...]
+    consults: tuple[Source[Any], ...]
+    marks_device: bool
     causes: tuple[str, ...]
     must_last: int
     quotes_the_plugin: bool
@@ -85,6 +84,8 @@ def code(
     rank: int,
     needs: Sequence[Need | Source[Any]] = (),
     uses: Sequence[Need | Source[Any]] = (),
+    consults: Sequence[Source[Any]] = (),
+    marks_device: bool = False,
     causes: Sequence[str] = (),
     must_last: int = 0,
     quotes_the_plugin: bool = False,
@@ -95,7 +96,8 @@ def code(
     `means` and `remedy` are what the manual and `doctor --explain` say.
     `rank` orders equally grave findings, the lowest first.
     `needs` are sources without which the check is skipped. Without one that it `uses`, it runs on the rest, and is
-    listed as skipped too.
+    listed as skipped too. Those that it `consults` only add to what it says, and are read for `doctor` alone.
+    `marks_device` makes a warning or an error the trouble of its devices, which every command shows.
     `causes` are the codes that a finding may follow from, the likeliest first.
     `must_last` is for a state that a healthy node passes through: the seconds that it must persist to be reported.
     `quotes_the_plugin` adds the plugin's pod and its log to the evidence, and `loses_a_device` the advice for a plugin
@@ -111,6 +113,8 @@ def code(
             rank,
             _as_needs(needs),
             _as_needs(uses),
+            tuple(consults),
+            marks_device,
             tuple(causes),
             must_last,
             quotes_the_plugin,
@@ -129,7 +133,7 @@ def _whole(source: Source[Any]) -> Need:
     def gaps(case: Case) -> Iterable[Gap]:
         reading = case.capture[source]
         if reading.error:
-            yield Gap(reading.error.cause)
+            yield Gap(reading.error.cause, is_partial=reading.value is not None)
         elif reading.value is None:
             yield Gap(f"{source.name} was not read")
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from dpctl.capture import Capture
-from dpctl.doctor.entry import INFO, WARNING, Explanation
+from dpctl.doctor.entry import INFO, WARNING
 from dpctl.model.devices import Device, Health, Resource
 from dpctl.model.diagnosis import Diagnosis
-from dpctl.model.findings import Finding, Severity
+from dpctl.model.findings import Explanation, Finding, Severity
 from dpctl.model.hardware import Kind
 from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import NodeState

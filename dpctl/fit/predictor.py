@@ -10,6 +10,7 @@ from dpctl.admission.explain import cause_of, describe_merge
 from dpctl.admission.general import general_requests
 from dpctl.admission.masks import MAX_STEPS, Effort
 from dpctl.admission.node_choice import obstacles
+from dpctl.admission.pick import ids_of
 from dpctl.admission.remedies import remedies
 from dpctl.admission.rules import NEWEST, Rules
 from dpctl.admission.stall import stall_cause
@@ -22,12 +23,14 @@ from dpctl.fit.pod_notes import pod_notes, remedy_notes
 from dpctl.fit.requests import with_requests
 from dpctl.fit.scheduler import with_scheduler
 from dpctl.fit.stock import running_config, take_stock
+from dpctl.model.findings import Finding
 from dpctl.model.fit import ContainerFit, PodFit, Verdict
 from dpctl.model.node import NodeState
 from dpctl.model.podspec import PodSpec, Quantities
 from dpctl.model.wording import listed
 from dpctl.settings import Settings
 from dpctl.state.join import NODE
+from dpctl.state.targets import trouble_findings
 from dpctl.subjects.machine.sources import CPUS
 from dpctl.subjects.pci.sources import HOST_DEVICES, PCI_FUNCTIONS
 
@@ -61,6 +64,9 @@ class Predictor:
             name: replace(pool, asked=True) if name in ask and name in served and pool.has_preference else pool
             for name, pool in stock.devices.items()
         }
+        for name in {name for name, _ in state.hardware.troubles if name in pools and name}:
+            troubled = frozenset(device_id for own, device_id in state.hardware.troubles if own == name)
+            pools[name] = replace(pools[name], troubled=troubled)
         self.stock = replace(stock, devices=pools)
         self.inputs = FitInputs(capture, state, settings, self.stock, self.rules, policy is not None)
         # The IDs that a plugin prefers, or its error.
@@ -84,7 +90,24 @@ class Predictor:
         is_kept_away = bool(node and obstacles(seen, node, left_to_dra(self.inputs, seen)))
         extended = extended_claims(pod, served, self.rules)
         fit = with_scheduler(replace(fit, pod=seen), self.inputs, extended, is_kept_away=is_kept_away)
-        return replace(fit, pod=pod)
+        troubles = () if fit.verdict is Verdict.REJECT else self._troubles(fit, decision)
+        return replace(fit, pod=pod, troubles=troubles, findings=(*troubles, *fit.findings))
+
+    def _troubles(self, fit: PodFit, decision: Decision) -> tuple[Finding, ...]:
+        state = self.inputs.state
+        if not state.hardware.troubles:
+            return ()
+        picks = [pick for container in fit.containers for grant in container.grants for pick in grant.devices]
+        possible = {(pick.resource, device_id) for pick in picks for device_id in pick.troubled}
+        if not decision.exhaustive:  # any pick that was not followed could have any free device
+            possible |= {
+                (pick.resource, each) for pick in picks for each in ids_of(self.stock.devices[pick.resource].free)
+            }
+        for request in (each for each in fit.claims if each.devices):
+            names = (name.partition("/") for name in (*request.devices, *request.candidates))
+            possible |= {(driver, device_id) for driver, _, device_id in names}
+        devices = [device for device in state.devices if (device.resource, device.id) in possible]
+        return tuple(trouble_findings(state, devices, f"{fit.pod.label} could be given"))
 
     def _kubelets_answer(self, pod: PodSpec, decision: Decision) -> PodFit:
         seen = as_seen(pod, self.rules)

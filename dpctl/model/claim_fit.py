@@ -32,6 +32,8 @@ class RequestFit:
     in_the_way: tuple[Holder, ...] = ()
     # DRIVER/POOL/DEVICE: its allocation, or one that the scheduler could make.
     devices: tuple[str, ...] = ()
+    # The same, for every free device that would serve it.
+    candidates: tuple[str, ...] = ()
 
     @property
     def is_short(self) -> bool:

@@ -17,6 +17,7 @@ class EventType(StrEnum):
     ADDED = "added"
     REMOVED = "removed"
     HEALTH = "health"
+    TROUBLE = "trouble"
     ALLOCATED = "allocated"
     RELEASED = "released"
     SYNCED = "synced"
@@ -85,6 +86,17 @@ def events_between(before: NodeState, after: NodeState) -> Iterator[Event]:
     new = {resource_key(resource): resource for resource in after.with_uncounted(after.resources)}
     for key in {**old, **new}:
         yield from device_events(old.get(key), new.get(key))
+    if before.hardware.troubles != after.hardware.troubles:
+        for key in (key for key in new if key in old):
+            yield from _trouble_events(before, after, old[key], new[key])
+
+
+def _trouble_events(before: NodeState, after: NodeState, was: Resource, now: Resource) -> Iterator[Event]:
+    """A device that is new has its trouble in `added`. Without a `reason`, the trouble has ended."""
+    known = {device.id for device in was.devices}
+    for device in now.devices:
+        if device.id in known and (trouble := after.hardware.trouble(device)) != before.hardware.trouble(device):
+            yield Event(EventType.TROUBLE, now.name, now.socket, device, reason=trouble)
 
 
 def _kubelet_event(state: NodeState) -> Event:

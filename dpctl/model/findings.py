@@ -1,6 +1,7 @@
 """One thing that dpctl has to say about a node, a pod or a trial."""
 
 from enum import StrEnum
+from typing import NamedTuple
 
 from dpctl.model.frozen import frozen
 
@@ -30,3 +31,14 @@ class Finding:
     @property
     def whole_fix(self) -> str:
         return f"{self.fix} {'; '.join(self.commands)}" if self.commands else self.fix
+
+
+class Explanation(NamedTuple):
+    """What `doctor --explain` and the manual say of a code."""
+
+    code: str
+    # The usual one.
+    severity: Severity
+    means: str
+    remedy: str
+    must_last: int = 0

@@ -35,6 +35,8 @@ class DeviceGrant:
     # The nodes that the devices can be on. With `forced`, every pick is on exactly these.
     numa: Nodes
     forced: bool
+    # The IDs in trouble that this pick, or another just as likely, has.
+    troubled: tuple[str, ...] = ()
 
 
 @frozen
@@ -150,11 +152,15 @@ class PodFit:
     # What the scheduler finds too little of. None without the API server's pods.
     scheduler: tuple[SchedulerRefusal, ...] | None = None
     claims: tuple[RequestFit, ...] = ()
+    # One for each device in trouble that it could be given.
+    troubles: tuple[Finding, ...] = ()
 
     @property
     def outlook(self) -> Verdict:
-        """The verdict with the obstacles counted."""
-        return Verdict.REJECT if self.obstacles else self.verdict
+        """The verdict with the obstacles and the devices' troubles counted."""
+        if self.obstacles:
+            return Verdict.REJECT
+        return Verdict.DEPENDS if self.troubles and self.verdict is Verdict.ADMIT else self.verdict
 
     @property
     def would_run(self) -> bool:

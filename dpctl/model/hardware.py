@@ -6,7 +6,6 @@ from enum import StrEnum
 from functools import cached_property
 
 from dpctl.model.devices import Device, Health, Holder
-from dpctl.model.faults import LoggedFault
 from dpctl.model.frozen import frozen
 from dpctl.model.machine import PciFunction
 
@@ -137,10 +136,10 @@ class Physical:
     entries: tuple[Device, ...] = ()
     # Those of the entries, and those whose saved responses give them its device files.
     holders: tuple[Holder, ...] = ()
-    # GONE, UNBOUND, LOST_BY_DRIVER or, where the PCIe tree was read, SILENT.
+    # GONE, UNBOUND, LOST_BY_DRIVER or SILENT.
     absence: str | None = None
-    # The kernel log's recent ones that nothing has cleared: its own, and for a virtual function its port's.
-    faults: tuple[LoggedFault, ...] = ()
+    # The gravest finding about it or its port, in a few words.
+    trouble: str | None = None
 
     @property
     def label(self) -> str:
@@ -196,7 +195,7 @@ class Hardware:
     physicals: Mapping[str, Physical] = field(default_factory=dict)
     # By resource and ID.
     backings: Mapping[str | None, Mapping[str, Backing]] = field(default_factory=dict)
-    # By resource and ID, a short sentence where the hardware contradicts the kubelet.
+    # By resource and ID, the gravest finding about what it stands for, in a few words. Only the judge fills it in.
     troubles: Mapping[tuple[str | None, str], str] = field(default_factory=dict)
     # By resource, how many physical devices the host has of it. Absent where its IDs cannot be matched.
     on_host: Mapping[str | None, int] = field(default_factory=dict)
@@ -220,6 +219,10 @@ class Hardware:
 
     def trouble(self, device: Device) -> str | None:
         return self.troubles.get((device.resource, device.id))
+
+    def troubles_of(self, physical: Physical) -> list[str]:
+        """Its own, and those of single units of it."""
+        return list(dict.fromkeys(filter(None, [physical.trouble, *map(self.trouble, physical.entries)])))
 
     @property
     def host_devices(self) -> list[HostDevice]:

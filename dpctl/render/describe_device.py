@@ -83,11 +83,9 @@ def _nearest_text(place: Place) -> str | None:
 
 def _accounts(described: DeviceDescription, width: int | None) -> Iterator[Line]:
     device, offers = described.device, described.offers
-    troubles = list(dict.fromkeys(filter(None, map(described.state.hardware.trouble, device.entries))))
+    troubles = described.state.hardware.troubles_of(device)
     if device.absence and not troubles:
         troubles = [f"it is {device.absence}"]
-    elif device.faults and not troubles:
-        troubles = ["the kernel has logged a fault"]
     yield from field("Hardware", troubles or [_presence(described)], width, style=BAD if troubles else "")
     classic = [offer for offer in offers if not offer.dra]
     if classic or not offers:

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from dpctl.doctor.entry import Explanation
 from dpctl.model.diagnosis import Diagnosis, SkippedCheck
-from dpctl.model.findings import Finding, Severity
+from dpctl.model.findings import Explanation, Finding, Severity
 from dpctl.model.node import NodeState
 from dpctl.model.wording import MOST_ALIKE, plural, some
 from dpctl.render import documents

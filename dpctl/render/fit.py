@@ -54,6 +54,9 @@ def verdict_table(fit: Fit) -> Table:
     def row(each: PodFit) -> list[Span]:
         if each.obstacles and each.verdict is not Verdict.REJECT:
             cells = [span(each.pod.label), span("blocked", BAD), span(NONE), span("; ".join(each.obstacles))]
+        elif each.troubles and each.verdict is Verdict.ADMIT:
+            cells = [span(each.pod.label), span(Verdict.DEPENDS, DOUBTFUL), span(NONE)]
+            cells += [span(each.troubles[0].message)] if with_causes else []
         else:
             cells = [span(each.pod.label), span(each.verdict, _STYLES[each.verdict]), span(each.reason or NONE)]
             cells += [span(each.cause or NONE)] if with_causes else []
@@ -77,8 +80,8 @@ def admitted_on(sure: int, doubtful: int, nodes: int) -> str:
 
 
 def notes_of(fit: PodFit, *, in_sections: bool) -> list[Finding]:
-    """Its findings, less the one that its sections give as the cause."""
-    return [each for each in fit.findings if not (in_sections and each is _doubt(fit))]
+    """Its findings, less those that its sections show."""
+    return [each for each in fit.findings if not (in_sections and (each is _doubt(fit) or each in fit.troubles))]
 
 
 def _doubt(fit: PodFit) -> Finding | None:
@@ -135,6 +138,10 @@ def _verdict_lines(fit: PodFit, width: int | None) -> Iterator[Line]:
         yield from field("Next step", [doubt.fix], width)
     if fit.obstacles:
         yield from field("Blocked", fit.obstacles, width, style=BAD)
+    if fit.troubles:
+        texts = [each.message.removeprefix(f"{fit.pod.label} ") for each in fit.troubles]
+        yield from field("At risk", [f"it {text}" for text in texts], width, style=BAD)
+        yield from field("Next step", [fit.troubles[0].fix], width)
 
 
 def _verdict_text(fit: PodFit) -> str:
@@ -149,6 +156,8 @@ def _verdict_text(fit: PodFit) -> str:
         return fit.verdict.value
     unknown = [finding.subject for finding in fit.findings if finding.code == "resource-unknown"]
     admit = f"admit, without {listed(unknown)}" if unknown else "admit"
+    if fit.troubles and not fit.obstacles:
+        return f"{admit}, but a device in trouble is among those that it could get"
     return f"blocked, although the kubelet alone would {admit}" if fit.obstacles else admit
 
 

@@ -99,8 +99,7 @@ class _Drawing:
     def _troubles(self, physical: Physical) -> list[str]:
         if physical.absence:
             return [physical.absence]
-        troubles = dict.fromkeys(map(self._hardware.trouble, physical.entries))
-        found = [trouble for trouble in troubles if trouble]
+        found = self._hardware.troubles_of(physical)
         if not found and any(entry.health is Health.UNHEALTHY for entry in physical.entries):
             return ["unhealthy"]
         if not found and any(each.missing and each.device is physical.host for each in self._hardware.uncounted):

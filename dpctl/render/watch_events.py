@@ -63,12 +63,16 @@ def event_cells(event: Event, state: NodeState) -> Line:
             return [*cells, span(holder_text(event.holder))]
         if event.type is EventType.REMOVED:
             return cells
+        if event.type is EventType.TROUBLE:
+            return [*cells, span(event.reason, BAD) if event.reason else span("no longer in trouble", GOOD)]
+        trouble = state.hardware.trouble(device) if event.type is EventType.ADDED else None
         numa = [span(f"numa={numa_text(device.numa)}")] if event.type is EventType.ADDED else []
         return [
             *cells,
             health_cell(device.health),
             *numa,
             *([span(holders_text(device.holders))] if device.holders else []),
+            *([span(f"trouble: {trouble}", BAD)] if trouble else []),
         ]
     if event.type is EventType.SYNCED:
         return [kind, span(plural(len(state.devices), "device"))]
@@ -90,6 +94,7 @@ def _document(event: Event, time: datetime, state: NodeState) -> Json:
     if device := event.device:
         body |= {"resource": event.resource, "id": device.id, "health": device.health, "numa": device.numa}
         body |= {"holders": documents.holders(device.holders), "socket": event.socket}
+        body |= {"trouble": state.hardware.trouble(device)}
         return body | ({"holder": documents.holder(event.holder)} if event.holder else {})
     if event.type is EventType.SYNCED:
         return body | {"sources": documents.sources(state)}

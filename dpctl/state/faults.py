@@ -4,26 +4,17 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
-from dpctl.model.faults import KernelLog, LoggedFault
+from dpctl.model.faults import KernelLog
 from dpctl.model.hardware import Physical
 
 
-def with_faults(physicals: dict[str, Physical], log: KernelLog | None) -> dict[str, Physical]:
-    """Each with its recent open faults, and a GPU that the host has lost with the address that the log gives it."""
-    if log is None or not (log.faults or log.gpu_addresses):
+def with_logged_addresses(physicals: dict[str, Physical], log: KernelLog | None) -> dict[str, Physical]:
+    """A GPU that the host has lost gets the address that the log gives it."""
+    if log is None or not log.gpu_addresses:
         return physicals
-    by_address: dict[str | None, list[LoggedFault]] = defaultdict(list)
-    for fault in log.faults:
-        if fault.is_open and log.is_recent(fault):
-            by_address[fault.address].append(fault)
-    joined = {}
-    for name, physical in physicals.items():
-        address = physical.address or log.gpu_addresses.get(name)
-        # A virtual function fails with its port.
-        port = physical.host.parent if physical.host else None
-        faults = (*by_address.get(port, ()), *by_address.get(address, ()))
-        joined[name] = replace(physical, address=address, faults=faults)
-    return joined
+    return {
+        name: replace(each, address=each.address or log.gpu_addresses.get(name)) for name, each in physicals.items()
+    }
 
 
 def physicals_hit(physicals: Mapping[str, Physical]) -> dict[str, list[Physical]]:

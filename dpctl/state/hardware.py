@@ -5,14 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
 from dpctl.capture import Capture
-from dpctl.model.devices import Device, Health, Resource
-from dpctl.model.faults import worst_of
+from dpctl.model.devices import Device, Resource
 from dpctl.model.hardware import GONE, LOST_BY_DRIVER, Backing, Hardware, Physical, Uncounted
 from dpctl.model.kubelet import KubeletState
 from dpctl.model.plugins import Plugin
 from dpctl.safety.id_shapes import Key
 from dpctl.state.backings import Matching
-from dpctl.state.faults import with_faults
+from dpctl.state.faults import with_logged_addresses
 from dpctl.state.host_index import HostIndex
 from dpctl.state.sharing import Share, failed_units, outdated_ids
 from dpctl.state.uncounted import uncounted
@@ -24,7 +23,7 @@ def join_hardware(capture: Capture, resources: Sequence[Resource], plugins: Sequ
     host = HostIndex(capture)
     matching = Matching(capture, host, resources)
     entries, shares = _grouped(resources, matching.backings)
-    physicals = with_faults(_physicals(host, matching, entries), capture[KERNEL_LOG].value)
+    physicals = with_logged_addresses(_physicals(host, matching, entries), capture[KERNEL_LOG].value)
     outdated = outdated_ids(shares)
     failed = failed_units(shares, matching.shapes, outdated)
 
@@ -39,8 +38,7 @@ def join_hardware(capture: Capture, resources: Sequence[Resource], plugins: Sequ
         device = each.device
         backing = Backing(device.id, device.id, device, device_nodes=device.device_nodes)
         backings.setdefault(each.resource, {})[device.id] = backing
-    troubles = dict(_troubles(physicals, backings, failed))
-    return Hardware(physicals, backings, troubles, on_host, tuple(left), failed, tuple(outdated))
+    return Hardware(physicals, backings, {}, on_host, tuple(left), failed, tuple(outdated))
 
 
 def _beside_drivers(left: Sequence[Uncounted], resources: Sequence[Resource]) -> Iterator[Uncounted]:
@@ -106,21 +104,3 @@ def _counts_on_host(
         found = [physicals[name] for name in names | (matching.vacated[resource.name] & physicals.keys())]
         if all(each.host or each.absence for each in found):
             yield resource.name, sum(each.absence not in (GONE, LOST_BY_DRIVER) for each in found)
-
-
-def _troubles(
-    physicals: Mapping[str, Physical],
-    backings: Mapping[str | None, Mapping[str, Backing]],
-    failed: Mapping[str, str],
-) -> Iterator[tuple[tuple[str | None, str], str]]:
-    for physical in physicals.values():
-        if physical.absence:
-            yield from (((each.resource, each.id), f"it is {physical.absence}") for each in physical.entries)
-        elif physical.faults:
-            trouble = f"the kernel logged a fault: {worst_of(physical.faults).reason}"
-            yield from (((each.resource, each.id), trouble) for each in physical.entries)
-        elif failed:
-            for entry in physical.entries:
-                sign = failed.get(backings[entry.resource][entry.id].unit)
-                if sign and entry.health is Health.HEALTHY:
-                    yield (entry.resource, entry.id), f"it has probably failed: {sign}"

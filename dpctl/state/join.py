@@ -1,4 +1,4 @@
-"""Turns a Capture into a NodeState. The same capture always gives the same state, which is never added to."""
+"""Turns a Capture into a NodeState. It compares the accounts, and leaves it to the judge to say what is wrong."""
 
 from collections.abc import Iterator
 from dataclasses import replace

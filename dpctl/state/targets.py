@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from dpctl.errors import InvalidRequest, NotFound, Refused
 from dpctl.model.devices import Device, Health, Resource
@@ -17,6 +17,7 @@ from dpctl.subjects.plugins.sources import SOCKETS
 
 # The length of "GPU-" and a UUID's first group: shorter prefixes could be whole IDs that do not exist.
 _MIN_PREFIX = 12
+DEVICE_IN_TROUBLE = "device-in-trouble"
 
 
 def plugin_for(state: NodeState, resource: Resource, *, by_name: bool = False) -> Plugin:
@@ -89,19 +90,15 @@ def free_devices(state: NodeState, resource: Resource, count: int, numa: Sequenc
     return free
 
 
-def troubled_picks(state: NodeState, resource: Resource, ids: Sequence[str]) -> list[Finding]:
-    """One for each physical device that the kubelet would hand out although its hardware is in trouble."""
-    if not state.hardware.troubles:
-        return []
+def trouble_findings(state: NodeState, devices: Iterable[Device], lead: str) -> list[Finding]:
+    """One for each physical device behind these that is in trouble. `lead` begins each sentence."""
     findings = {}
-    for device in (each for each in resource.devices if each.id in ids):
-        trouble, physical = state.hardware.trouble(device), state.hardware.physical(device)
-        if trouble and physical:
-            message = f"the pick includes {physical.label}, which is in trouble: {trouble}"
-            fix = "Cordon the node, as a real pod could get it too; `dpctl doctor` says more."
-            findings[physical.name] = Finding(
-                "device-in-trouble", Severity.WARNING, device.id, message, fix, devices=(physical.name,)
-            )
+    for device in devices if state.hardware.troubles else ():
+        if trouble := state.hardware.trouble(device):
+            name, physical = state.hardware.name_of(device), state.hardware.physical(device)
+            message = f"{lead} {physical.label if physical else name}, which is in trouble: {trouble}"
+            fix = "Cordon the node, as any new pod could get it; `dpctl doctor` says more."
+            findings[name] = Finding(DEVICE_IN_TROUBLE, Severity.WARNING, device.id, message, fix, devices=(name,))
     return list(findings.values())
 
 

@@ -12,7 +12,7 @@ from dpctl.capture import Capture, KubeletPaths, Reading
 from dpctl.checkpoint.claims import encode_dra_state
 from dpctl.checkpoint.devices import encode_device_checkpoint
 from dpctl.checkpoint.raw_file import RawFile
-from dpctl.doctor.run import diagnose
+from dpctl.doctor.run import diagnose, judged_state
 from dpctl.model.api import ApiKind, ApiObjects
 from dpctl.model.faults import KernelLog
 from dpctl.model.hardware import HostDevice, Kind
@@ -39,7 +39,6 @@ from dpctl.sources.sockets import failed
 from dpctl.sources.source import Node
 from dpctl.sources.state_files import state_file_reading
 from dpctl.sources.versions import VERSIONS
-from dpctl.state.join import join
 from dpctl.state.selection import Selection
 from dpctl.subjects.api.sources import API_OBJECTS
 from dpctl.subjects.cdi.sources import CDI_SPECS, HOST_PATHS
@@ -252,18 +251,20 @@ class BuiltNode:
         return replace(capture.with_readings(self.readings), **self.context)
 
     def diagnose(self, *ignore: str, **settings):
-        capture = self.capture()
-        return diagnose(capture, join(capture), Settings(**settings), ignore, self.expect)
+        return diagnose(self.capture(), Settings(ignore=ignore, **settings), self.expect)[1]
+
+    def state(self):
+        return judged_state(self.capture(), Settings())
 
     def doctor(self, *ignore: str) -> dict:
         """As `Dpctl.doctor`: the JSON, with each finding also under its code."""
-        document = json.loads(json.dumps(diagnosis_document(join(self.capture()), self.diagnose(*ignore))))
+        document = json.loads(json.dumps(diagnosis_document(self.state(), self.diagnose(*ignore))))
         grave = [finding["code"] for finding in document["findings"] if finding["severity"] != "info"]
         return document | {"grave": grave} | {finding["code"]: finding for finding in document["findings"][::-1]}
 
     def listed(self, **selected) -> dict:
         """What `list -o json` prints."""
-        state, selection = join(self.capture()), Selection(**selected)
+        state, selection = self.state(), Selection(**selected)
         shown = [selection.narrow(each, state.hardware) for each in selection.with_uncounted(state, state.resources)]
         return json.loads(json.dumps(device_document(state, state.resources, shown, [])))
 

@@ -2,22 +2,25 @@
 
 import textwrap
 
-from dpctl.doctor.catalogue import EXPLANATIONS
+from dpctl.doctor.catalogue import codes_by_command
 
-HEAD = """# Doctor's codes
+HEAD = """# Codes
 
-`dpctl doctor --explain CODE` prints the same text. A finding's own `next:` line is more exact, as it knows the node.
-A code with a time is reported only if its fault [lasts that long](doctor.md#faults-that-pass).
+`dpctl doctor --explain CODE` prints the same text, for any command's code. A finding's own `next:` line is more exact,
+as it knows the node, and its severity can differ from the usual one given here. A code with a time is reported only if
+its fault [lasts that long](doctor.md#faults-that-pass).
 """
 
 
 def codes_page() -> str:
     sections = [HEAD]
-    for code, each in sorted(EXPLANATIONS.items()):
-        title = each.severity.capitalize() + (f", after {each.must_last} s" if each.must_last else "")
-        paragraphs = (f"**{title}.** {each.means}", f"**What to do:** {each.remedy}")
-        wrapped = (textwrap.fill(text, 120, break_on_hyphens=False) for text in paragraphs)
-        sections.append("\n\n".join([f"## {code}", *wrapped]) + "\n")
+    for command, codes in codes_by_command().items():
+        sections.append(f"## dpctl {command}\n")
+        for each in sorted(codes):
+            title = each.severity.capitalize() + (f", after {each.must_last} s" if each.must_last else "")
+            paragraphs = (f"**{title}.** {each.means}", f"**What to do:** {each.remedy}")
+            wrapped = (textwrap.fill(text, 120, break_on_hyphens=False) for text in paragraphs)
+            sections.append("\n\n".join([f"### {each.code}", *wrapped]) + "\n")
     return "\n".join(sections)
 
 

@@ -9,6 +9,7 @@ from dpctl.actions.capture import OpenNode, open_node, require_live
 from dpctl.actions.fit import decide_with_plugins, read_lists_for
 from dpctl.admission.explain import cause_of
 from dpctl.admission.responses import merge_responses
+from dpctl.doctor.catalogue import sources_for_devices
 from dpctl.errors import InvalidRequest, Refused
 from dpctl.fit.manifest_notes import manifest_notes
 from dpctl.fit.node_notes import node_notes
@@ -44,7 +45,7 @@ async def try_pods(
             "Name one in full.",
         )
     require_live(settings)
-    async with open_node(settings, ADMISSION, true_version=True) as node:
+    async with open_node(settings, ADMISSION | sources_for_devices(), true_version=True) as node:
         require_kubelet(node.state, settings)
         if len(names) == 1 and (settings.socket or settings.force):
             await find_target(node, *names, needs_list=True)

@@ -13,6 +13,7 @@ from dpctl.admission.pick import Choice, choose, ids_of, lots_of
 from dpctl.admission.refusals import TOPOLOGY
 from dpctl.admission.rules import NEWEST, Rules
 from dpctl.admission.stock import Stock
+from dpctl.doctor.catalogue import sources_for_devices
 from dpctl.errors import CallFailed, InvalidRequest, LimitExceeded, NotFound, Refused
 from dpctl.model.allocation import Allocation, ContainerResponse
 from dpctl.model.devices import Device, Health, Resource
@@ -33,10 +34,9 @@ from dpctl.sources.cdi import read_cdi
 from dpctl.sources.host_paths import read_host_paths
 from dpctl.state.accounts import Account, accounts
 from dpctl.state.infer_resource import BY_HINT
-from dpctl.state.join import NODE
 from dpctl.state.responses import check_response
 from dpctl.state.stream_policy import call_context, possible_resources
-from dpctl.state.targets import free_devices, named_devices, plugin_for, troubled_picks
+from dpctl.state.targets import free_devices, named_devices, plugin_for, trouble_findings
 from dpctl.subjects.kubelet.sources import CHECKPOINT, KUBELET_CONFIG, KUBELET_VIEW
 from dpctl.subjects.plugins.sources import client_of
 
@@ -63,7 +63,7 @@ async def try_allocate(trial: Trial, settings: Settings = DEFAULTS) -> tuple[Nod
     if trial.count < 1:
         raise InvalidRequest("the count must be at least 1")
     require_live(settings)
-    async with open_node(settings, NODE) as node:
+    async with open_node(settings, sources_for_devices()) as node:
         resource = await find_target(node, trial.resource, needs_list=not (settings.force and trial.device_ids))
         allocation = await TrialRun(node, trial, resource).run()
         return node.state, allocation
@@ -101,7 +101,8 @@ class TrialRun:
             result = await self._call(choice, result)
         elif how == "arbitrary" and any(map(self._has_preference, self._node.state.plugins)):
             self._note("preference-not-asked", "the plugin has a preference, but was not asked; it may pick others")
-        troubles = troubled_picks(self._node.state, self._resource, result.device_ids)
+        picked = (each for each in self._resource.devices if each.id in result.device_ids)
+        troubles = trouble_findings(self._node.state, picked, "the pick includes")
         return replace(result, findings=(*troubles, *self._findings))
 
     def _first_pick(self, choice: Choice) -> tuple[str, ...]:

@@ -2,19 +2,23 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from dpctl.capture import Capture, Reading
-from dpctl.errors import Blocked
+from dpctl.doctor.catalogue import sources_for_devices
 from dpctl.model.frozen import frozen
 from dpctl.sources.source import Node, Source
+from dpctl.state.join import NODE
 from dpctl.subjects.machine.sources import MACHINE
 from dpctl.subjects.pci.sources import HOST_DEVICES, PCI_FUNCTIONS
 
-HARDWARE: frozenset[Source[Any]] = frozenset({MACHINE, HOST_DEVICES, PCI_FUNCTIONS})
-# Seconds between two reads: at least, however often the devices change, and at most, if they do not.
-_SHORTEST_GAP, _LONGEST_GAP = 1.0, 30.0
+# With whatever a check that marks devices reads beyond the node itself.
+HARDWARE: frozenset[Source[Any]] = frozenset({MACHINE, HOST_DEVICES, PCI_FUNCTIONS, *(sources_for_devices() - NODE)})
+# Seconds between two reads: at least, however often the devices change, and if they do not. A node with thousands of
+# functions is read less often, to stay within a share of a core.
+_SHORTEST_GAP, _QUIET_GAP, _LONGEST_GAP, _CPU_SHARE = 1.0, 5.0, 30.0, 0.002
 
 
 @frozen
@@ -22,10 +26,10 @@ class Hardware:
     readings: Mapping[Source[Any], Reading[Any]]
 
     def keeping(self, earlier: "Hardware | None") -> "Hardware":
-        """With the earlier value of each source that is now blocked: hardware that cannot be read has not gone."""
+        """With the earlier value of each source that now fails: hardware that cannot be read has not gone, nor has its fault."""
         readings = dict(self.readings)
         for source, reading in self.readings.items():
-            if earlier and isinstance(reading.error, Blocked):
+            if earlier and reading.value is None:
                 readings[source] = Reading(earlier.readings[source].value, reading.error)
         return Hardware(readings)
 
@@ -46,9 +50,11 @@ class HardwareReader:
         while self._latest:
             self._due.clear()
             live, earlier = self._latest
+            cpu = time.process_time()
             later = await live.read(HARDWARE, earlier)
+            gap = min(max(_QUIET_GAP, (time.process_time() - cpu) / _CPU_SHARE), _LONGEST_GAP)
             await post(Hardware({source: later[source] for source in HARDWARE}))
             await asyncio.sleep(_SHORTEST_GAP)
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_LONGEST_GAP):
+                async with asyncio.timeout(gap):
                     await self._due.wait()

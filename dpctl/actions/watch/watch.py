@@ -17,6 +17,8 @@ from dpctl.actions.watch.notify import Notifier
 from dpctl.actions.watch.permits import StreamPermits
 from dpctl.actions.watch.poller import Poll, Poller
 from dpctl.capture import Capture, Reading
+from dpctl.doctor.catalogue import check_ignored
+from dpctl.doctor.run import judged_state
 from dpctl.errors import DpctlError, InvalidRequest, LeftOut, NotListening
 from dpctl.model.devices import resource_matches
 from dpctl.model.events import Event, EventType, Update, events_between, opening_events
@@ -46,6 +48,7 @@ async def watch_node(settings: Settings = DEFAULTS, *, resource: str | None = No
     """The node as it is, then each change, until closed: use it in `contextlib.aclosing`."""
     check_force(settings, resource)
     require_live(settings)
+    check_ignored(settings.ignore)
     if settings.api:
         raise InvalidRequest("a watch follows only the node itself", "Leave out --api.")
     watch = _Watch(settings, resource)
@@ -190,6 +193,7 @@ class _Watch:
             keep_holders = self._ever_confirmed and (poll.kubelet_starting or not state.holders_confirmed)
             starting = {socket for socket, report in self._reports.items() if report.starting and not report.listing}
             state = carry_over(self._state, state, capture, keep_holders=keep_holders, starting=starting)
+        state = judged_state(capture, self._settings, state)
         # A plugin's own list may have IDs that the hardware was first read without.
         changed = _counts(state) != _counts(self._state) if self._state else bool(plugin_lists(capture))
         self._hardware_reader.follow(poll.live, capture, devices_changed=changed)

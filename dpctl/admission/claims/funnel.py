@@ -30,6 +30,7 @@ def request_fit(claim: str, option: Option, supply: Supply) -> RequestFit:
         bool(request.selectors or request.capacity),
         tuple(details),
         tuple(dict.fromkeys(pod for each in claims for pod in users_of(each))),
+        candidates=tuple("/".join(each.device.key) for each in free),
     )
 
 

@@ -37,6 +37,7 @@ _OTHER_CURE = "Reboot; if the fault returns, have the device and its slot checke
     " or reboot.",
     rank=115,
     needs=[needs.kernel_log],
+    marks_device=True,
     loses_a_device=True,
 )
 def device_fault(case: Case) -> Iterator[Fault]:
@@ -84,7 +85,8 @@ def _finding(case: Case, log: KernelLog, faults: Sequence[LoggedFault], devices:
             evidence.append(f"nothing tells which GPU these pods' MIG instances are on: {', '.join(unplaced)}")
     severity = None if worst.gravity is Gravity.HARDWARE else WARNING
     fix = _fix(worst, pods, is_offered=bool(offered))
-    return Fault(subject, message, evidence, fix, severity, explains=explains, devices=names, pods=pods)
+    troubles = dict.fromkeys(names, f"the kernel logged a fault: {worst.reason}")
+    return Fault(subject, message, evidence, fix, severity, None, explains, names, pods, troubles=troubles)
 
 
 def _label(fault: LoggedFault, own: Sequence[Physical]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from dpctl.doctor import needs
 from dpctl.doctor.case import Case
-from dpctl.doctor.device_words import describe, pods_on
+from dpctl.doctor.device_words import absences, describe, pods_on
 from dpctl.doctor.entry import ERROR, Fault, code
 from dpctl.errors import Blocked
 from dpctl.model.devices import Health
@@ -41,6 +41,7 @@ def host_driver_unresponsive(case: Case) -> Iterator[Fault]:
     remedy="Cordon the node. `dpctl events` shows what the kernel logged. It usually takes a reboot or a repair.",
     rank=116,
     uses=[needs.host_devices, PCI_TREE],
+    marks_device=True,
     causes=["device-fault"],
     must_last=1,
     loses_a_device=True,
@@ -56,7 +57,8 @@ def device_vanished(case: Case) -> Iterator[Fault]:
         message += " offers it as healthy" + pods_on(physical)
         evidence = [describe(physical.host)] if physical.host else []
         evidence.append(f"the kubelet counts it as {some(offered)}")
-        yield Fault(physical.name, message, evidence, _fix(physical), devices=[physical.name], pods=physical.pods)
+        name, troubles = physical.name, absences([physical])
+        yield Fault(name, message, evidence, _fix(physical), devices=[name], pods=physical.pods, troubles=troubles)
 
 
 def _fix(physical: Physical) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from dpctl.doctor import needs
 from dpctl.doctor.case import Case
-from dpctl.doctor.device_words import name_each, physical_names
+from dpctl.doctor.device_words import absences, name_each, physical_names, probable_failures
 from dpctl.doctor.entry import ERROR, WARNING, Fault, code
 from dpctl.model.api import label_of
 from dpctl.model.devices import Device, Health, Holder, Resource
@@ -53,6 +53,7 @@ def device_held_twice(case: Case) -> Iterator[Fault]:
     remedy="Delete the pod. Cordon the node first if the finding says that the device is still on offer.",
     rank=130,
     needs=[needs.kubelets_answers],
+    marks_device=True,
     causes=["health-misspelled", "device-fault", "device-vanished"],
     must_last=1,
     quotes_the_plugin=True,
@@ -117,9 +118,9 @@ def _on_whole_devices(
     fix = "Delete the pod, so that it is made again on healthy devices; then see `dpctl events` and the plugin's log."
     if resource.dra:
         fix = "Cordon the node, or taint the device: the scheduler ignores its health. Then delete the pod."
-    return Fault(
-        pod, message, [*facts, *evidence], fix, about=[*names, resource.socket or ""], devices=names, pods=[pod]
-    )
+    # Its health already says that it is unhealthy.
+    about, troubles = [*names, resource.socket or ""], absences(map(hardware.physical, devices))
+    return Fault(pod, message, [*facts, *evidence], fix, about=about, devices=names, pods=[pod], troubles=troubles)
 
 
 def _on_shared_device(case: Case, name: str, devices: Sequence[Device]) -> Fault:
@@ -151,7 +152,9 @@ def _on_shared_device(case: Case, name: str, devices: Sequence[Device]) -> Fault
         explains += [MIG, *(each.label for each in case.state.resources if each.label.startswith(MIG_RESOURCES))]
     about = [*names, *([] if physical else [MIG]), *(resource.socket or "" for resource in resources)]
     subject = _pods(marked[0].holders or ())[0]
-    return Fault(subject, message, list(dict.fromkeys(evidence)), fix, None, about, explains, names, pods)
+    troubles = probable_failures(hardware, (each.unit for each in backings)) | absences([physical])
+    evidence = list(dict.fromkeys(evidence))
+    return Fault(subject, message, evidence, fix, None, about, explains, names, pods, troubles=troubles)
 
 
 def _offered_again(hardware: Hardware, device: Device) -> Fault:

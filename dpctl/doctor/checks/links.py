@@ -31,6 +31,7 @@ class _Wired(NamedTuple):
     remedy="Drain the node, power it off, and reseat the card and its riser. Do not reset it under running jobs.",
     rank=118,
     needs=[HOST_DEVICES, PCI_TREE],
+    marks_device=True,
     must_last=1,
 )
 def link_degraded(case: Case) -> Iterator[Fault | Gap]:
@@ -102,4 +103,8 @@ def _fault(link: Link, behind: Sequence[_Wired], like: HostDevice, its_width: in
         f" narrow under load, drain the node, power it off, and reseat the {'card' if is_own else 'card or cable'} and"
         f" its riser. If the slot is wired narrow, add --ignore link-degraded={subject}."
     )
-    return Fault(subject, message, evidence, fix, devices=[physical.name for physical in physicals], pods=pods)
+    names = [physical.name for physical in physicals]
+    trouble = (
+        f"{'its PCIe link' if is_own else 'a PCIe link above it'} runs at x{link.width} instead of x{link.expected}"
+    )
+    return Fault(subject, message, evidence, fix, devices=names, pods=pods, troubles=dict.fromkeys(names, trouble))

@@ -9,9 +9,9 @@ from dpctl.doctor.case import KUBELET, Case
 from dpctl.doctor.checks.holders import MIG
 from dpctl.doctor.checks.lists import idle_devices_of
 from dpctl.doctor.checks.sockets import SOCKET_FAULTS, strays
-from dpctl.doctor.device_words import describe
+from dpctl.doctor.device_words import describe, probable_failures
 from dpctl.doctor.entry import INFO, WARNING, Fault, Gap, code
-from dpctl.model.devices import Resource
+from dpctl.model.devices import Device, Resource
 from dpctl.model.hardware import PARTITIONS_BY_MODE, HostDevice, Kind, Physical, Uncounted
 from dpctl.model.wording import plural
 from dpctl.safety.id_shapes import EFA_RESOURCE
@@ -30,7 +30,9 @@ _MOST_DESCRIBED = 8
     " It is only info if no plugin serves that kind of device.",
     remedy="Look for a fault in `dpctl events` before you restart the plugin, which would offer the device again.",
     rank=200,
-    uses=[needs.host_devices, STRAYS],
+    uses=[needs.host_devices],
+    consults=[STRAYS],
+    marks_device=True,
     causes=[
         "device-fault",
         "held-device-unhealthy",
@@ -45,9 +47,16 @@ _MOST_DESCRIBED = 8
     loses_a_device=True,
 )
 def device_not_advertised(case: Case) -> Iterator[Fault | Gap]:
-    hardware = case.state.hardware
     if case.why_no_view and needs.has_devices_to_count(case):
         return
+    for outcome in _not_counted(case):
+        # No pod can be given such a device, and its health says so already.
+        yield outcome._replace(troubles={}) if isinstance(outcome, Fault) else outcome
+    yield from _missing_replicas(case)
+
+
+def _not_counted(case: Case) -> Iterator[Fault | Gap]:
+    hardware = case.state.hardware
     groups: dict[tuple[str, bool], list[Uncounted]] = defaultdict(list)
     for each in hardware.uncounted:
         is_meant = _has_a_plugin_pod(case, each)
@@ -61,7 +70,6 @@ def device_not_advertised(case: Case) -> Iterator[Fault | Gap]:
         yield _unserved(subject, group) if is_unserved else _missing(case, subject, group)
     yield from _missing_mig_instances(case)
     yield from _missing_partitions(case)
-    yield from _missing_replicas(case)
     for resource in case.kubelets_resources():
         yield from _missing_efa_adapters(case, resource)
         if resource.direct:
@@ -205,21 +213,25 @@ def _missing_partitions(case: Case) -> Iterator[Fault]:
 
 
 def _missing_replicas(case: Case) -> Iterator[Fault]:
-    """Where a pod is on the GPU, `held-device-unhealthy` tells of it instead."""
+    """Where a pod is on the unit, `held-device-unhealthy` tells of it instead."""
     hardware = case.state.hardware
     if not hardware.failed_units:
         return
-    for physical in hardware.physicals.values():
-        units = {backing.unit for backing in map(hardware.backing, physical.entries) if backing}
-        signs = [hardware.failed_units[unit] for unit in sorted(units) if unit in hardware.failed_units]
-        offered = [entry for entry in physical.entries if entry.available and hardware.trouble(entry)]
-        if signs and offered and not physical.holders and not physical.absence:
+    for physical in (each for each in hardware.physicals.values() if not each.absence):
+        by_unit: dict[str, list[Device]] = defaultdict(list)
+        for entry in physical.entries:
+            if (backing := hardware.backing(entry)) and backing.unit in hardware.failed_units:
+                by_unit[backing.unit].append(entry)
+        idle = sorted(unit for unit, entries in by_unit.items() if not any(each.holders for each in entries))
+        if offered := [entry for unit in idle for entry in by_unit[unit] if entry.available]:
             message = (
                 f"a replica of {physical.label} has left {offered[0].resource}, so the whole GPU is probably faulty"
             )
-            evidence = [signs[0], f"the kubelet still offers {plural(len(offered), 'replica')} of it"]
+            sign = hardware.failed_units[idle[0]]
+            evidence = [sign, f"the kubelet still offers {plural(len(offered), 'replica')} of it"]
             fix = "Cordon the node, and look for an Xid in `dpctl events`."
-            yield Fault(physical.name, message, evidence, fix, devices=[physical.name])
+            troubles = probable_failures(hardware, idle)
+            yield Fault(physical.name, message, evidence, fix, devices=[physical.name], troubles=troubles)
 
 
 def _missing_efa_adapters(case: Case, resource: Resource) -> Iterator[Fault]:
