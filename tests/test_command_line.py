@@ -186,7 +186,7 @@ def test_help_has_the_commands_first_and_only_the_options_that_apply():
         ("fit pod.yaml", "give -f pod.yaml"),
         ("doctor gpu2", "give --node gpu2"),
         ("list --api", "the demo has no API server"),
-        ("doctor --explain cdi-unresolved", "docs/codes.md"),
+        ("doctor --explain everything", "docs/codes.md"),
     ],
 )
 def test_a_likely_slip_gets_its_own_advice(command, advice):

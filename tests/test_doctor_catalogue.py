@@ -8,7 +8,7 @@ import dpctl
 from dpctl.capture import Reading
 from dpctl.doctor.case import Case
 from dpctl.doctor.catalogue import all_checks
-from dpctl.doctor.entry import ERROR, Fault, code
+from dpctl.doctor.entry import ERROR, Fault, Gap, code
 from dpctl.doctor.run import run_check
 from dpctl.errors import Blocked
 from dpctl.state.join import join
@@ -49,8 +49,8 @@ def test_a_check_is_skipped_without_what_it_needs_and_runs_without_what_it_only_
     using = code("b", ERROR, means="", remedy="", rank=0, uses=[CDI_SPECS])(lambda case: [fault])
     assert run(needing, node.capture()) == run(using, node.capture()) == [fault]
     node.readings[CDI_SPECS] = reading
-    assert run(needing, node.capture()) == [(why, False)]
-    assert run(using, node.capture()) == [(why, False), fault]
+    assert run(needing, node.capture()) == [Gap(why)]
+    assert run(using, node.capture()) == [Gap(why), fault]
 
 
 def tree(node):

@@ -9,7 +9,7 @@ from dpctl.capture import Reading
 from dpctl.checkpoint.cpus import CpuEntry, encode_cpu_state
 from dpctl.doctor.catalogue import all_checks, all_sources
 from dpctl.errors import Blocked, NotServed
-from dpctl.model.faults import Gravity, KernelLog, LoggedFault, Reporter
+from dpctl.model.faults import Gravity, KernelLog, LoggedFault
 from dpctl.model.host import CdiSpecs, ContainerVariable, HostPaths, PathKind
 from dpctl.model.kubelet import KubeletState, Registration
 from dpctl.model.pcie import LinkEnd, Seat
@@ -74,7 +74,7 @@ def _(node, faulty):
     node.host_devices = [host_gpu(0)]
     node.add_plugin(GPU, {gpu_uuid(0): [0]})
     gravity = Gravity.HARDWARE if faulty else Gravity.APPLICATION
-    fault = LoggedFault(NOW - 60, NOW - 60, "0000:18:00.0", Reporter.NVIDIA, gravity, "Xid")
+    fault = LoggedFault(NOW - 60, NOW - 60, "0000:18:00.0", "nvidia", gravity, "Xid")
     node.readings[KERNEL_LOG] = Reading(KernelLog(NOW, BOOTED, BOOTED, (fault,)))
 
 

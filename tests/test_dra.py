@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from dpctl.model.api import ApiKind
+from dpctl.model.processes import DeviceNumber
 from tests.harness.captures import BuiltNode, host_gpu, is_of_kind, resource_slice
 from tests.harness.dra import Driver
 from tests.harness.fake_cluster import FakeCluster
@@ -128,7 +129,7 @@ def test_allocate_says_that_it_does_not_apply(node):
 )
 def test_a_device_is_tied_to_its_hardware(driver, name, attributes):
     node = BuiltNode()
-    node.host_devices = [host_gpu(0), host_gpu(1, minor=3, device_nodes=("/dev/nvidia3",))]
+    node.host_devices = [host_gpu(0), host_gpu(1, number=DeviceNumber("c", 195, 3), device_nodes=("/dev/nvidia3",))]
     node.add_driver(driver)
     node.set_api(resource_slice(driver, {name: {"attributes": attributes}}))
     device = by_id(node.listed())[f"node1/{name}"]

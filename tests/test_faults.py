@@ -270,7 +270,9 @@ def test_a_watch_shows_each_new_fault_once(live):
         assert (fault["address"], [each["pod"] for each in fault["holders"]]) == ("0000:18:00.0", ["train"])
         add_to_log(live.root, (LATER + 1, recovery("0000:17:00.0", "failed")), (LATER + 2, xid(31, gpu=1)))
         watch.expect("fault")
-        assert [each["reason"][:6] for each in watch.events] == ["uncorr", "Xid 31"]
+        assert [each["reason"][:6] for each in watch.events if each["type"] == "fault"] == ["uncorr", "Xid 31"]
+        troubles = {(each["id"], each["trouble"]) for each in watch.events if each["type"] == "trouble"}
+        assert (FIRST, "the kernel logged a fault: uncorrectable PCIe error (fatal)") in troubles
         assert "hardware is in trouble" in watch.stop()
 
 

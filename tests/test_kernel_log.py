@@ -10,7 +10,7 @@ from dpctl.errors import LeftOut, PermissionDenied, Unreadable
 from dpctl.sources.host import Host
 from dpctl.sources.kernel_log import read, tail
 from dpctl.sources.kernel_log.read import read_kernel_log
-from dpctl.sources.kernel_log.xids import XIDS
+from dpctl.vendors.nvidia_log import XIDS
 from tests.harness.kernel_log import UPTIME, add_to_log, pcie_error, recovery, write_log, xid
 from tests.harness.machine import gpu_uuid
 from tests.harness.running import PROJECT

@@ -108,7 +108,7 @@ def codes_in_the_source() -> set[str]:
                 found.add(constants.get(first.id) or getattr(import_module(name), first.id))
             elif isinstance(first, ast.Constant) and re.fullmatch(r"[a-z-]+", str(first.value)):
                 found.add(first.value)
-    return found
+    return {code for code in found if isinstance(code, str)}
 
 
 def test_the_catalogue_has_every_code_of_every_command_once_and_no_other():

@@ -18,7 +18,7 @@ TYPE = "node.kubernetes.io/instance-type"
 def built(gpus=8, *, counted=None, labels=None, replicas=0, driver="570.1") -> BuiltNode:
     node = BuiltNode()
     node.readings[HOST_DEVICES] = Reading(
-        Inventory(tuple(map(host_gpu, range(gpus))), is_complete=True, has_nvidia_driver=True)
+        Inventory(tuple(map(host_gpu, range(gpus))), is_complete=True, listed_vendors=frozenset({"10de"}))
     )
     ids = [gpu_uuid(n) for n in range(gpus if counted is None else counted)]
     ids = [f"{each}::{replica}" for each in ids for replica in range(replicas)] or ids

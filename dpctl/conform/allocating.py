@@ -10,8 +10,8 @@ from dpctl.errors import CallFailed, DpctlError, Unresponsive
 from dpctl.model.allocation import ContainerResponse
 from dpctl.model.host import CdiSpecs, HostPaths
 from dpctl.model.wording import plural, some
-from dpctl.safety.id_shapes import units_of
 from dpctl.state.responses import check_response
+from dpctl.vendors.device_ids import units_of
 
 UNKNOWN_ID = "dpctl-conform-no-such-device"
 # NVIDIA's plugin takes seconds to weigh a larger offer.

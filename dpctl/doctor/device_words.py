@@ -19,7 +19,7 @@ def describe(device: HostDevice) -> str:
         parts.append("no driver")
     if device.uuid:
         parts.append(device.uuid)
-    elif device.in_driver:
+    elif device.listed_by:
         parts.append("the driver cannot tell its UUID")
     return ", ".join([*parts, *device.interfaces])
 

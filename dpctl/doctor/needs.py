@@ -19,7 +19,7 @@ from dpctl.errors import (
     Unresponsive,
 )
 from dpctl.model.access import FILES_UNSEEN, PROCESSES_HIDDEN, Access
-from dpctl.model.allocation import ContainerResponse
+from dpctl.model.allocation import ContainerResponse, cdi_names
 from dpctl.model.api import ApiKind
 from dpctl.model.hardware import Kind
 from dpctl.model.kubelet import KubeletState
@@ -30,7 +30,7 @@ from dpctl.sources.source import Source
 from dpctl.state.api_requests import has_dra
 from dpctl.state.forgotten import idle_hardware
 from dpctl.state.live_grants import live_grants
-from dpctl.state.responses import cdi_names, device_variables
+from dpctl.state.responses import device_variables
 from dpctl.state.state_files import FOR_NEXT_START, own_files
 from dpctl.state.stream_policy import may_stream
 from dpctl.subjects.api.sources import api_objects
@@ -240,7 +240,7 @@ def kernel_log(case: Case) -> Iterator[Gap]:
 def containers(case: Case) -> Iterator[Gap]:
     """Their variables matter only if a live pod was given one, or if the host has GPUs that one could open up."""
     reading = case.capture[CONTAINER_VARIABLES]
-    has_gpus = any(each.in_driver for each in case.state.hardware.host_devices)
+    has_gpus = any(each.listed_by for each in case.state.hardware.host_devices)
     if reading.value is None and (has_gpus or any(map(device_variables, _live_responses(case)))):
         yield _unread(case, reading.error)
 

@@ -14,9 +14,10 @@ from dpctl.model.hardware import Kind
 from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import NodeState
 from dpctl.model.wording import plural, some
-from dpctl.safety.id_shapes import units_of
 from dpctl.sources.versions import VERSIONS
 from dpctl.subjects.pci.sources import HOST_DEVICES
+from dpctl.vendors.device_ids import units_of
+from dpctl.vendors.known import VENDORS
 
 _T = TypeVar("_T")
 
@@ -34,9 +35,7 @@ _NOT_OF_ITS_KIND = (
     "hostname",
     "topology.",
     "failure-domain.",
-    "nvidia.com/",
-    "amd.com/",
-    "intel.com/",
+    *(f"{vendor.domain}/" for vendor in VENDORS if vendor.domain),
     "feature.node.",
 )
 # A node's own findings that would leave it with fewer devices, the likeliest first.

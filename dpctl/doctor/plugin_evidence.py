@@ -3,10 +3,10 @@
 from dpctl.doctor.entry import Entry, Fault
 from dpctl.model.node import NodeState
 from dpctl.model.plugin_pods import PluginPod
-from dpctl.safety.families import Risk
 from dpctl.safety.rules import Call
 from dpctl.state.plugin_pods import pod_of_socket, pods_for_hardware, pods_of_resource
 from dpctl.state.stream_policy import verdict
+from dpctl.vendors.vendor import Risk
 
 _MOST_PODS = 2
 

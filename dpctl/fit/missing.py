@@ -11,20 +11,13 @@ from dpctl.fit.inputs import FitInputs
 from dpctl.model.api import ApiKind
 from dpctl.model.claim_spec import CLASS_RESOURCE
 from dpctl.model.podspec import PodSpec, is_extended
-from dpctl.safety.families import FAMILIES
 from dpctl.subjects.api.sources import api_objects
-
-# These look like a family's names, but only a scheduler reads them: HAMi's, and Intel's for shares of a GPU.
-_NEEDS_NO_PLUGIN = re.compile(
-    r"nvidia\.com/gpu(?:mem|cores).*"
-    r"|huawei\.com/Ascend.*-(?:memory|core)"
-    r"|gpu\.intel\.com/(?:millicores|memory\.max|tiles)"
-)
+from dpctl.vendors.known import FAMILIES, is_for_a_scheduler
 
 
 def needs_a_plugin(name: str) -> bool:
     """Whether a known plugin family would serve this name."""
-    if _NEEDS_NO_PLUGIN.fullmatch(name):
+    if is_for_a_scheduler(name):
         return False
     return any(family.resource and re.fullmatch(family.resource, name[:512]) for family in FAMILIES)
 
@@ -41,7 +34,7 @@ def left_to_dra(inputs: FitInputs, pod: PodSpec) -> list[str]:
         return []
     node = inputs.capture.node_object
     offered = node.allocatable if node else {}
-    return [name for name in _unserved(inputs, pod) if not offered.get(name) and not _NEEDS_NO_PLUGIN.fullmatch(name)]
+    return [name for name in _unserved(inputs, pod) if not offered.get(name) and not is_for_a_scheduler(name)]
 
 
 def served_by_dra(inputs: FitInputs, pod: PodSpec) -> dict[str, str]:

@@ -63,3 +63,11 @@ class PodTrial:
     admissible: bool
     containers: tuple[ContainerTrial, ...]
     findings: tuple[Finding, ...]
+
+
+_CDI_ANNOTATION = "cdi.k8s.io/"
+
+
+def cdi_names(response: ContainerResponse) -> list[str]:
+    annotated = (value.split(",") for key, value in response.annotations if key.startswith(_CDI_ANNOTATION))
+    return [*response.cdi_devices, *(name for names in annotated for name in names)]

@@ -23,14 +23,6 @@ class Gravity(StrEnum):
         return order.index(self) < order.index(other)
 
 
-class Reporter(StrEnum):
-    NVIDIA = "nvidia"
-    NVSWITCH = "nvswitch"
-    AMDGPU = "amdgpu"
-    MLX5 = "mlx5"
-    PCIE = "pcie"
-
-
 @frozen
 class LoggedFault:
     """One incident, with its repeats."""
@@ -38,7 +30,7 @@ class LoggedFault:
     time: float
     last_time: float
     address: str
-    # A Reporter, or one that a later release has saved.
+    # The name of a Reporter, or of one that a later release has saved.
     reporter: str
     gravity: Gravity
     # In dpctl's words, never the log's.
@@ -64,7 +56,7 @@ class KernelLog:
     begins: float
     # The oldest first.
     faults: tuple[LoggedFault, ...] = ()
-    # By UUID, the PCI address of each GPU that NVIDIA's driver has named.
+    # By UUID, the PCI address of each GPU that its driver has named.
     gpu_addresses: Mapping[str, str] = field(default_factory=dict)
 
     @property

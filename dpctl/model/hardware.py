@@ -4,17 +4,18 @@ from collections.abc import Mapping
 from dataclasses import field
 from enum import StrEnum
 from functools import cached_property
+from typing import NamedTuple
 
 from dpctl.model.devices import Device, Health, Holder
 from dpctl.model.frozen import frozen
 from dpctl.model.machine import PciFunction
+from dpctl.model.processes import DeviceNumber
 
-NVIDIA, AMD, INTEL, AMAZON = "10de", "1002", "8086", "1d0f"
+PCI_DEVICES = "/sys/bus/pci/devices"
 # Why a device that IDs name cannot be used. Each completes "it is ...".
 GONE, UNBOUND, LOST_BY_DRIVER = "gone from the host", "bound to no driver", "no longer known to its driver"
 SILENT = "not answering on the PCIe bus"
-# By an AMD GPU's compute mode. The one other mode, CPX, has as many as the model has chiplets.
-PARTITIONS_BY_MODE = {"SPX": 1, "DPX": 2, "TPX": 3, "QPX": 4}
+EXCLUDED_IN_DRIVER = "the driver is told to exclude it"
 
 
 class Kind(StrEnum):
@@ -26,17 +27,28 @@ class Kind(StrEnum):
 
 @frozen
 class Partition:
-    """A part of an AMD GPU after its first, which goes by the GPU's own address."""
+    """A part of a GPU after its first, which goes by the GPU's own address."""
 
     name: str
     device_nodes: tuple[str, ...]
+
+
+class Adapter(NamedTuple):
+    """A kind of RDMA adapter that has a plugin of its own, with one ID for each."""
+
+    name: str
+    # For the whole name of its resource.
+    resource: str
+    driver: str
+    # The start of its PCI device IDs.
+    device_ids: str
 
 
 @frozen
 class HostDevice:
     """A PCI function, as the host itself shows it."""
 
-    # The UUID of an NVIDIA GPU that tells it; otherwise the PCI address.
+    # The UUID, where its driver tells one; otherwise the PCI address.
     id: str
     pci: PciFunction
     numa: tuple[int, ...] | None
@@ -50,13 +62,18 @@ class HostDevice:
     interfaces: tuple[str, ...] = ()
     # For a function that is bound for passthrough, or to no driver.
     iommu_group: str | None = None
-    # For a GPU that NVIDIA's driver lists: the N of /dev/nvidiaN, and its number of MIG compute instances.
-    in_driver: bool = False
-    minor: int | None = None
-    mig_instances: int | None = None
-    # For an AMD GPU: its compute mode, such as CPX, and the partitions that the mode may use.
+    # The PCI vendor whose driver lists it apart from sysfs, as it may even after the device has left the bus.
+    listed_by: str | None = None
+    # Of its first device file, where the driver tells it. Such a file is made on demand, and may not be there.
+    number: DeviceNumber | None = None
+    # How many instances it is divided into, whose IDs need not name it. None if that cannot be seen.
+    instances: int | None = None
+    # For one that is divided into partitions: the driver's name for the mode, how many that has if it is fixed, and
+    # those that it may use.
     partition_mode: str | None = None
+    partition_count: int | None = None
     partitions: tuple[Partition, ...] = ()
+    adapter: Adapter | None = None
     # Why no plugin would be expected to advertise it.
     excluded_because: str | None = None
     # An uplink or an integrated GPU, which is not worth a remark if nothing advertises it.
@@ -67,27 +84,27 @@ class HostDevice:
         return None if self.id == self.pci.address else self.id
 
     @property
-    def is_unbound(self) -> bool:
-        return self.pci.driver is None and not self.in_driver
+    def vendor(self) -> str | None:
+        return self.listed_by or self.pci.vendor
 
     @property
-    def is_efa(self) -> bool:
-        return self.pci.driver == "efa" or (self.pci.vendor == AMAZON and (self.pci.device or "").startswith("efa"))
+    def is_unbound(self) -> bool:
+        return self.pci.driver is None and not self.listed_by
 
     @property
     def is_rdma(self) -> bool:
         has_rdma_file = any(path.startswith("/dev/infiniband/") for path in self.device_nodes)
-        return has_rdma_file or self.is_efa or (self.pci.device_class or "").startswith(("0207", "0c06"))
+        return has_rdma_file or self.adapter is not None or (self.pci.device_class or "").startswith(("0207", "0c06"))
 
     @property
     def noun(self) -> str:
         if self.parent:
             return "virtual function"
-        return "EFA adapter" if self.is_efa else self.kind.value
+        return f"{self.adapter.name} adapter" if self.adapter else self.kind.value
 
     @property
     def label(self) -> str:
-        """As a message names it: with the number that nvidia-smi uses, and the address that dmesg uses."""
+        """As a message names it: with the number that its vendor's tools use, and the address that dmesg uses."""
         if self.index is not None:
             return f"GPU {self.index} ({self.pci.address})"
         if self.interfaces:
@@ -101,7 +118,7 @@ class Backing:
 
     # The name of the physical device.
     physical: str
-    # What a pod really gets: the whole device, or one MIG instance or partition of it.
+    # What a pod really gets: the whole device, or one instance or partition of it.
     unit: str
     # None if the host lacks it, or nothing tells which it is.
     host: HostDevice | None = None
@@ -116,7 +133,7 @@ class Backing:
 
     @property
     def parent(self) -> str | None:
-        """The GPU or port behind a replica, a MIG instance, a partition or a virtual function."""
+        """The GPU or port behind a replica, an instance, a partition or a virtual function."""
         if self.is_part:
             return None if self.physical == self.unit and self.host is None else self.physical
         if self.is_replica:

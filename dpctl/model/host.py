@@ -12,7 +12,6 @@ from dpctl.model.hardware import HostDevice
 
 # A spec in the second overrides one in the first.
 CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
-NVIDIA_GPUS = "/proc/driver/nvidia/gpus"
 # No other variable is read out of a container.
 DEVICE_VARIABLE = re.compile(r"[A-Z0-9_]+_VISIBLE_DEVICES")
 
@@ -76,8 +75,9 @@ class Inventory:
     bus: frozenset[str] | None = None
     # Whether each function's class could be read. An older snapshot has only those of some GPUs and virtual functions.
     is_complete: bool = False
-    has_nvidia_driver: bool = False
-    # AMD's partitions for which nothing tells the GPU.
+    # The PCI vendors whose driver's own list of devices was read.
+    listed_vendors: frozenset[str] = frozenset()
+    # The partitions for which nothing tells the GPU.
     stray_partitions: frozenset[str] = frozenset()
 
 

@@ -56,7 +56,7 @@ class PciFunction:
     device_class: str | None
     driver: str | None
     address: str
-    # As NVIDIA's driver or the host's pci.ids names it.
+    # As its driver or the host's pci.ids names it.
     model: str | None = None
 
     @property
@@ -71,6 +71,9 @@ class PciFunction:
     @property
     def passed_through(self) -> bool:
         return "vfio" in (self.driver or "") or self.driver == "pci-stub"
+
+
+PCI_ADDRESS = r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]"
 
 
 def pci_address(device_id: str) -> str:

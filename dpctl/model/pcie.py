@@ -7,6 +7,9 @@ from typing import TypeAlias
 from dpctl.model.frozen import frozen
 from dpctl.model.hardware import HostDevice
 
+# How the trouble of a narrow link begins: for the device's own, and for one further up.
+OWN_LINK, LINK_ABOVE = "its PCIe link", "a PCIe link above it"
+
 
 class PathClass(StrEnum):
     """As nvidia-smi names them, the nearest first."""

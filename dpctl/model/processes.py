@@ -8,6 +8,9 @@ from dataclasses import field
 
 from dpctl.model.frozen import frozen
 
+# The major number of /dev/null and its like.
+MEMORY_DEVICES = 1
+
 
 @frozen
 class DeviceNumber:

@@ -56,9 +56,9 @@ def _identity(described: DeviceDescription, width: int | None) -> Iterator[Line]
 
 
 def _division(host: HostDevice) -> str | None:
-    if host.mig_instances:
-        return f"into {host.mig_instances} MIG instances" if host.mig_instances > 1 else "into 1 MIG instance"
-    return f"in compute mode {host.partition_mode}" if host.partition_mode not in (None, "SPX") else None
+    if host.instances:
+        return f"into {host.instances} MIG instances" if host.instances > 1 else "into 1 MIG instance"
+    return f"in compute mode {host.partition_mode}" if host.partition_mode else None
 
 
 def _place(described: DeviceDescription, width: int | None) -> Iterator[Line]:

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from dpctl.model.devices import Device
 from dpctl.model.ordering import format_ranges
-from dpctl.safety.id_shapes import IdParser
+from dpctl.vendors.device_ids import IdParser
 
 _T = TypeVar("_T")
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dpctl.model.devices import Health
 from dpctl.model.hardware import Hardware, Physical
-from dpctl.model.pcie import Link
+from dpctl.model.pcie import LINK_ABOVE, OWN_LINK, Link
 from dpctl.model.wording import plural
 from dpctl.render.output import Output, takes_unicode
 from dpctl.render.text import BAD, DOUBTFUL, HEADING, NAME, QUIET, Line, Span, abbreviated, span, width_of, wrapped
@@ -99,7 +99,8 @@ class _Drawing:
     def _troubles(self, physical: Physical) -> list[str]:
         if physical.absence:
             return [physical.absence]
-        found = self._hardware.troubles_of(physical)
+        # The tree shows each link's width where that link is.
+        found = [each for each in self._hardware.troubles_of(physical) if not each.startswith((OWN_LINK, LINK_ABOVE))]
         if not found and any(entry.health is Health.UNHEALTHY for entry in physical.entries):
             return ["unhealthy"]
         if not found and any(each.missing and each.device is physical.host for each in self._hardware.uncounted):

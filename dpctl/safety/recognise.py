@@ -6,7 +6,8 @@ import re
 from collections.abc import Sequence
 
 from dpctl.model.frozen import frozen
-from dpctl.safety.families import FAMILIES, Family
+from dpctl.vendors.known import FAMILIES
+from dpctl.vendors.vendor import Family
 
 _ID_SAMPLE = 64
 

@@ -7,8 +7,8 @@ from enum import StrEnum
 from dpctl.errors import Refused
 from dpctl.model.devices import Device, Health, Holder
 from dpctl.model.frozen import frozen
-from dpctl.safety.families import Risk
 from dpctl.safety.recognise import Evidence, recognise
+from dpctl.vendors.vendor import Risk
 
 
 class Call(StrEnum):

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
+from dpctl.model.machine import PCI_ADDRESS
 from dpctl.rpc.plugin import decode_info, decode_options
 from dpctl.snapshot.values import save_value
 from dpctl.sources.processes.proc import processes_unseen
@@ -54,7 +55,7 @@ _OTHER_TEXTS = (f"{_CPU}/online", "/proc/meminfo", "/proc/1/net/route", "/sys/fs
 _PCI_FOLDERS = (
     "drm", "accel", "net", "infiniband", "infiniband_verbs", "infiniband_mad", "vfio-dev", "mdev_supported_types",
 )  # fmt: skip
-_ADDRESS = re.compile(r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]")
+_ADDRESS = re.compile(PCI_ADDRESS)
 
 
 def migrated(old: _Json) -> _Json:

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from dpctl.errors import DpctlError, NotFound
-from dpctl.model.allocation import ContainerResponse
+from dpctl.files import Files
+from dpctl.model.allocation import ContainerResponse, cdi_names
 from dpctl.model.host import CDI_FOLDERS, CdiDevice, CdiSpecs, HostPaths
-from dpctl.sources.files import Files
-from dpctl.state.responses import cdi_names, cdi_names_in_env
+from dpctl.state.responses import cdi_names_in_env
 
 
 def read_cdi(files: Files, responses: Iterable[ContainerResponse]) -> CdiSpecs:

@@ -1,60 +1,109 @@
 """The devices that the host has, whatever any plugin says."""
 
 import contextlib
+import subprocess
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
+from dpctl.capture import try_read
+from dpctl.deadlines import Watched
 from dpctl.errors import DpctlError, NotFound
-from dpctl.model.hardware import AMD, INTEL, NVIDIA, HostDevice, Kind
-from dpctl.model.host import NVIDIA_GPUS, Inventory
+from dpctl.files import Files, link_name, names_if_any, names_if_readable
+from dpctl.model.hardware import EXCLUDED_IN_DRIVER, PCI_DEVICES, HostDevice, Kind
+from dpctl.model.host import Inventory
 from dpctl.model.machine import pci_address
-from dpctl.sources.amd import with_partitions
-from dpctl.sources.files import Files, link_name, names_if_any
-from dpctl.sources.nvidia import EXCLUDED_IN_DRIVER, nvidia_gpu
-from dpctl.sources.pci import PCI_DEVICES, host_device, pci_function
+from dpctl.sources.host import Host
+from dpctl.sources.pci import host_device, pci_function
 from dpctl.sources.pci_names import model_names
+from dpctl.vendors.known import VENDORS, vendor_of
+
+_T = TypeVar("_T")
 
 # Network and display controllers, accelerators, co-processors and InfiniBand adapters.
 _CLASSES = ("0x02", "0x03", "0x12", "0x0b40", "0x0c06")
 _BRIDGE = "0x06"
-_COMPUTE_DRIVERS = ("nvidia", "amdgpu")
-_INTEL_INTEGRATED_GPU = "0000:00:02."
+# Prints an empty line after each file that it has tried.
+_TRY_EACH_FILE = 'for file; do read -r line < "$file"; echo; done'
 # As the host's first process sees them, since dpctl may be in a pod's network.
 _ROUTES = "/proc/1/net/route"
 
 
 def read_host_devices(files: Files) -> Inventory:
-    listed, unseen = {}, []
-    for folder in (NVIDIA_GPUS, PCI_DEVICES):
-        try:
-            listed[folder] = files.names_in(folder)
-        except NotFound:
-            continue
-        except DpctlError as error:
-            unseen.append(error)
-    bus = listed.get(PCI_DEVICES, [])
-    found = {address.lower(): nvidia_gpu(files, address) for address in listed.get(NVIDIA_GPUS, ())}
-    for address in bus:
+    """A driver that fails a read costs only what it would have added, and `unseen` says so."""
+    unseen: list[DpctlError] = []
+
+    def attempt(read: Callable[[], _T]) -> _T | None:
+        reading = try_read(read)
+        if reading.error and not isinstance(reading.error, NotFound):
+            unseen.append(reading.error)
+        return reading.value
+
+    found: dict[str, HostDevice] = {}
+    listed_vendors, hidden_drivers = set(), set()
+    for vendor, listing in ((vendor, vendor.driver_list) for vendor in VENDORS if vendor.driver_list):
+        failures = len(unseen)
+        addresses = attempt(partial(files.names_in, listing.folder))
+        if len(unseen) > failures:
+            hidden_drivers.add(vendor.compute_driver)
+        elif addresses is not None and vendor.pci_id:
+            listed_vendors.add(vendor.pci_id)
+        for address in addresses or ():
+            gpu = host_device(files, pci_function(files, address.lower()))
+            gpu = replace(gpu, kind=Kind.GPU, listed_by=vendor.pci_id)
+            found[address.lower()] = attempt(partial(listing.read, files, f"{listing.folder}/{address}", gpu)) or gpu
+    bus = attempt(lambda: files.names_in(PCI_DEVICES))
+    for address in bus or ():
         if address not in found and _may_be_handed_out(files, address):
             function = pci_function(files, address)
-            # With its own driver bound, only /proc could tell its UUID.
-            if not (function.driver == "nvidia" and NVIDIA_GPUS not in listed and unseen):
+            # With its own driver bound, only that driver's list could tell its UUID.
+            if function.driver not in hidden_drivers:
                 found[address] = host_device(files, function)
-
     strays: set[str] = set()
-    if amd_gpus := [each for each in found.values() if each.pci.driver == "amdgpu"]:
-        divided, strays = with_partitions(files, amd_gpus)
-        found |= {gpu.pci.address: gpu for gpu in divided}
+    failures = len(unseen)
+    for vendor in VENDORS:
+        own = [each for each in found.values() if each.pci.driver == vendor.compute_driver]
+        if vendor.divide and own and (divided := attempt(partial(vendor.divide, files, own))):
+            found |= {gpu.pci.address: gpu for gpu in divided.devices}
+            strays |= divided.strays
     devices = [found[address] for address in sorted(found)]
+    has_all = bus is not None and len(unseen) == failures
     return Inventory(
         _named(files, _numbered(_with_roles(files, devices))),
         tuple(unseen),
-        bus=frozenset(bus) if PCI_DEVICES in listed else None,
-        is_complete=PCI_DEVICES in listed and all(files.text(f"{PCI_DEVICES}/{address}/class") for address in bus),
-        has_nvidia_driver=NVIDIA_GPUS in listed,
+        bus=None if bus is None else frozenset(bus),
+        is_complete=has_all and all(files.text(f"{PCI_DEVICES}/{address}/class") for address in bus or ()),
+        listed_vendors=frozenset(listed_vendors),
         stray_partitions=frozenset(strays),
     )
+
+
+def try_drivers_in_child(host: Host) -> None:
+    """Has a child process read the files for which a driver takes its lock, and waits for it.
+
+    A reader may wait for that lock uninterruptibly, and a process with such a thread cannot exit. A child can be
+    left behind.
+    """
+    paths = [
+        f"{listing.folder}/{address}/{listing.locked_file}"
+        for listing in filter(None, (vendor.driver_list for vendor in VENDORS))
+        for address in names_if_readable(host, listing.folder) or ()
+    ]
+    if not paths:
+        return
+    with contextlib.suppress(OSError):
+        for path in paths:
+            with Watched(path, host.root):
+                pass  # this ends the work if an earlier child still waits for that file
+        command = ["/bin/sh", "-c", _TRY_EACH_FILE, "sh", *map(host.local, paths)]
+        nothing = subprocess.DEVNULL
+        with subprocess.Popen(command, bufsize=0, stdin=nothing, stdout=subprocess.PIPE, stderr=nothing) as child:
+            assert child.stdout is not None
+            for path in paths:
+                with Watched(path, host.root, on_giving_up=child.kill):
+                    child.stdout.read(1)
 
 
 def read_named_functions(files: Files, inventory: Inventory, device_ids: Iterable[str]) -> tuple[HostDevice, ...]:
@@ -76,7 +125,11 @@ def _may_be_handed_out(files: Files, address: str) -> bool:
     if not device_class or device_class.startswith(_BRIDGE):
         return False
     driver = link_name(files, f"{folder}/driver") or ""
-    return "vfio" in driver or driver == "neuron" or link_name(files, f"{folder}/physfn") is not None
+    return (
+        "vfio" in driver
+        or any(driver in vendor.other_drivers for vendor in VENDORS)
+        or link_name(files, f"{folder}/physfn") is not None
+    )
 
 
 def _with_roles(files: Files, devices: Sequence[HostDevice]) -> Iterator[HostDevice]:
@@ -87,7 +140,8 @@ def _with_roles(files: Files, devices: Sequence[HostDevice]) -> Iterator[HostDev
     for device in devices:
         if device.kind is Kind.GPU and not device.parent:
             reason = device.excluded_because or _why_excluded(files, device)
-            yield replace(device, excluded_because=reason, is_ordinary=_is_integrated(files, device))
+            is_integrated = vendor_of(device.vendor).is_integrated(files, f"{PCI_DEVICES}/{device.pci.address}", device)
+            yield replace(device, excluded_because=reason, is_ordinary=is_integrated)
         elif device.pci.address in ports or _is_uplink(files, device, routed):
             yield replace(device, is_ordinary=True)
         else:
@@ -101,20 +155,10 @@ def _why_excluded(files: Files, gpu: HostDevice) -> str | None:
     if (files.text(f"{folder}/sriov_numvfs") or "0") != "0" or names_if_any(files, f"{folder}/mdev_supported_types"):
         return "it is divided into virtual GPUs"
     has_screen = files.text(f"{folder}/boot_vga") == "1" or (function.driver == "nouveau" and function.is_vga)
-    if has_screen and function.vendor in (NVIDIA, AMD) and function.driver not in _COMPUTE_DRIVERS:
+    compute_driver = vendor_of(function.vendor).compute_driver
+    if has_screen and compute_driver and function.driver != compute_driver:
         return "it drives a screen"
     return None
-
-
-def _is_integrated(files: Files, gpu: HostDevice) -> bool:
-    folder = f"{PCI_DEVICES}/{gpu.pci.address}"
-    if gpu.pci.vendor == INTEL:
-        return gpu.pci.address.startswith(_INTEL_INTEGRATED_GPU)
-    if gpu.pci.vendor == AMD:
-        # The driver names a maker of video memory only for a card that has its own.
-        drives_screen = gpu.pci.is_vga and files.text(f"{folder}/boot_vga") == "1"
-        return drives_screen and files.text(f"{folder}/mem_info_vram_vendor") is None
-    return False
 
 
 def _is_uplink(files: Files, device: HostDevice, routed: Collection[str]) -> bool:
@@ -137,22 +181,18 @@ def _interfaces_with_default_routes(files: Files) -> list[str]:
 
 
 def _numbered(found: Iterator[HostDevice]) -> list[HostDevice]:
-    """nvidia-smi counts only the GPUs that its driver serves, so the others get no number beside those."""
+    """A vendor's tools count only the GPUs that its driver lists, so the others get no number beside those."""
     devices = list(found)
 
     def is_served(gpu: HostDevice) -> bool:
-        return gpu.in_driver and gpu.excluded_because != EXCLUDED_IN_DRIVER
+        return gpu.listed_by is not None and gpu.excluded_because != EXCLUDED_IN_DRIVER
 
-    nvidia_serves_any = any(map(is_served, devices))
+    serving = {device.vendor for device in devices if is_served(device)}
     counts = Counter[str | None]()
     for place, device in enumerate(devices):
-        vendor = NVIDIA if device.in_driver else device.pci.vendor
-        if device.kind is not Kind.GPU or device.parent:
-            continue
-        if vendor == NVIDIA and nvidia_serves_any and not is_served(device):
-            continue
-        devices[place] = replace(device, index=counts[vendor])
-        counts[vendor] += 1
+        if device.kind is Kind.GPU and not device.parent and (is_served(device) or device.vendor not in serving):
+            devices[place] = replace(device, index=counts[device.vendor])
+            counts[device.vendor] += 1
     return devices
 
 

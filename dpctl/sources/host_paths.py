@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterable
 
+from dpctl.files import Files, link_name, names_if_any
 from dpctl.model.allocation import ContainerResponse
+from dpctl.model.hardware import PCI_DEVICES
 from dpctl.model.host import HostPaths
-from dpctl.model.machine import pci_address
-from dpctl.sources.files import Files, link_name, names_if_any
-from dpctl.sources.pci import PCI_DEVICES
+from dpctl.model.machine import PCI_ADDRESS, pci_address
 
-_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+_ADDRESS = re.compile(PCI_ADDRESS)
 
 
 def read_host_paths(files: Files, responses: Iterable[ContainerResponse], device_ids: Iterable[str] = ()) -> HostPaths:

@@ -8,11 +8,11 @@ from dpctl.capture import KubeletPaths, try_read
 from dpctl.checkpoint.files import FILE_NAMES
 from dpctl.deadlines import Watched
 from dpctl.errors import DpctlError, NotFound
+from dpctl.files import text_if_readable
 from dpctl.model.distributions import DISTRIBUTIONS
 from dpctl.model.plugins import Process
 from dpctl.rpc.dial import describe_process, dial, peer_pid
 from dpctl.settings import DEFAULT_PLUGIN_DIR, Settings
-from dpctl.sources.files import text_if_readable
 from dpctl.sources.host import Host
 from dpctl.sources.kubelet.process import absolute_for, command_line, in_namespace, parse_flags
 from dpctl.sources.kubelet.startup import Startup, from_command_line, from_installation

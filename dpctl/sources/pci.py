@@ -1,26 +1,25 @@
 """One PCI function, from sysfs."""
 
-import re
 from collections.abc import Iterator
 
-from dpctl.model.hardware import AMAZON, AMD, HostDevice, Kind
+from dpctl.files import Files, link_name, names_if_any
+from dpctl.model.hardware import PCI_DEVICES, Adapter, HostDevice, Kind
 from dpctl.model.machine import PciFunction
-from dpctl.sources.files import Files, link_name, names_if_any
+from dpctl.vendors.known import vendor_of
+from dpctl.vendors.vendor import drm_files
 
-PCI_DEVICES = "/sys/bus/pci/devices"
 # The display controllers of server boards and of hypervisors.
-_CONSOLE_VENDORS = ("1a03", "102b", "19e5", "1234", "1013", "1b36", "15ad", "1414", AMAZON)
-_DRM_FILE = re.compile(r"(?:card|renderD)[0-9]+")
+_CONSOLE_VENDORS = ("1a03", "102b", "19e5", "1234", "1013", "1b36", "15ad", "1414", "1d0f")
 
 
-def pci_function(files: Files, address: str, model: str | None = None) -> PciFunction:
+def pci_function(files: Files, address: str) -> PciFunction:
     folder = f"{PCI_DEVICES}/{address}"
 
     def number(name: str) -> str | None:
         return (files.text(f"{folder}/{name}") or "").removeprefix("0x") or None
 
     driver = link_name(files, f"{folder}/driver")
-    return PciFunction(number("vendor"), number("device"), number("class"), driver, address, model)
+    return PciFunction(number("vendor"), number("device"), number("class"), driver, address)
 
 
 def host_device(files: Files, function: PciFunction) -> HostDevice:
@@ -50,27 +49,30 @@ def host_device(files: Files, function: PciFunction) -> HostDevice:
         device_nodes=tuple(nodes),
         interfaces=tuple(interfaces),
         iommu_group=group,
+        adapter=_adapter_of(function),
     )
 
 
 def kind_of(function: PciFunction) -> Kind:
     device_class = function.device_class or ""
+    if kind := vendor_of(function.vendor).kind_of(function):
+        return kind
     if device_class.startswith("03"):
         return Kind.OTHER if function.vendor in _CONSOLE_VENDORS else Kind.GPU
     if device_class.startswith("12"):
-        # AMD's data centre GPUs call themselves processing accelerators.
-        return Kind.GPU if function.vendor == AMD else Kind.ACCELERATOR
-    if device_class.startswith("0880") and function.vendor == AMAZON:
-        return Kind.ACCELERATOR  # Inferentia and Trainium
-    if device_class.startswith(("02", "0c06")) or function.driver == "efa":
+        return Kind.ACCELERATOR
+    if device_class.startswith(("02", "0c06")):
         return Kind.NIC
     return Kind.OTHER
-
-
-def drm_files(files: Files, folder: str) -> list[str]:
-    return [f"/dev/dri/{name}" for name in names_if_any(files, f"{folder}/drm") if _DRM_FILE.fullmatch(name)]
 
 
 def _rdma_files(files: Files, folder: str) -> Iterator[str]:
     for subfolder in ("infiniband_verbs", "infiniband_mad"):
         yield from (f"/dev/infiniband/{name}" for name in names_if_any(files, f"{folder}/{subfolder}"))
+
+
+def _adapter_of(function: PciFunction) -> Adapter | None:
+    adapters = vendor_of(function.vendor).adapters
+    return next(
+        (a for a in adapters if function.driver == a.driver or (function.device or "").startswith(a.device_ids)), None
+    )

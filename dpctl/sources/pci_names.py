@@ -7,7 +7,7 @@ from functools import partial
 from typing import TypeAlias
 
 from dpctl.errors import DpctlError
-from dpctl.sources.files import Files
+from dpctl.files import Files
 
 _PLACES = ("/usr/share/misc/pci.ids", "/usr/share/hwdata/pci.ids", "/usr/share/pci.ids")
 _NEXT_VENDOR = re.compile(rb"\n[0-9a-f]{4}  ")

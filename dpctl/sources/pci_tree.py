@@ -4,14 +4,15 @@ import re
 from collections.abc import Sequence
 
 from dpctl.errors import DpctlError
-from dpctl.model.hardware import HostDevice
+from dpctl.files import Files, link_name, text_if_readable
+from dpctl.model.hardware import PCI_DEVICES, HostDevice
 from dpctl.model.host import Inventory
+from dpctl.model.machine import PCI_ADDRESS
 from dpctl.model.pcie import LinkEnd, PciTree, Seat
-from dpctl.sources.files import Files, link_name, text_if_readable
-from dpctl.sources.pci import PCI_DEVICES
+from dpctl.vendors.known import VENDORS
 
 _HOST_BRIDGE = re.compile(r"pci[0-9a-f]{4,8}:[0-9a-f]{2}")
-_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+_ADDRESS = re.compile(PCI_ADDRESS)
 _WIDTHS = {str(lanes): lanes for lanes in (1, 2, 4, 8, 12, 16, 32)}
 # The width is a field of six bits.
 _ALL_ONES = "63"
@@ -25,16 +26,17 @@ def read_pci_tree(files: Files, inventory: Inventory, named_functions: Sequence[
     """The seats of the host's physical devices, less those whose place sysfs does not show."""
     if inventory.bus is None and inventory.unseen:
         raise inventory.unseen[-1]
-    if inventory.unseen and _lacks_nvidia_gpus(files, inventory):
+    if inventory.unseen and _lacks_listed_gpus(files, inventory):
         raise inventory.unseen[0]
     addresses = sorted({device.parent or device.pci.address for device in (*inventory.devices, *named_functions)})
     return {address: seat for address in addresses if (seat := _seat(files, address))}
 
 
-def _lacks_nvidia_gpus(files: Files, inventory: Inventory) -> bool:
-    """An inventory leaves them out where their driver's folder in /proc cannot be seen."""
+def _lacks_listed_gpus(files: Files, inventory: Inventory) -> bool:
+    """An inventory leaves them out where their driver's own list cannot be seen."""
     others = (inventory.bus or frozenset()) - {device.pci.address for device in inventory.devices}
-    return any(link_name(files, f"{PCI_DEVICES}/{address}/driver") == "nvidia" for address in others)
+    drivers = {vendor.compute_driver for vendor in VENDORS if vendor.driver_list}
+    return any(link_name(files, f"{PCI_DEVICES}/{address}/driver") in drivers for address in others)
 
 
 def _seat(files: Files, address: str) -> Seat | None:

@@ -9,10 +9,9 @@ from dataclasses import replace
 
 from dpctl.capture import Capture
 from dpctl.errors import DpctlError
+from dpctl.files import names_if_readable
 from dpctl.model.plugin_pods import PluginContainer, PluginPods
 from dpctl.model.processes import RunningContainers
-from dpctl.safety.plugin_names import known_plugin
-from dpctl.sources.files import names_if_readable
 from dpctl.sources.host import Host
 from dpctl.sources.processes import proc
 from dpctl.sources.processes.listeners import rival_listeners
@@ -20,6 +19,7 @@ from dpctl.state.holders import PodIndex
 from dpctl.subjects.kubelet.sources import POD_LOGS, pod_logs_dir
 from dpctl.subjects.plugins.sources import SOCKETS, STRAYS
 from dpctl.text.pod_log import last_lines, troubled_lines
+from dpctl.vendors.known import known_plugin
 
 _END_OF_LOG = 64 << 10
 # The kubelet numbers a container's logs by its restarts.

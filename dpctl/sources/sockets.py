@@ -9,12 +9,12 @@ from dataclasses import replace
 
 from dpctl.capture import KubeletPaths, Reading, try_read
 from dpctl.errors import CallFailed, DpctlError, Exhausted, NotFound, NotListening, Unreadable, Unresponsive, file_error
+from dpctl.files import names_if_readable
 from dpctl.model.frozen import frozen
 from dpctl.model.kubelet import KubeletStatus
 from dpctl.model.ordering import natural
 from dpctl.model.plugins import Plugin, PluginState
 from dpctl.rpc.plugin import PluginClient
-from dpctl.sources.files import names_if_readable
 from dpctl.sources.host import Host
 from dpctl.sources.kubelet.connections import KubeletConnection
 

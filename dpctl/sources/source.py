@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from dpctl.capture import Capture, KubeletPaths, Reading, SourceKey, try_read, try_read_async
 from dpctl.deadlines import all_of, in_thread
+from dpctl.files import FileRecord, Files, RecordingFiles, SavedFiles
 from dpctl.model.frozen import frozen
 from dpctl.settings import Settings
 from dpctl.snapshot.aliases import Aliases
-from dpctl.sources.files import FileRecord, Files, RecordingFiles, SavedFiles
 from dpctl.sources.host import Host
 
 _T = TypeVar("_T")

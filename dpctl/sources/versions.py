@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 
 from dpctl.capture import Capture
 from dpctl.errors import Refused
+from dpctl.files import text_if_readable
 from dpctl.model.host import Inventory
-from dpctl.sources.files import text_if_readable
 from dpctl.sources.host import Host
 from dpctl.sources.processes.proc import cgroup_of, link, mounts_of, name_of, process_ids
 from dpctl.sources.programs import printed_version

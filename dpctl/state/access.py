@@ -11,8 +11,7 @@ from dpctl.model.access import FILES_UNSEEN, Access, ContainerState, DeviceAcces
 from dpctl.model.api import ApiKind
 from dpctl.model.devices import Device, Resource
 from dpctl.model.hardware import Hardware
-from dpctl.model.processes import ContainerFile, DeviceNumber, RunningContainer, RunningContainers
-from dpctl.safety.device_users import MEMORY_DEVICES
+from dpctl.model.processes import MEMORY_DEVICES, ContainerFile, DeviceNumber, RunningContainer, RunningContainers
 from dpctl.state.device_rules import cgroup_allows, mode_allows, only_systemd_refuses, systemd_knows
 from dpctl.state.grants import grants_with_files
 from dpctl.state.holders import PodIndex

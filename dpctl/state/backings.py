@@ -8,13 +8,15 @@ from itertools import cycle
 from dpctl.capture import Capture
 from dpctl.model.devices import Device, Holder, Resource
 from dpctl.model.dra import DraDriver
-from dpctl.model.hardware import AMAZON, AMD, GONE, LOST_BY_DRIVER, NVIDIA, SILENT, UNBOUND, Backing, HostDevice, Kind
+from dpctl.model.hardware import GONE, LOST_BY_DRIVER, SILENT, UNBOUND, Backing, HostDevice, Kind
 from dpctl.model.machine import pci_address
-from dpctl.safety.id_shapes import IdParser, IdShape, Key, ParsedId
 from dpctl.state.host_index import HostIndex
 from dpctl.state.pci_paths import is_silent
 from dpctl.subjects.kubelet.sources import checkpoint_entries
 from dpctl.subjects.pci.sources import PCI_TREE
+from dpctl.vendors.device_ids import IdParser, ParsedId
+from dpctl.vendors.known import vendor_of
+from dpctl.vendors.vendor import IdShape, Key
 
 
 class Matching:
@@ -90,7 +92,7 @@ class Matching:
 
     def _by_name(self, parsed: ParsedId, device: Device) -> Backing:
         if parsed.device is None:
-            return self._backing(parsed, parsed.unit, self._only_mig_gpu(device) if parsed.is_part else None)
+            return self._backing(parsed, parsed.unit, self._only_divided_gpu(device) if parsed.is_part else None)
         name = pci_address(parsed.device) if parsed.shape.key is Key.ADDRESS else parsed.device
         return self._backing(parsed, name, self._host.by_name.get(name))
 
@@ -103,14 +105,14 @@ class Matching:
                 self._unplaced[name] = parsed.shape
             return backing
         if self._host.inventory.bus is not None and host.pci.address not in self._host.inventory.bus:
-            self.absences[host.id] = GONE  # NVIDIA's driver keeps listing a GPU that is still open
+            self.absences[host.id] = GONE  # its driver keeps listing a GPU that is still open
         elif host.is_unbound:
             self.absences[host.id] = UNBOUND
         return _on(backing, host)
 
-    def _only_mig_gpu(self, device: Device) -> HostDevice | None:
+    def _only_divided_gpu(self, device: Device) -> HostDevice | None:
         """If the host has just one GPU with instances, or just one on that NUMA node."""
-        divided = [gpu for gpu in self._host.devices if gpu.mig_instances]
+        divided = [gpu for gpu in self._host.devices if gpu.instances]
         if len(divided) > 1 and device.numa:
             divided = [gpu for gpu in divided if gpu.numa in (None, device.numa)]
         return divided[0] if len(divided) == 1 else None
@@ -120,7 +122,7 @@ class Matching:
         placed = {each.physical for own in self.backings.values() for each in own.values()} if self._unplaced else ()
         by_vendor: dict[str | None, list[str]] = defaultdict(list)
         for name, shape in self._unplaced.items():
-            by_vendor[shape.vendor].append(name)
+            by_vendor[None if shape.is_partition else shape.vendor].append(name)
         for vendor, names in by_vendor.items():
             nameless = [each for each in self._host.devices if each.id not in placed and _is_nameless(each, vendor)]
             if len(nameless) <= len(names):
@@ -142,8 +144,8 @@ class Matching:
         inventory, shape = self._host.inventory, self._unplaced[name]
         if shape.key is Key.ADDRESS:
             return inventory.bus is not None and name not in inventory.bus
-        if shape.vendor == NVIDIA:
-            return inventory.has_nvidia_driver
+        if vendor_of(shape.vendor).driver_list:
+            return shape.vendor in inventory.listed_vendors
         return inventory.is_complete and name not in inventory.stray_partitions
 
     def _follow_responses(self, capture: Capture, resources: Sequence[Resource]) -> None:
@@ -198,19 +200,19 @@ def _on(backing: Backing, host: HostDevice) -> Backing:
     partition = next((each for each in host.partitions if each.name == backing.unit), None)
     if partition:
         return replace(backing, physical=host.id, host=host, is_part=True, device_nodes=partition.device_nodes)
-    is_part = backing.is_part or host.partition_mode not in (None, "SPX")
+    is_part = backing.is_part or host.partition_mode is not None
     return replace(backing, physical=host.id, host=host, is_part=is_part, device_nodes=host.device_nodes)
 
 
 def _is_nameless(device: HostDevice, vendor: str | None) -> bool:
     """Whether it may be what an ID of that vendor's shape names, although the host does not call it so."""
-    if device.parent or vendor in (None, AMD):
+    if device.parent or vendor is None or device.vendor != vendor:
         return False
-    if vendor == AMAZON:
-        return device.is_efa and device.is_unbound
-    if vendor == NVIDIA and (device.in_driver or device.pci.driver == "nvidia"):
+    known = vendor_of(vendor)
+    if known.driver_list and (device.listed_by or device.pci.driver == known.compute_driver):
         return device.uuid is None
-    return device.pci.vendor == vendor and device.kind in (Kind.GPU, Kind.ACCELERATOR) and device.is_unbound
+    is_adapter = device.adapter is not None
+    return device.is_unbound and (is_adapter if known.adapters else device.kind in (Kind.GPU, Kind.ACCELERATOR))
 
 
 def _paired(tokens: Mapping[str, Backing], names: Sequence[str]) -> Iterator[tuple[str, str]]:

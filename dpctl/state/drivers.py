@@ -11,13 +11,13 @@ from dpctl.model.dra import DraDevice, DraDriver
 from dpctl.model.ordering import natural
 from dpctl.model.plugins import Plugin
 from dpctl.model.published import Published, Taken, counters_left, published_devices, taken_devices
-from dpctl.safety.id_shapes import DRA_IDENTITY, DRA_PARENT, parse_dra_name
 from dpctl.state.claims import ClaimedBy, claimed_devices
 from dpctl.state.holders import PodIndex
 from dpctl.state.host_index import HostIndex
 from dpctl.subjects.api.sources import api_objects
 from dpctl.subjects.dra.sources import DRA_HEALTH
 from dpctl.subjects.kubelet.sources import DRA_STATE, KUBELET_VERSION, POD_RESOURCES
+from dpctl.vendors.device_ids import DRA_IDENTITY, DRA_PARENT, parse_dra_name
 
 
 def with_connections_judged(plugins: Sequence[Plugin], capture: Capture) -> tuple[Plugin, ...]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 
 from dpctl.model.hardware import Hardware, HostDevice
-from dpctl.safety.id_shapes import EFA_RESOURCE, RESOURCES_BY_VENDOR, VENDORS_BY_DOMAIN
+from dpctl.vendors.known import vendor_of
 
 
 def idle_hardware(hardware: Hardware) -> list[HostDevice]:
@@ -24,10 +24,10 @@ def with_their_hardware(resources: Iterable[str], idle: Collection[HostDevice]) 
 
 
 def _fits(resource: str, device: HostDevice) -> bool:
-    if device.is_efa:
-        return re.fullmatch(EFA_RESOURCE, resource) is not None
-    usual = RESOURCES_BY_VENDOR.get(device.pci.vendor or "")
-    is_usual = usual is not None and re.fullmatch(usual, resource) is not None
+    if device.adapter:
+        return re.fullmatch(device.adapter.resource, resource) is not None
+    vendor = vendor_of(device.vendor)
+    is_usual = vendor.resources is not None and re.fullmatch(vendor.resources, resource) is not None
     if device.pci.passed_through:
-        return not is_usual and VENDORS_BY_DOMAIN.get(resource.partition("/")[0]) == device.pci.vendor
+        return not is_usual and resource.partition("/")[0] == vendor.domain
     return is_usual and not device.parent

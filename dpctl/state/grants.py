@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 from dpctl.capture import Capture
 from dpctl.model.access import GrantedFile, Route
-from dpctl.model.allocation import ContainerResponse, DeviceNode
+from dpctl.model.allocation import ContainerResponse, DeviceNode, cdi_names
 from dpctl.model.hardware import HostDevice
 from dpctl.model.host import CdiSpecs
 from dpctl.state.host_index import HostIndex
 from dpctl.state.live_grants import Grant, live_grants
-from dpctl.state.responses import NVIDIA_VARIABLE, cdi_names, cdi_names_in_env, device_variables
+from dpctl.state.responses import cdi_names_in_env, device_variables
 from dpctl.subjects.cdi.sources import CDI_SPECS
+from dpctl.vendors.nvidia import NVIDIA_VARIABLE
 
 # Files that a workload does without, and that are often root's alone.
 _OPTIONAL = re.compile(r"/dev/(?:infiniband/(?:issm|umad|ucm)\d+|dri/(?:controlD\d+|by-path/.*)|nvidia-modeset)")
@@ -70,7 +71,7 @@ def _by_variable(response: ContainerResponse, host: HostIndex) -> Iterator[Grant
     names = cdi_names(response)
     route, named_by = (Route.CDI, names[0]) if names else (Route.VARIABLE, NVIDIA_VARIABLE)
     for name in host.named_by(response):
-        if (gpu := host.by_name.get(name)) and gpu.minor is not None:
+        if (gpu := host.by_name.get(name)) and gpu.number:
             yield from (GrantedFile(path, path, route, named_by=named_by) for path in main_files(gpu))
 
 

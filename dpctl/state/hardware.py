@@ -9,7 +9,6 @@ from dpctl.model.devices import Device, Resource
 from dpctl.model.hardware import GONE, LOST_BY_DRIVER, Backing, Hardware, Physical, Uncounted
 from dpctl.model.kubelet import KubeletState
 from dpctl.model.plugins import Plugin
-from dpctl.safety.id_shapes import Key
 from dpctl.state.backings import Matching
 from dpctl.state.faults import with_logged_addresses
 from dpctl.state.host_index import HostIndex
@@ -17,6 +16,7 @@ from dpctl.state.sharing import Share, failed_units, outdated_ids
 from dpctl.state.uncounted import uncounted
 from dpctl.subjects.kernel_log.sources import KERNEL_LOG
 from dpctl.subjects.kubelet.sources import kubelet_status
+from dpctl.vendors.vendor import Key
 
 
 def join_hardware(capture: Capture, resources: Sequence[Resource], plugins: Sequence[Plugin]) -> Hardware:

@@ -1,16 +1,14 @@
 """Finds the host's devices by whatever an ID or a saved response calls them."""
 
 import posixpath
-import re
 from collections.abc import Collection, Iterator, Mapping
 
 from dpctl.capture import Capture
 from dpctl.model.allocation import ContainerResponse
-from dpctl.model.hardware import NVIDIA, HostDevice, Kind
+from dpctl.model.hardware import HostDevice, Kind
 from dpctl.model.host import Inventory
-from dpctl.safety.id_shapes import UUID
-from dpctl.state.responses import NVIDIA_VARIABLE, cdi_names
 from dpctl.subjects.pci.sources import HOST_DEVICES, PCI_FUNCTIONS
+from dpctl.vendors.known import VENDORS
 
 _VFIO_FILES = "/dev/vfio/"
 _IOMMUFD_FILE = "/dev/vfio/devices/vfio"
@@ -48,15 +46,12 @@ class HostIndex:
         return list(dict.fromkeys(self._named_by(response)))
 
     def _named_by(self, response: ContainerResponse) -> Iterator[str]:
-        gpus = dict(response.envs).get(NVIDIA_VARIABLE, "").split(",")
-        # NVIDIA's plugin can list them as CDI names or as mounts too.
-        gpus += [name for name in cdi_names(response) if "nvidia.com/" in name]
-        gpus += [
-            mount.container_path for mount in response.mounts if "/nvidia-container-devices/" in mount.container_path
-        ]
-        for name in (re.split("[=/]", each)[-1] for each in gpus):
-            if re.fullmatch(f"GPU-{UUID}", name):
-                yield name
-            elif name.isdecimal():
-                yield from (each.id for each in self.devices if each.pci.vendor == NVIDIA and str(each.index) == name)
+        for vendor in VENDORS:
+            for name in vendor.gpus_in_response(response):
+                if name.isdecimal():
+                    yield from (
+                        each.id for each in self.devices if (each.vendor, str(each.index)) == (vendor.pci_id, name)
+                    )
+                else:
+                    yield name
         yield from (self.by_file[node.host_path].id for node in response.devices if node.host_path in self.by_file)

@@ -6,7 +6,7 @@ from dpctl.model.hardware import HostDevice, Kind
 from dpctl.model.node import NodeState
 from dpctl.model.plugin_pods import PluginPod
 from dpctl.model.plugins import Plugin
-from dpctl.safety.plugin_names import BY_NAME
+from dpctl.vendors.known import PLUGINS_BY_NAME
 
 
 def pod_of_socket(state: NodeState, plugin: Plugin) -> PluginPod | None:
@@ -33,11 +33,15 @@ def pods_for_hardware(state: NodeState, device: HostDevice) -> list[PluginPod]:
     """Those that are named for its kind."""
 
     def fits(name: str) -> bool:
-        if device.kind is Kind.NIC and device.is_efa:
-            return name == "EFA"
+        if device.adapter:
+            return name == device.adapter.name
         if device.kind is Kind.NIC:
             return name == ("SR-IOV" if device.parent else "RDMA")
-        return device.pci.vendor is not None and name in BY_NAME and BY_NAME[name].vendor == device.pci.vendor
+        return (
+            device.pci.vendor is not None
+            and name in PLUGINS_BY_NAME
+            and PLUGINS_BY_NAME[name].vendor == device.pci.vendor
+        )
 
     return [each for each in state.plugin_pods if fits(each.container.known_as or "")]
 
@@ -50,7 +54,7 @@ def without_sockets(state: NodeState) -> list[PluginPod]:
 
 def _named_for(state: NodeState, resource: str) -> list[PluginPod]:
     def fits(pod: PluginPod) -> bool:
-        known = BY_NAME.get(pod.container.known_as or "")
+        known = PLUGINS_BY_NAME.get(pod.container.known_as or "")
         return known is not None and re.fullmatch(known.resource, resource) is not None
 
     return list(filter(fits, state.plugin_pods))

@@ -3,16 +3,15 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from dpctl.model.allocation import ContainerResponse, DeviceNode, Mount
+from dpctl.model.allocation import ContainerResponse, DeviceNode, Mount, cdi_names
 from dpctl.model.findings import Finding, Severity
 from dpctl.model.frozen import frozen
 from dpctl.model.host import CDI_FOLDERS, DEVICE_VARIABLE, CdiDevice, CdiSpecs, HostPaths, PathKind
 from dpctl.model.kubelet import Version
+from dpctl.vendors.nvidia import NVIDIA_VARIABLE
 
-NVIDIA_VARIABLE = "NVIDIA_VISIBLE_DEVICES"
 NOT_CHECKED = "not-checked"
 _CDI_NAME = re.compile(r"[A-Za-z][\w.-]*/[A-Za-z0-9][\w.-]*=[A-Za-z0-9][\w.:-]*", re.ASCII)
-_CDI_ANNOTATION = "cdi.k8s.io/"
 _FIX_PLUGIN = "This is a fault in the plugin or its configuration."
 _FAILS = "the container would fail to start"
 
@@ -50,11 +49,6 @@ def check_response(
         faults.append(ResponseFault("cdi-unsupported", Severity.WARNING, "cdiDevices", fact, fix=fix))
     faults += check_cdi_names(cdi_names(response), specs)
     return sorted(dict.fromkeys(faults), key=lambda fault: list(Severity).index(fault.severity))
-
-
-def cdi_names(response: ContainerResponse) -> list[str]:
-    annotated = (value.split(",") for key, value in response.annotations if key.startswith(_CDI_ANNOTATION))
-    return [*response.cdi_devices, *(name for names in annotated for name in names)]
 
 
 def cdi_names_in_env(response: ContainerResponse) -> list[str]:

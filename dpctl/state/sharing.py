@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from dpctl.model.devices import Device, Health, Resource
-from dpctl.safety.id_shapes import IdShape
+from dpctl.vendors.vendor import IdShape
 
 
 class Share(NamedTuple):

@@ -8,11 +8,11 @@ from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import NodeState
 from dpctl.model.plugins import Plugin, PluginState
 from dpctl.safety.context import CallContext
-from dpctl.safety.families import Risk
 from dpctl.safety.recognise import Evidence
 from dpctl.safety.rules import Call, CallVerdict, judge
 from dpctl.settings import Settings
 from dpctl.state.infer_resource import BY_HINT
+from dpctl.vendors.vendor import Risk
 
 
 def check_force(settings: Settings, resource: str | None) -> None:

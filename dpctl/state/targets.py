@@ -9,11 +9,11 @@ from dpctl.model.devices import Device, Health, Resource
 from dpctl.model.findings import Finding, Severity
 from dpctl.model.node import NodeState
 from dpctl.model.plugins import Plugin
-from dpctl.safety.id_shapes import UUID_PREFIXES
 from dpctl.state.infer_resource import may_be_connected
 from dpctl.state.stream_policy import may_suggest_direct
 from dpctl.subjects.kubelet.sources import KUBELET_STATUS
 from dpctl.subjects.plugins.sources import SOCKETS
+from dpctl.vendors.nvidia import UUID_PREFIXES
 
 # The length of "GPU-" and a UUID's first group: shorter prefixes could be whole IDs that do not exist.
 _MIN_PREFIX = 12

@@ -7,12 +7,14 @@ from datetime import UTC, datetime
 from dpctl.capture import Capture
 from dpctl.model.devices import Holder
 from dpctl.model.events import Event, EventType
-from dpctl.model.faults import LoggedFault, Reporter
+from dpctl.model.faults import LoggedFault
 from dpctl.model.hardware import Physical
 from dpctl.model.node import NodeState
 from dpctl.state.faults import physicals_hit
 from dpctl.subjects.kernel_log.sources import KERNEL_LOG
 from dpctl.subjects.kubelet.sources import POD_FOLDERS, POD_LOGS, checkpoint_entries, kubelet_status
+from dpctl.vendors.generic import PCIE
+from dpctl.vendors.known import reporter_named
 
 # The boot's time is known only to the second.
 _CLOCK_ERROR = 1.0
@@ -114,16 +116,15 @@ class _PodMemory:
         """Whether finding no holder means that the node remembers none."""
         if any(self._start_of(holder) is None for holder in running):
             return False
-        if not hit and fault.reporter == Reporter.PCIE:
+        if not hit and fault.reporter == PCIE.name:
             return False  # it may be the port of a card that has gone
         entries = [entry for each in hit for entry in each.entries]
         if any(entry.holders is None for entry in entries):
             return False
-        is_divided = any(each.host and each.host.mig_instances for each in hit)
+        is_divided = any(each.host and each.host.instances for each in hit)
         if is_divided and self._has_unplaced_parts:
             return False
-        # The pods of an NVSwitch are those of any GPU.
-        return fault.reporter != Reporter.NVSWITCH and (bool(entries) or self._state.holders_confirmed)
+        return not reporter_named(fault.reporter).serves_all_gpus and (bool(entries) or self._state.holders_confirmed)
 
     def _started_by(self, holders: Iterable[Holder], time: float) -> tuple[Holder, ...]:
         def had_started(holder: Holder) -> bool:

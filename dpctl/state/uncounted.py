@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from dpctl.model.devices import Resource
-from dpctl.model.hardware import AMD, INTEL, NVIDIA, HostDevice, Kind, Uncounted
+from dpctl.model.hardware import HostDevice, Kind, Uncounted
 from dpctl.model.plugins import Plugin
-from dpctl.safety.id_shapes import EFA_RESOURCE, RESOURCES_BY_VENDOR
 from dpctl.state.backings import Matching
+from dpctl.vendors.known import vendor_of
 
-NO_AMD_PLUGIN = "the kubelet knows no plugin for AMD GPUs"
+NO_PLUGIN = "the kubelet knows no plugin for"
 _GPU_NAME = r"(?i)(?!.*intel).*(?:gpu|nvidia|mig-).*"
 _ACCELERATOR_NAME = r"(?i).*(?:gpu|npu|tpu|xpu|fpga|accel).*"
 _RDMA_NAME = r"(?i).*(?:rdma|hca|roce|infiniband).*"
@@ -41,37 +41,38 @@ class _Count:
         self._devices = [device for device in devices if device.parent is None]
         # By the host's ID for a device, its resource.
         self.counted: dict[str, str] = {}
-        self._has_unplaced_mig = False
+        self._has_unplaced_instances = False
         for resource in resources:
             self.counted |= dict.fromkeys(matching.vacated[resource.name], resource.label)
             for backing in matching.backings[resource.name].values():
                 if backing.host:
                     self.counted[backing.physical] = resource.label
                 elif backing.physical == backing.unit and backing.is_part:
-                    self._has_unplaced_mig = True
+                    self._has_unplaced_instances = True
         self._groups = {device.iommu_group for device in devices if device.id in self.counted} - {None}
 
     def covers(self, device: HostDevice) -> bool:
         if device.id in self.counted or device.id in self._matching.spoken_for or device.iommu_group in self._groups:
             return True
-        return bool(device.mig_instances) and self._has_unplaced_mig
+        return bool(device.instances) and self._has_unplaced_instances
 
     def judge(self, device: HostDevice) -> Uncounted | None:
         like = [other for other in self._devices if other.id in self.counted and _is_like(device, other)]
-        is_main_gpu = device.kind is Kind.GPU and (device.in_driver or device.pci.vendor in (NVIDIA, AMD))
+        vendor = vendor_of(device.vendor)
+        is_main_gpu = device.kind is Kind.GPU and vendor.compute_driver
         if is_main_gpu and (like or not device.is_ordinary):
             return self._main_gpu(device)
         if like and not device.is_ordinary:
             return self._beside(device, self._usual(like))
-        if device.is_efa:
-            return self._by_resource_name(device, EFA_RESOURCE)
+        if device.adapter:
+            return self._by_resource_name(device, device.adapter.resource)
         if device.is_rdma:
             empty = [each.label for each in self._named(_RDMA_NAME) if not each.devices and each.connected]
             has_better = device.is_ordinary and any(each.is_rdma and not each.is_ordinary for each in self._devices)
             return Uncounted(device, empty[0]) if empty and not has_better else None
-        is_compute_gpu = device.kind is Kind.GPU and (device.pci.vendor == INTEL or device.pci.is_3d_controller)
+        is_compute_gpu = device.kind is Kind.GPU and (vendor.resources or device.pci.is_3d_controller)
         if (is_compute_gpu or device.kind is Kind.ACCELERATOR) and not device.is_ordinary:
-            return self._by_resource_name(device, RESOURCES_BY_VENDOR.get(device.pci.vendor or "", _ACCELERATOR_NAME))
+            return self._by_resource_name(device, vendor.resources or _ACCELERATOR_NAME)
         return None
 
     def _by_resource_name(self, device: HostDevice, pattern: str) -> Uncounted:
@@ -89,15 +90,15 @@ class _Count:
         return Uncounted(device, resource)
 
     def _main_gpu(self, gpu: HostDevice) -> Uncounted:
-        is_amd = gpu.pci.vendor == AMD
+        vendor = vendor_of(gpu.vendor)
         gpus = [each for each in self._devices if each.kind is Kind.GPU and each.pci.vendor == gpu.pci.vendor]
         siblings = [each for each in gpus if each.id in self.counted]
-        usual = [each.label for each in self._named(RESOURCES_BY_VENDOR[AMD if is_amd else NVIDIA])]
-        peers = [each for each in siblings if bool(each.mig_instances) == bool(gpu.mig_instances)]
+        usual = [each.label for each in self._named(vendor.resources or _GPU_NAME)]
+        peers = [each for each in siblings if bool(each.instances) == bool(gpu.instances)]
         resource = self._usual([each for each in peers if _is_like(gpu, each)] or peers) or _commonest(usual)
         opaque = [each.label for each in self._named(_GPU_NAME) if each.label in self._matching.opaque]
         excluded_because = self._why_excluded(gpu, gpus, siblings, resource)
-        if self._has_unplaced_mig and gpu.mig_instances is None and not is_amd:
+        if self._has_unplaced_instances and gpu.instances is None and vendor.driver_list:
             doubt = "MIG devices do not name their GPU, and the driver's list of instances cannot be seen"
             return Uncounted(gpu, resource, excluded_because, doubt)
         if opaque and (not siblings or resource in opaque):
@@ -117,8 +118,8 @@ class _Count:
             return gpu.excluded_because
         if drivers and not siblings:
             return f"the DRA driver {drivers[0]} may serve it"
-        if gpu.pci.vendor == AMD and resource is None:
-            return NO_AMD_PLUGIN
+        if resource is None and (vendor := vendor_of(gpu.vendor)).is_plugin_optional:
+            return f"{NO_PLUGIN} {vendor.name} GPUs"
         if siblings and gpu.pci.is_vga and list(map(make, gpus)).count(make(gpu)) == 1 and gpu.uuid:
             return "it is the only graphics card of its model, like one for a screen"
         return None
@@ -164,7 +165,7 @@ def _functions(
                 yield Uncounted(function, resource)
             elif pooled:
                 yield Uncounted(function, None, f"it is bound to {function.pci.driver}, unlike those that are counted")
-            elif empty and function.pci.driver and function.pci.vendor != NVIDIA:
+            elif empty and function.pci.driver and function.kind is not Kind.GPU:
                 yield Uncounted(function, empty[0] if len(empty) == 1 else None)
             else:
                 yield Uncounted(function, None, "no resource has a function of its port")

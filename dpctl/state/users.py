@@ -11,11 +11,11 @@ from dpctl.model.hardware import Backing, Hardware
 from dpctl.model.plugin_pods import PluginPods
 from dpctl.model.plugins import Plugin
 from dpctl.model.processes import DeviceUse, OpenDevices
-from dpctl.safety.device_users import DRIVER_FILES, is_sandbox, is_service
 from dpctl.state.holders import PodIndex
 from dpctl.state.host_index import HostIndex
 from dpctl.subjects.containers.sources import DEVICE_USE, PLUGIN_PODS
 from dpctl.subjects.kubelet.sources import checkpoint_entries
+from dpctl.vendors.known import DRIVER_FILES, is_sandbox, is_service
 
 
 def join_use(

@@ -76,10 +76,10 @@ _DRA_HEAD = {"kind": "DRACheckpoint", "apiVersion": "checkpoint.dra.kubelet.k8s.
 HOST_FILES = {f"/dev/nvidia{minor}": DeviceNumber("c", 195, minor) for minor in range(4)}
 
 
-def host_gpu(number: int, **changes) -> HostDevice:
+def host_gpu(number: int, /, **changes) -> HostDevice:
     pci = PciFunction("10de", "2330", "030200", "nvidia", f"0000:{0x18 + number:02x}:00.0", "NVIDIA H100")
     gpu = HostDevice(gpu_uuid(number), pci, (0,), Kind.GPU, number, None, (f"/dev/nvidia{number}",))
-    return replace(gpu, **{"in_driver": True, "minor": number} | changes)
+    return replace(gpu, **{"listed_by": "10de", "number": DeviceNumber("c", 195, number)} | changes)
 
 
 def is_of_kind(item: dict, kind: ApiKind) -> bool:
@@ -227,7 +227,11 @@ class BuiltNode:
             MACHINE: Reading(TWO_NUMA_NODES),
             CPUS: Reading(tuple(Cpu(cpu, cpu, cpu // 4, cpu // 4, cpu // 4) for cpu in range(8))),
             CGROUP_VERSION: Reading(2),
-            HOST_DEVICES: Reading(Inventory(tuple(self.host_devices), has_nvidia_driver=bool(self.host_devices))),
+            HOST_DEVICES: Reading(
+                Inventory(
+                    tuple(self.host_devices), listed_vendors=frozenset(each.listed_by for each in self.host_devices)
+                )
+            ),
             PCI_FUNCTIONS: Reading(()),
             PCI_TREE: Reading({}),
             KERNEL_LOG: Reading(KernelLog(NOW, BOOTED, BOOTED)),

@@ -9,8 +9,8 @@ from dpctl.model.access import Access, ContainerState, FileAccess, Refuser, Rout
 from dpctl.model.ordering import format_ranges
 from dpctl.model.wording import MOST_ALIKE, listed, some
 from dpctl.state.live_grants import live_grants
-from dpctl.state.responses import NVIDIA_VARIABLE
 from dpctl.subjects.containers.sources import CONTAINER_VARIABLES, RUNNING_CONTAINERS
+from dpctl.vendors.nvidia import NVIDIA_VARIABLE
 
 _NEEDS = (needs.checkpoint, needs.granted_containers)
 # A device that has left the host explains whatever became of its files.

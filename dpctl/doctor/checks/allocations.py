@@ -10,18 +10,13 @@ from dpctl.doctor.checks.claims import forgotten_claims
 from dpctl.doctor.device_words import physical_names
 from dpctl.doctor.entry import ERROR, Fault, Gap, code
 from dpctl.model.allocation import ContainerResponse
-from dpctl.model.host import NVIDIA_GPUS, CdiSpecs, HostPaths, Inventory
+from dpctl.model.host import CdiSpecs, HostPaths, Inventory
 from dpctl.model.wording import some
 from dpctl.state.live_grants import Grant, live_grants
-from dpctl.state.responses import (
-    NOT_CHECKED,
-    NVIDIA_VARIABLE,
-    cdi_names_in_env,
-    check_cdi_names,
-    check_response,
-)
+from dpctl.state.responses import NOT_CHECKED, cdi_names_in_env, check_cdi_names, check_response
 from dpctl.subjects.cdi.sources import CDI_SPECS, HOST_PATHS
 from dpctl.subjects.pci.sources import HOST_DEVICES
+from dpctl.vendors.nvidia import NVIDIA_GPUS, NVIDIA_VARIABLE
 
 _UNRESOLVED = ("host-path-missing", "not-a-device", "cdi-unresolved")
 _VFIO_GROUP = re.compile(r"/dev/vfio/(?:noiommu-)?([0-9]+)")
@@ -88,7 +83,7 @@ def allocation_broken(case: Case) -> Iterator[Fault | Gap]:
 
 def _all_gpu_uuids(inventory: Inventory) -> set[str]:
     """Empty unless NVIDIA's driver tells the UUID of every GPU that it has."""
-    gpus = [device for device in inventory.devices if device.in_driver]
+    gpus = [device for device in inventory.devices if device.listed_by]
     return set() if any(gpu.id == gpu.pci.address for gpu in gpus) else {gpu.id for gpu in gpus}
 
 

@@ -11,10 +11,10 @@ from dpctl.model.devices import Device
 from dpctl.model.kubelet import Version
 from dpctl.model.plugins import Plugin, PluginState
 from dpctl.model.wording import listed, some
-from dpctl.safety.id_shapes import units_of
 from dpctl.subjects.api.sources import api_objects
 from dpctl.subjects.kubelet.sources import claim_entries, kubelet_status
 from dpctl.subjects.plugins.sources import SOCKETS
+from dpctl.vendors.device_ids import units_of
 
 # A starting kubelet deletes the node's slices, and the usual driver library restores them 30 s later.
 _AFTER_THE_KUBELET, _AFTER_THE_DRIVER = 35, 5

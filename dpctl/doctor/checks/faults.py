@@ -9,22 +9,13 @@ from dpctl.doctor.checks.holders import MIG
 from dpctl.doctor.device_words import describe
 from dpctl.doctor.entry import ERROR, INFO, WARNING, Fault, code
 from dpctl.model.devices import Health
-from dpctl.model.faults import Gravity, KernelLog, LoggedFault, Reporter, worst_of
+from dpctl.model.faults import Gravity, KernelLog, LoggedFault, worst_of
 from dpctl.model.hardware import Physical
 from dpctl.model.wording import MOST_ALIKE, clock_time, length_of_time, listed, plural, some
-from dpctl.safety.id_shapes import MIG_RESOURCES
 from dpctl.state.faults import physicals_hit
 from dpctl.subjects.kernel_log.sources import KERNEL_LOG
-
-# Their devices matter even where the host no longer shows them. Any other may be a disk, or a deleted function.
-_NOUNS = {Reporter.NVIDIA.value: "GPU", Reporter.AMDGPU.value: "GPU", Reporter.NVSWITCH.value: "NVSwitch"}
-_CURES = {
-    Reporter.NVIDIA.value: "Reset the GPU or reboot; if the fault returns, have the GPU checked.",
-    Reporter.NVSWITCH.value: "Reset all GPUs and NVSwitches together, or reboot.",
-    Reporter.AMDGPU.value: "Reset the GPU or reboot; if the fault returns, have the GPU checked.",
-    Reporter.MLX5.value: "See `devlink health`, and reload the adapter's driver or reboot.",
-}
-_OTHER_CURE = "Reboot; if the fault returns, have the device and its slot checked."
+from dpctl.vendors.known import reporter_named
+from dpctl.vendors.nvidia import MIG_RESOURCES
 
 
 @code(
@@ -50,7 +41,7 @@ def device_fault(case: Case) -> Iterator[Fault]:
     hit = physicals_hit(case.state.hardware.physicals) if by_address else {}
     for address, faults in by_address.items():
         devices = hit.get(address, [])
-        if not devices and not any(each.reporter in _NOUNS for each in faults):
+        if not devices and not any(reporter_named(each.reporter).noun for each in faults):
             continue
         port = devices[0].host.parent if devices and devices[0].host else None
         if port != address and any(map(log.is_recent, by_address.get(port or "", ()))):
@@ -79,7 +70,7 @@ def _finding(case: Case, log: KernelLog, faults: Sequence[LoggedFault], devices:
     if offered:
         evidence.append(f"the kubelet still counts it as healthy, as {some(offered)}")
     explains = list(names)
-    if any(each.host and each.host.mig_instances for each in own):
+    if any(each.host and each.host.instances for each in own):
         explains += [MIG, *(each.label for each in case.state.resources if each.label.startswith(MIG_RESOURCES))]
         if unplaced := _pods_on_unplaced_instances(case):
             evidence.append(f"nothing tells which GPU these pods' MIG instances are on: {', '.join(unplaced)}")
@@ -92,7 +83,7 @@ def _finding(case: Case, log: KernelLog, faults: Sequence[LoggedFault], devices:
 def _label(fault: LoggedFault, own: Sequence[Physical]) -> str:
     """A GPU whose driver has lost its UUID is there twice, and the host's entry has the number."""
     if not own:
-        return f"{_NOUNS.get(fault.reporter, 'device')} {fault.address}"
+        return f"{reporter_named(fault.reporter).noun or 'device'} {fault.address}"
     return next((each for each in own if each.host), own[0]).label
 
 
@@ -124,7 +115,8 @@ def _fix(fault: LoggedFault, pods: Sequence[str], *, is_offered: bool) -> str:
         steps.append("Cordon the node first. A restart of the plugin could make this device look healthy again.")
     if pods:
         steps.append(f"Then delete {'the pod' if len(pods) == 1 else 'these pods'}.")
-    steps.append(_CURES.get(fault.reporter, _OTHER_CURE))
-    if fault.reporter in (Reporter.NVIDIA, Reporter.NVSWITCH):
+    reporter = reporter_named(fault.reporter)
+    steps.append(reporter.cure)
+    if not reporter.logs_resets:
         steps.append("A reset is not logged, so this finding stays for a day unless you reload the driver.")
     return " ".join(steps)

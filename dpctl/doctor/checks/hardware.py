@@ -1,5 +1,6 @@
 """Hardware that does not answer, or that is not there although the kubelet counts it."""
 
+import posixpath
 from collections.abc import Iterator
 
 from dpctl.doctor import needs
@@ -11,6 +12,7 @@ from dpctl.model.devices import Health
 from dpctl.model.hardware import GONE, SILENT, UNBOUND, Physical
 from dpctl.model.wording import listed, some
 from dpctl.subjects.pci.sources import PCI_TREE
+from dpctl.vendors.known import VENDORS
 
 
 @code(
@@ -24,8 +26,13 @@ from dpctl.subjects.pci.sources import PCI_TREE
 def host_driver_unresponsive(case: Case) -> Iterator[Fault]:
     errors = {source.error.path: source.error for source in case.state.sources if isinstance(source.error, Blocked)}
     for path, error in errors.items():
-        if path.startswith("/proc/driver/nvidia/"):
-            message = "NVIDIA's driver does not answer, so jobs and tools that use its GPUs are likely to hang too"
+        owners = [
+            each for each in VENDORS if each.driver_list and path.startswith(posixpath.dirname(each.driver_list.folder))
+        ]
+        if owners:
+            message = (
+                f"{owners[0].name}'s driver does not answer, so jobs and tools that use its GPUs are likely to hang too"
+            )
             fix = "Cordon the node, and look for an Xid or a hung task in `dmesg`. It usually takes a reboot to clear."
         else:
             message = f"the driver or file system behind {path} does not answer"

@@ -12,8 +12,8 @@ from dpctl.model.devices import Device, Health, Holder, Resource
 from dpctl.model.hardware import Hardware
 from dpctl.model.published import taken_devices
 from dpctl.model.wording import MOST_ALIKE, listed, plural
-from dpctl.safety.id_shapes import MIG_RESOURCES
 from dpctl.subjects.api.sources import api_objects
+from dpctl.vendors.nvidia import MIG_RESOURCES
 
 # Stands for the GPU of MIG instances where nothing tells which that is.
 MIG = "mig"

@@ -8,7 +8,7 @@ from dpctl.doctor.case import Case
 from dpctl.doctor.device_words import describe
 from dpctl.doctor.entry import WARNING, Fault, Gap, code
 from dpctl.model.hardware import HostDevice
-from dpctl.model.pcie import Link
+from dpctl.model.pcie import LINK_ABOVE, OWN_LINK, Link
 from dpctl.model.wording import some
 from dpctl.state.pci_layout import Placed, placed_devices
 from dpctl.state.pci_paths import links_of
@@ -104,7 +104,5 @@ def _fault(link: Link, behind: Sequence[_Wired], like: HostDevice, its_width: in
         f" its riser. If the slot is wired narrow, add --ignore link-degraded={subject}."
     )
     names = [physical.name for physical in physicals]
-    trouble = (
-        f"{'its PCIe link' if is_own else 'a PCIe link above it'} runs at x{link.width} instead of x{link.expected}"
-    )
+    trouble = f"{OWN_LINK if is_own else LINK_ABOVE} runs at x{link.width} instead of x{link.expected}"
     return Fault(subject, message, evidence, fix, devices=names, pods=pods, troubles=dict.fromkeys(names, trouble))

@@ -12,12 +12,12 @@ from dpctl.doctor.checks.sockets import SOCKET_FAULTS, strays
 from dpctl.doctor.device_words import describe, probable_failures
 from dpctl.doctor.entry import INFO, WARNING, Fault, Gap, code
 from dpctl.model.devices import Device, Resource
-from dpctl.model.hardware import PARTITIONS_BY_MODE, HostDevice, Kind, Physical, Uncounted
+from dpctl.model.hardware import HostDevice, Kind, Physical, Uncounted
 from dpctl.model.wording import plural
-from dpctl.safety.id_shapes import EFA_RESOURCE
 from dpctl.state.plugin_pods import pods_for_hardware
-from dpctl.state.uncounted import NO_AMD_PLUGIN
+from dpctl.state.uncounted import NO_PLUGIN
 from dpctl.subjects.plugins.sources import STRAYS
+from dpctl.vendors.known import vendor_of
 
 _ON_PURPOSE = "If it is left out on purpose, add --ignore device-not-advertised={}."
 _MOST_DESCRIBED = 8
@@ -71,7 +71,7 @@ def _not_counted(case: Case) -> Iterator[Fault | Gap]:
     yield from _missing_mig_instances(case)
     yield from _missing_partitions(case)
     for resource in case.kubelets_resources():
-        yield from _missing_efa_adapters(case, resource)
+        yield from _missing_adapters(case, resource)
         if resource.direct:
             yield from _listed_but_unhealthy(case, resource)
 
@@ -99,7 +99,7 @@ def device_left_out(case: Case) -> Iterator[Fault]:
 def _has_a_plugin_pod(case: Case, uncounted: Uncounted) -> bool:
     """Whether a device that only seemed to have no plugin has one that has not registered."""
     seems_unserved = uncounted.is_unserved and not uncounted.excluded_because
-    if seems_unserved or uncounted.excluded_because == NO_AMD_PLUGIN:
+    if seems_unserved or (uncounted.excluded_because or "").startswith(NO_PLUGIN):
         return any(not pod.sockets for pod in pods_for_hardware(case.state, uncounted.device))
     return False
 
@@ -123,7 +123,8 @@ def _missing(case: Case, subject: str, group: Sequence[Uncounted]) -> Fault:
         about.append(resource)
     elif devices[0].kind is Kind.GPU:
         plugins = (*case.state.plugins, *strays(case))
-        about += [*(each.socket for each in plugins if (each.resource or "").startswith("nvidia.com/")), KUBELET]
+        domain = f"{vendor_of(devices[0].vendor).domain}/"
+        about += [*(each.socket for each in plugins if (each.resource or "").startswith(domain)), KUBELET]
     fix = f"{_likely_reason(devices, is_alone=subject == devices[0].id)} {_ON_PURPOSE.format(subject)}"
     return Fault(subject, message, _described(devices), fix, about=about, devices=_names(devices))
 
@@ -149,18 +150,18 @@ def _likely_reason(devices: Sequence[HostDevice], *, is_alone: bool) -> str:
         return _rdma_reason(first)
     if first.kind is Kind.GPU and not is_alone:
         return "See the log of the GPU plugin on this node. It needs the vendor's runtime or CDI spec to find the GPUs."
-    if first.in_driver:
+    if first.listed_by:
         return "Look for an Xid in `dpctl events`. NVIDIA's plugin keeps such a GPU out until it is restarted."
     return "See `dpctl events` and the plugin's log."
 
 
-def _rdma_reason(adapter: HostDevice) -> str:
+def _rdma_reason(device: HostDevice) -> str:
     def has(kind: str) -> bool:
-        return any(path.startswith(f"/dev/infiniband/{kind}") for path in adapter.device_nodes)
+        return any(path.startswith(f"/dev/infiniband/{kind}") for path in device.device_nodes)
 
     if not has("uverbs"):
         return "It has no uverbs device: load the module ib_uverbs, and restart the plugin."
-    if not adapter.is_efa and not (has("umad") and has("issm")):
+    if not device.adapter and not (has("umad") and has("issm")):
         return (
             "It has no umad or issm device, so the shared RDMA plugin skips it: load ib_umad, and restart the plugin."
         )
@@ -178,17 +179,17 @@ def _listed_but_unhealthy(case: Case, resource: Resource) -> Iterator[Fault]:
 def _missing_mig_instances(case: Case) -> Iterator[Fault]:
     """Their IDs mostly do not name their GPU, so only the numbers can be compared."""
     hardware = case.state.hardware
-    divided = [gpu for gpu in hardware.host_devices if gpu.mig_instances and not gpu.excluded_because]
+    divided = [gpu for gpu in hardware.host_devices if gpu.instances and not gpu.excluded_because]
     divided = [gpu for gpu in divided if all(each.device is not gpu for each in hardware.uncounted)]
     if not divided:
         return
     names = [resource.name for resource in case.state.resources if not resource.dra]
     backings = (backing for name in names for backing in hardware.backings.get(name, {}).values())
-    advertised = {each.unit for each in backings if each.is_part and (each.host is None or each.host.mig_instances)}
-    instances = sum(gpu.mig_instances or 0 for gpu in divided)
+    advertised = {each.unit for each in backings if each.is_part and (each.host is None or each.host.instances)}
+    instances = sum(gpu.instances or 0 for gpu in divided)
     if 0 < len(advertised) < instances:
         message = f"the host has {instances} MIG instances, and the kubelet counts {len(advertised)}"
-        evidence = [f"{gpu.mig_instances} on {describe(gpu)}" for gpu in divided[:_MOST_DESCRIBED]]
+        evidence = [f"{gpu.instances} on {describe(gpu)}" for gpu in divided[:_MOST_DESCRIBED]]
         fix = f"Look for an Xid in `dpctl events`, and compare with `nvidia-smi -L`. {_ON_PURPOSE.format(MIG)}"
         yield Fault(MIG, message, evidence, fix, about=[MIG, *_names(divided)], devices=_names(divided))
 
@@ -202,9 +203,13 @@ def _missing_partitions(case: Case) -> Iterator[Fault]:
     divided = [(gpu, gpu.host) for gpu in hardware.physicals.values() if gpu.host and gpu.host.partitions]
     drivers = {resource.name for resource in case.state.resources if resource.dra}
     for gpu, host in (each for each in divided if drivers.isdisjoint(each[0].resources)):
-        # In CPX mode the number depends on the model, so its twins must tell.
-        twins = [other for other, own in divided if (own.pci.device, own.partition_mode) == (host.pci.device, "CPX")]
-        expected = PARTITIONS_BY_MODE.get(host.partition_mode or "") or max(map(advertised, twins), default=0)
+        # Where the number depends on the model, its twins must tell.
+        twins = [
+            other
+            for other, own in divided
+            if (own.pci.device, own.partition_mode) == (host.pci.device, host.partition_mode)
+        ]
+        expected = host.partition_count or (max(map(advertised, twins)) if host.partition_mode else 0)
         if 0 < advertised(gpu) < expected:
             message = f"{gpu.label} has {expected} partitions, and the kubelet counts {advertised(gpu)}"
             fix = "See `dpctl events`. If its mode was changed, restart the plugin, which reads that only at start."
@@ -234,14 +239,16 @@ def _missing_replicas(case: Case) -> Iterator[Fault]:
             yield Fault(physical.name, message, evidence, fix, devices=[physical.name], troubles=troubles)
 
 
-def _missing_efa_adapters(case: Case, resource: Resource) -> Iterator[Fault]:
+def _missing_adapters(case: Case, resource: Resource) -> Iterator[Fault]:
     """Each ID is one adapter, so the numbers can be compared where the IDs name none."""
-    if not (resource.connected and re.fullmatch(EFA_RESOURCE, resource.label)):
+    if not resource.connected:
         return
     hardware = case.state.hardware
-    adapters = [device for device in hardware.host_devices if device.is_efa]
+    adapters = [
+        each for each in hardware.host_devices if each.adapter and re.fullmatch(each.adapter.resource, resource.label)
+    ]
     if resource.name not in hardware.on_host and 0 < len(resource.devices) < len(adapters):
-        message = f"the host has {len(adapters)} EFA adapters, and the kubelet counts {len(resource.devices)}"
+        message = f"the host has {_what(adapters)}, and the kubelet counts {len(resource.devices)}"
         fix = _likely_reason(sorted(adapters, key=lambda each: len(each.device_nodes)), is_alone=False)
         yield Fault(resource.label, message, _described(adapters), fix, devices=_names(adapters))
 

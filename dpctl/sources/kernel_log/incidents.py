@@ -5,21 +5,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from dpctl.model.faults import Gravity, LoggedFault, Reporter
-from dpctl.sources.kernel_log.signs import (
-    DEAD_AT_LOAD,
-    PCIE_ERROR,
+from dpctl.model.faults import Gravity, LoggedFault
+from dpctl.model.log_signs import (
+    RELOADED,
     Bystander,
     Cure,
+    DriverLoaded,
+    FaultLine,
     GpuNamed,
-    Notice,
     Probed,
     Recovery,
-    Report,
     Sign,
-    dead_at_load,
-    sign_of,
 )
+from dpctl.sources.kernel_log.lines import sign_of
+from dpctl.vendors.generic import PCIE, PCIE_ERROR
 
 # Seconds of quiet after which the same report is a new incident.
 _QUIET = 60
@@ -29,7 +28,7 @@ _MOST_KEPT = 50
 
 @dataclass(slots=True)
 class _Incident:
-    report: Report
+    report: FaultLine
     first: float
     last: float
     count: int = 1
@@ -42,7 +41,7 @@ class Incidents:
 
     - `_by_address` has, by address and topic, the incidents with the oldest first.
     - `_pending` has, by address, the PCIe errors whose outcome the kernel has yet to log.
-    - `_probed` is the GPU of the latest complaint that NVIDIA's driver began as it loaded.
+    - `_probed` is the device of the latest complaint that a driver began as it loaded.
     """
 
     def __init__(self) -> None:
@@ -58,8 +57,9 @@ class Incidents:
 
         for time, text in records:
             sign = meaning(text)
-            if isinstance(sign, Report):
-                self._report(sign, time)
+            if isinstance(sign, FaultLine):
+                if address := sign.address or self._probed:
+                    self._report(sign._replace(address=address), time)
             elif isinstance(sign, Cure):
                 self._cure(sign)
             elif isinstance(sign, Recovery):
@@ -70,10 +70,8 @@ class Incidents:
                 self.gpu_addresses[sign.uuid] = sign.address
             elif isinstance(sign, Probed):
                 self._probed = sign.address
-            elif sign is Notice.PROBED_GPU_IS_DEAD and self._probed:
-                self._report(dead_at_load(self._probed), time)
-            elif sign is Notice.NVIDIA_LOADED:
-                self._reload_nvidia(time)
+            elif isinstance(sign, DriverLoaded):
+                self._reload(sign, time)
 
     def faults(self, booted: float) -> tuple[LoggedFault, ...]:
         return tuple(_as_fault(each, booted) for each in sorted(self._all(), key=lambda each: each.first))
@@ -81,7 +79,7 @@ class Incidents:
     def _all(self) -> list[_Incident]:
         return [each for topics in self._by_address.values() for alike in topics.values() for each in alike]
 
-    def _report(self, report: Report, time: float) -> None:
+    def _report(self, report: FaultLine, time: float) -> None:
         topics = self._by_address[report.address]
         if report.is_sequel and any(_is_going_on(alike[-1], time) for alike in topics.values()):
             return
@@ -104,15 +102,13 @@ class Incidents:
             if cure.topic in (None, topic):
                 _clear(alike, cure.how)
 
-    def _reload_nvidia(self, time: float) -> None:
-        for topics in self._by_address.values():
-            for topic, alike in topics.items():
-                report = alike[-1].report
-                is_nvidias = report.reporter in (Reporter.NVIDIA, Reporter.NVSWITCH) or report.driver == "nvidia"
-                # The driver announces itself after it has complained of a dead GPU.
-                is_of_this_load = topic == DEAD_AT_LOAD and time - alike[-1].last <= _QUIET
-                if is_nvidias and not is_of_this_load:
-                    _clear(alike, "the driver was reloaded")
+    def _reload(self, load: DriverLoaded, time: float) -> None:
+        for alike in (alike for topics in self._by_address.values() for alike in topics.values()):
+            report = alike[-1].report
+            is_its_own = report.reporter in load.reporters or report.driver == load.driver
+            is_of_this_load = report.comes_before_load and time - alike[-1].last <= _QUIET
+            if is_its_own and not is_of_this_load:
+                _clear(alike, RELOADED)
 
     def _settle(self, recovery: Recovery, time: float) -> None:
         """The outcome is that of the nearest device at or below the port, since buses are numbered downwards."""
@@ -137,14 +133,14 @@ class Incidents:
         cause = recent[-1]
         gravity = Gravity.SUSPECT if "non-fatal" in cause.reason else Gravity.HARDWARE
         reason = f"{cause.reason} at {cause.address}, from which this driver cannot recover"
-        self._report(Report(bystander.address, Reporter.PCIE, reason, gravity, reason, driver=bystander.driver), time)
+        self._report(FaultLine(bystander.address, PCIE.name, reason, gravity, reason, driver=bystander.driver), time)
 
 
 def _is_going_on(incident: _Incident, time: float) -> bool:
     return incident.cleared_by is None and time - incident.last <= _QUIET
 
 
-def _repeat(incident: _Incident, report: Report, time: float) -> None:
+def _repeat(incident: _Incident, report: FaultLine, time: float) -> None:
     """Other words for the same trouble are a further line of the incident, and do not count."""
     if report.reason == incident.report.reason:
         incident.count += 1

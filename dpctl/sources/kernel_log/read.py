@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from dpctl.deadlines import Watched
 from dpctl.errors import MAX_BYTES, DpctlError, LeftOut, LimitExceeded, PermissionDenied, Unreadable, shortage_behind
+from dpctl.files import text_if_readable
 from dpctl.model.faults import KernelLog
-from dpctl.sources.files import text_if_readable
 from dpctl.sources.host import Host
-from dpctl.sources.kernel_log.marks import marked_lines
+from dpctl.sources.kernel_log.lines import marked_lines
 from dpctl.sources.kernel_log.records import KMSG_RECORD, SYSLOG_RECORD, kernels_records, time_of_first
 
 KMSG = "/dev/kmsg"

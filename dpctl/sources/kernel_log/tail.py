@@ -5,7 +5,7 @@ import os
 
 from dpctl.deadlines import Watched
 from dpctl.sources.host import Host, file_identity
-from dpctl.sources.kernel_log.marks import ALL_MARKS
+from dpctl.sources.kernel_log.lines import ALL_MARKS
 from dpctl.sources.kernel_log.read import KMSG, has_stand_in, kernel_buffer
 
 # /dev/kmsg gives one record for each read, and refuses a buffer that is too short for it.

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from dpctl.capture import try_read
 from dpctl.errors import DpctlError, NotFound
+from dpctl.files import names_if_readable, text_if_readable
 from dpctl.model.distributions import DEFAULT_ROOT, DISTRIBUTIONS, KUBEADM, KUBELET_SERVICE, Distribution
 from dpctl.model.frozen import frozen
 from dpctl.model.plugins import Process
-from dpctl.sources.files import names_if_readable, text_if_readable
 from dpctl.sources.host import Host
 from dpctl.sources.kubelet.process import absolute_for, command_line, parse_flags, values_of
 from dpctl.sources.kubelet.systemd import Service, command_of, find_service, read_variables, split, with_variables

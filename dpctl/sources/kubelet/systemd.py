@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from dpctl.errors import NotFound, Unreadable
-from dpctl.sources.files import link_name, names_if_readable
+from dpctl.files import link_name, names_if_readable
 from dpctl.sources.host import Host
 from dpctl.text.decoding import decode_text
 

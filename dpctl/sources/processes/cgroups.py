@@ -7,8 +7,8 @@ from functools import cached_property
 
 from dpctl.deadlines import Watched
 from dpctl.errors import DpctlError
+from dpctl.files import text_if_readable
 from dpctl.model.processes import DeviceRules
-from dpctl.sources.files import text_if_readable
 from dpctl.sources.host import Host
 from dpctl.sources.processes.proc import Cgroup
 from dpctl.subjects.machine.sources import CGROUPS

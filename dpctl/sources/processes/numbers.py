@@ -9,8 +9,6 @@ from dpctl.model.processes import DeviceNumber
 from dpctl.sources.host import Host
 from dpctl.state.host_index import HostIndex
 
-_NVIDIA_MAJOR = 195
-
 
 def number_of(status: os.stat_result) -> DeviceNumber | None:
     if not (stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode)):
@@ -22,12 +20,8 @@ def number_of(status: os.stat_result) -> DeviceNumber | None:
 def host_numbers(host: Host, capture: Capture, more: Iterable[str]) -> dict[str, DeviceNumber | None]:
     """By path, for the files of the host's devices and then for `more`. None for one that cannot be seen."""
     index = HostIndex(capture)
-    # NVIDIA's files are made on demand, and perhaps only under the root of the driver's container.
-    numbers: dict[str, DeviceNumber | None] = {
-        f"/dev/nvidia{gpu.minor}": DeviceNumber("c", _NVIDIA_MAJOR, gpu.minor)
-        for gpu in index.devices
-        if gpu.minor is not None
-    }
+    # Some files are made on demand, and perhaps only under the root of the driver's container.
+    numbers: dict[str, DeviceNumber | None] = {gpu.device_nodes[0]: gpu.number for gpu in index.devices if gpu.number}
     for path in dict.fromkeys([*index.by_file, *more]):
         status = host.stat(path)
         if status and (number := number_of(status)):

@@ -14,7 +14,6 @@ from dpctl.deadlines import Watched
 from dpctl.model.access import GrantedFile
 from dpctl.model.ordering import parse_ranges
 from dpctl.model.processes import ContainerFile, Credentials, RunningContainer, RunningContainers
-from dpctl.safety.device_users import is_sandbox
 from dpctl.sources.host import Host, resolved_within
 from dpctl.sources.processes import proc
 from dpctl.sources.processes.cgroups import Cgroups
@@ -22,6 +21,7 @@ from dpctl.sources.processes.numbers import host_numbers, number_of
 from dpctl.sources.processes.scopes import read_scope
 from dpctl.state.grants import grants_with_files, main_files
 from dpctl.state.host_index import HostIndex
+from dpctl.vendors.known import is_sandbox
 
 _CAP_DAC_OVERRIDE = 1
 # A runtime's own process, which is still setting the container up.

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
 from dpctl.errors import DpctlError
+from dpctl.files import names_if_any
 from dpctl.model.processes import Scope
-from dpctl.sources.files import names_if_any
 from dpctl.sources.host import Host
 
 UNITS = "/run/systemd/transient"

@@ -8,12 +8,12 @@ from collections.abc import Collection, Iterator, Mapping
 from dpctl.capture import Capture
 from dpctl.deadlines import Watched
 from dpctl.errors import Unreadable
-from dpctl.model.processes import DeviceNumber, DeviceUse, OpenDevices
-from dpctl.safety.device_users import DRIVER_FILES, MEMORY_DEVICES
+from dpctl.model.processes import MEMORY_DEVICES, DeviceNumber, DeviceUse, OpenDevices
 from dpctl.sources.host import Host, resolved_within
 from dpctl.sources.processes import proc
 from dpctl.sources.processes.numbers import host_numbers, number_of
 from dpctl.state.live_grants import live_grants
+from dpctl.vendors.known import DRIVER_FILES
 
 # Most open files below /dev are these.
 _COMMON = ("/dev/null", "/dev/pts/", "/dev/shm/", "/dev/zero", "/dev/urandom", "/dev/hugepages/")

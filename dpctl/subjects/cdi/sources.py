@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from dpctl.capture import Capture
 from dpctl.errors import DpctlError
+from dpctl.files import FileRecord, Files
 from dpctl.model.host import CdiSpecs, HostPaths
 from dpctl.snapshot.aliases import Aliases
-from dpctl.sources.files import FileRecord, Files
 from dpctl.sources.source import from_files, public
 from dpctl.state.live_grants import FOR_GRANTS, live_grants
 from dpctl.text.mapping import load_mapping

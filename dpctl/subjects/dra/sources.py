@@ -5,8 +5,8 @@ from typing import Any
 
 from dpctl.capture import Capture
 from dpctl.errors import NotFound
+from dpctl.files import Files
 from dpctl.model.devices import Health
-from dpctl.sources.files import Files
 from dpctl.sources.source import from_files, public
 from dpctl.text.mapping import load_mapping
 

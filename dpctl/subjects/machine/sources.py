@@ -4,9 +4,9 @@ import re
 
 from dpctl.capture import Capture
 from dpctl.errors import NotFound, Unreadable
+from dpctl.files import Files, names_if_any, text_if_readable
 from dpctl.model.machine import Cpu, HugePages, Machine, NumaNode
 from dpctl.model.ordering import parse_ranges
-from dpctl.sources.files import Files, names_if_any, text_if_readable
 from dpctl.sources.source import from_files, public
 
 CGROUPS = "/sys/fs/cgroup"

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 
 from dpctl.capture import Capture
+from dpctl.files import Files
 from dpctl.model.hardware import HostDevice
 from dpctl.model.host import Inventory
 from dpctl.model.pcie import PciTree
-from dpctl.sources.files import Files
-from dpctl.sources.host_devices import read_host_devices, read_named_functions
-from dpctl.sources.nvidia import try_driver_in_child
+from dpctl.sources.host_devices import read_host_devices, read_named_functions, try_drivers_in_child
 from dpctl.sources.pci_tree import read_pci_tree
 from dpctl.sources.source import from_files, public
 from dpctl.subjects.kubelet.sources import ALLOCATABLE, CHECKPOINT, POD_RESOURCES, checkpoint_entries, registered_ids
@@ -37,7 +36,7 @@ def _read_tree(files: Files, capture: Capture) -> PciTree:
 
 
 HOST_DEVICES = from_files(
-    "host-devices", lambda files, _: read_host_devices(files), prepare=try_driver_in_child, redact=public
+    "host-devices", lambda files, _: read_host_devices(files), prepare=try_drivers_in_child, redact=public
 )
 # Those that IDs name, beyond the kinds in HOST_DEVICES.
 PCI_FUNCTIONS = from_files(

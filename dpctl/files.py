@@ -9,7 +9,6 @@ from collections.abc import Callable
 from dataclasses import field
 from typing import Protocol, TypeVar
 
-from dpctl.capture import try_read
 from dpctl.errors import DpctlError, NotFound, TooOld
 from dpctl.model.frozen import frozen
 from dpctl.model.host import PathKind
@@ -47,12 +46,18 @@ def names_if_any(files: Files, folder: str) -> list[str]:
 
 def names_if_readable(files: Files, folder: str) -> list[str] | None:
     """Empty for a folder that does not exist, and None for one that cannot be seen."""
-    return try_read(lambda: names_if_any(files, folder)).value
+    try:
+        return names_if_any(files, folder)
+    except DpctlError:
+        return None
 
 
 def text_if_readable(files: Files, path: str) -> str | None:
     """Only for a caller to whom None means "unknown", and never "absent"."""
-    return try_read(lambda: files.text(path)).value
+    try:
+        return files.text(path)
+    except DpctlError:
+        return None
 
 
 @frozen

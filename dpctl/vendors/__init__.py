@@ -1,0 +1,1 @@
+"""What dpctl knows of each vendor, in one record each."""

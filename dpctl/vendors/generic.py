@@ -1,0 +1,198 @@
+"""The plugins, IDs, programs and log lines that belong to no one vendor."""
+
+import re
+
+from dpctl.model.faults import Gravity
+from dpctl.model.log_signs import (
+    ADDRESS,
+    RELOADED,
+    Bystander,
+    FaultLine,
+    LogRule,
+    Recovery,
+    Reporter,
+    about_a_device,
+    address_in,
+    cure_rule,
+)
+from dpctl.model.machine import PCI_ADDRESS
+from dpctl.vendors.vendor import HARMLESS, NOT_KNOWN, PLUGIN_POD, Family, IdShape, Key, PluginName, Vendor, harmful
+
+PCIE = Reporter("pcie", "Reboot; if the fault returns, have the device and its slot checked.")
+PCIE_ERROR = "PCIe error"
+# As Intel's drivers, DraNet and the SR-IOV driver write a PCI address at the start of a device's name.
+DRA_ADDRESS = r"(?:pci-)?([0-9a-f]{4})-([0-9a-f]{2})-([0-9a-f]{2})-([0-7])(?:-|$)", r"\1:\2:\3.\4"
+_SHORT_ADDRESS = r"[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]"
+_PANICS_VIRT_HANDLER = harmful("take updates from the kubelet and crash virt-handler at the next kubelet restart")
+
+
+def _line(text: str) -> str:
+    return about_a_device(f".*?(?:{text}).*")
+
+
+def _error(match: re.Match[str], reason: str, address: str | None = None) -> FaultLine:
+    at = address or address_in(match)
+    return FaultLine(at, PCIE.name, PCIE_ERROR, Gravity.HARDWARE, reason, driver=match["driver"])
+
+
+def _contained(match: re.Match[str]) -> FaultLine:
+    sender = re.search(f"received from {ADDRESS}", match["text"])
+    return _error(match, "a PCIe error took the link down", address_in(sender) if sender else None)
+
+
+def _unplugged(match: re.Match[str]) -> FaultLine:
+    """It names only the port. If the device was one for pods, `device-vanished` tells of it."""
+    reason = f"the card in slot {match['slot']}, below this port, was removed or lost its link"
+    return FaultLine(address_in(match), PCIE.name, "hot-plug", Gravity.NOTICE, reason)
+
+
+_LOG_RULES = (
+    LogRule(
+        "PCIe Bus Error: severity=Uncorrect",
+        _line(r"PCIe Bus Error: severity=Uncorrect\w+ \((?P<kind>Fatal|Non-Fatal)\)"),
+        lambda match: _error(match, f"uncorrectable PCIe error ({match['kind'].lower()})"),
+    ),
+    # Where the firmware handles errors first, the kernel logs this register for the uncorrectable ones alone.
+    LogRule("aer_uncor_severity", _line("aer_uncor_severity"), lambda match: _error(match, "uncorrectable PCIe error")),
+    LogRule("DPC: containment event", _line("DPC: containment event"), _contained),
+    LogRule(
+        "pciehp: Slot(",
+        about_a_device(r"pciehp: Slot\((?P<slot>[\w-]{1,16})\): (?:Link Down|Card not present)"),
+        _unplugged,
+    ),
+    LogRule(
+        "evice recovery ",
+        _line("AER: [Dd]evice recovery (?P<outcome>successful|failed)"),
+        lambda match: Recovery(address_in(match), succeeded=match["outcome"] == "successful"),
+        is_outcome=True,
+    ),
+    LogRule(
+        "can't recover (no error_detected",
+        _line(r"can't recover \(no error_detected"),
+        lambda match: Bystander(address_in(match), match["driver"]),
+        is_outcome=True,
+    ),
+    cure_rule(": reset done", about_a_device(r"\s*reset done\s*$"), "the device was reset"),
+    cure_rule("] type 00 class 0x", _line(r"\] type 00 class 0x"), "the device was added again"),
+    # NVIDIA's module for screens can be loaded without its driver being reloaded.
+    cure_rule("[drm] Initialized ", rf"\[drm\] Initialized (?!nvidia-drm)\S+ .*for {ADDRESS} on minor", RELOADED),
+)
+
+GENERIC = Vendor(
+    "any vendor",
+    families=(
+        Family(
+            "KubeVirt",
+            stream=_PANICS_VIRT_HANDLER,
+            allocate=HARMLESS,
+            socket=r"kubevirt-(?:(kvm|tun|vhost-net|vhost-vsock|sev)|.+)\.sock",
+            resource_from_socket=r"devices.kubevirt.io/\1",
+            resource=r"devices\.kubevirt\.io/.+",
+            process=r"virt-handler",
+        ),
+        Family(
+            "KubeVirt USB",
+            stream=_PANICS_VIRT_HANDLER,
+            allocate=harmful("change the owner of the device node on the host"),
+            socket=r"kubevirt-usb-.+",
+        ),
+        Family(
+            "KubeVirt IOMMUFD",
+            stream=_PANICS_VIRT_HANDLER,
+            allocate=harmful("leave an open descriptor and a socket behind"),
+            socket=r"kubevirt-iommu.*",
+            resource=r"devices\.kubevirt\.io/iommu.*",
+        ),
+        Family(
+            "generic-device-plugin",
+            stream=harmful("leave a second scanner running, which can hide an unplugged device from the kubelet"),
+            allocate=HARMLESS,
+            socket=r"gdp-.+-\d+\.sock",
+            resource=r"squat\.ai/.+",
+            process=r"generic-device-plugin",
+            ids=r"[0-9a-f]{40}",
+        ),
+        Family(
+            "SR-IOV",
+            stream=HARMLESS,
+            allocate=HARMLESS,
+            socket=r"plugins_registry/[^_]+\.[^_]+_.+\.sock",
+            resource=r".+/.*sriov.*",
+            process=r"sriovdp",
+            ids=PCI_ADDRESS,
+            needs_its_ids=True,
+        ),
+        Family(
+            "RDMA shared",
+            stream=harmful("take device updates from the kubelet for as long as it is open"),
+            allocate=HARMLESS,
+            resource=r"rdma/.+",
+            process=r"k8s-rdma-shared-dp",
+            ids=r"\d+",
+        ),
+        Family(
+            "Akri",
+            stream=HARMLESS,
+            allocate=harmful("claim a slot of the device for the whole cluster"),
+            socket=r"(?!nvidiaGPU-|gdp-).+-[0-9a-f]{6}-\d{10}\.sock",
+            resource=r"akri\.sh/.+",
+            ids=r".+-\d+",
+        ),
+        Family(
+            "smarter-device-manager",
+            stream=HARMLESS,
+            allocate=HARMLESS,
+            socket=r"smarter-(.+)\.sock",
+            resource_from_socket=r"smarter-devices/\1",
+            resource=r"smarter-devices/.+",
+            process=r"smarter-device-manage.*",
+            ids=r"\d+",
+        ),
+        Family(
+            "macvtap",
+            stream=NOT_KNOWN,
+            allocate=harmful("delete and recreate a network interface on the host"),
+            socket=r"macvtap\.network\.kubevirt\.io_(.+?)(?:\.sock)?",
+            resource_from_socket=r"macvtap.network.kubevirt.io/\1",
+            resource=r"macvtap\.network\.kubevirt\.io/.+",
+            ids=r".+Mvp\d+",
+            ids_are_distinctive=True,
+        ),
+        Family(
+            "AF_XDP",
+            stream=harmful("get no list, or take the only one that is meant for the kubelet"),
+            allocate=harmful("cycle the interface and load a BPF program onto it"),
+            socket=r"afxdp-(.+)\.sock",
+            resource_from_socket=r"afxdp/\1",
+            resource=r"afxdp/.+",
+            process=r"afxdp-dp",
+        ),
+    ),
+    id_shapes=(
+        # AMD, SR-IOV, QAT, FPGAs and passthrough
+        IdShape(rf"(?P<device>{PCI_ADDRESS}|{_SHORT_ADDRESS})", Key.ADDRESS),
+        IdShape(rf"(?P<device>{PCI_ADDRESS})(?P<replica>#\d+)", Key.ADDRESS, chosen_by="HAMi"),
+        # KubeVirt, and NVIDIA's sandbox plugin
+        IdShape(r"(?P<device>\d+)", Key.VFIO_NUMBER, resource=r"(?!rdma/|smarter-devices/).*"),
+        # Shares of a device that the host cannot be asked about
+        IdShape(r".+(?P<replica>::\d+)", marks_one_replica=True),
+        IdShape(r".+(?P<replica>(?:/vgpu|-_-)\d+)"),
+    ),
+    plugin_names=(
+        # A driver's name has no slash.
+        PluginName("DRA", r"dra.*kubelet-?plugin", r"(?!gpu\.nvidia\.com)[^/]+"),
+        PluginName("RDMA", rf"rdma.*{PLUGIN_POD}", r"(?i).*(?:rdma|hca|roce|infiniband).*"),
+        PluginName(
+            "SR-IOV", rf"sriov.*{PLUGIN_POD}|kube-sriovdp", r"(?i).*(?:sriov|vf|nic|dpdk|mlx).*|openshift\.io/.+"
+        ),
+        PluginName("KubeVirt", r"^virt-handler-.*/virt-handler$", r"devices\.kubevirt\.io/.+"),
+    ),
+    services=(
+        # Monitors and plugins, and then the console.
+        r".*(?:exporter|device-plugin)|.*[-_]export?e?|k8s-device-plug|gpud|gpustat"
+        r"|kubelet|cadvisor|telegraf|collectd|netdata|system-probe|opensm"
+        r"|systemd|systemd-logind|plymouthd|Xorg"
+    ),
+    reporters=(PCIE,),
+    log_rules=_LOG_RULES,
+)

@@ -1,0 +1,65 @@
+"""All vendors, and what is looked up across them. A new vendor takes one place in VENDORS."""
+
+import re
+
+from dpctl.model.log_signs import Reporter
+from dpctl.vendors.amd import AMD, XILINX
+from dpctl.vendors.generic import GENERIC, PCIE
+from dpctl.vendors.mellanox import MELLANOX
+from dpctl.vendors.nvidia import NVIDIA
+from dpctl.vendors.others import AMAZON, CAMBRICON, GOOGLE, HABANA, HUAWEI, INTEL
+from dpctl.vendors.vendor import PluginName, Vendor
+
+VENDORS = (NVIDIA, AMD, XILINX, MELLANOX, INTEL, AMAZON, HABANA, HUAWEI, GOOGLE, CAMBRICON, GENERIC)
+_BY_PCI_ID = {vendor.pci_id: vendor for vendor in VENDORS}
+
+FAMILIES = tuple(family for vendor in VENDORS for family in vendor.families)
+# The first that fits counts.
+ID_SHAPES = tuple(shape for vendor in VENDORS for shape in vendor.id_shapes)
+LOG_RULES = tuple(rule for vendor in VENDORS for rule in vendor.log_rules)
+DRIVER_FILES = tuple(path for vendor in VENDORS for path in vendor.driver_files)
+
+_OWN_NAMES = [name for vendor in VENDORS if vendor is not GENERIC for name in vendor.plugin_names]
+# The first that fits counts. A vendor's name is in the pods of its RDMA and SR-IOV plugins too, so those come first.
+_PLUGIN_NAMES = (
+    *(each for each in _OWN_NAMES if each.vendor is None),
+    *GENERIC.plugin_names,
+    *(each for each in _OWN_NAMES if each.vendor),
+    PluginName("unknown", r"device-?plugin(?!s)", ""),
+)
+PLUGINS_BY_NAME = {each.name: each for each in _PLUGIN_NAMES}
+# Init containers and sidecars of those pods.
+_HELPERS = r"init|validat|config-manager|monitor|exporter|operator|scheduler|labell?er|proxy"
+_SANDBOXES = r"exe|runsc.*|gvisor.*|qemu.*|cloud-hyperviso|firecracker|virtiofsd|containerd-shim"
+
+
+def vendor_of(pci_id: str | None) -> Vendor:
+    return _BY_PCI_ID.get(pci_id, GENERIC)
+
+
+def reporter_named(name: str) -> Reporter:
+    """A later release may have saved one that this does not know."""
+    return next(
+        (each for vendor in VENDORS for each in vendor.reporters if each.name == name), PCIE._replace(name=name)
+    )
+
+
+def known_plugin(pod: str, container: str) -> PluginName | None:
+    if re.search(_HELPERS, container):
+        return None
+    return next((each for each in _PLUGIN_NAMES if re.search(each.pod, f"{pod}/{container}")), None)
+
+
+def is_for_a_scheduler(resource: str) -> bool:
+    """Whether no plugin serves this name, although it looks like a family's."""
+    return any(re.fullmatch(vendor.scheduler_resources, resource) for vendor in VENDORS if vendor.scheduler_resources)
+
+
+def is_service(process: str) -> bool:
+    """Whether it rightly has a device open without a grant. Any program can take a name: this is no security check."""
+    return any(re.fullmatch(vendor.services, process) for vendor in VENDORS if vendor.services)
+
+
+def is_sandbox(process: str) -> bool:
+    """Whether it is gVisor or a hypervisor, which opens devices on behalf of a pod."""
+    return re.fullmatch(_SANDBOXES, process) is not None

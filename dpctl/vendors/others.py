@@ -1,0 +1,169 @@
+"""The vendors of which little more is known than their plugins."""
+
+from dpctl.model.hardware import Adapter, Kind
+from dpctl.model.machine import PciFunction
+from dpctl.vendors.vendor import (
+    HARMLESS,
+    HIDES_FAULTS,
+    NOT_KNOWN,
+    PLUGIN_POD,
+    STOPS_SERVER,
+    TAKES_AN_ASSIGNMENT,
+    Family,
+    IdShape,
+    PluginName,
+    Vendor,
+    harmful,
+)
+
+_INTEL, _AMAZON, _HABANA, _HUAWEI = "8086", "1d0f", "1da3", "19e5"
+_EFA = Adapter("EFA", r".+/efa", driver="efa", device_ids="efa")
+
+
+def _amazons_kind(function: PciFunction) -> Kind | None:
+    if (function.device_class or "").startswith("0880"):
+        return Kind.ACCELERATOR  # Inferentia and Trainium
+    return Kind.NIC if function.driver == _EFA.driver else None
+
+
+INTEL = Vendor(
+    "Intel",
+    _INTEL,
+    families=(
+        Family(
+            "Intel",
+            stream=STOPS_SERVER,
+            allocate=HARMLESS,
+            socket=r"([a-z]+\.intel\.com)-(.+)\.sock",
+            resource_from_socket=r"\1/\2",
+            resource=r"(?:gpu|qat|sgx|dsa|iaa|dlb|npu|fpga)\.intel\.com/.+",
+            process=r"intel_[a-z]+_device_plugin",
+        ),
+    ),
+    id_shapes=(
+        IdShape(r"(?P<device>(?:card|accel)\d+)(?P<replica>-\d+)", vendor=_INTEL, resource=r"[gn]pu\.intel\.com/.+"),
+    ),
+    plugin_names=(PluginName("Intel", r"intel-\w+-plugin", r".+\.intel\.com/.+", _INTEL),),
+    resources=r"[gn]pu\.intel\.com/(?!.*monitoring).+",
+    scheduler_resources=r"gpu\.intel\.com/(?:millicores|memory\.max|tiles)",
+    domain="intel.com",
+    is_integrated=lambda _, __, gpu: gpu.pci.address.startswith("0000:00:02."),
+    services=r"xpu-smi|xpumd|intel_gpu_(?:top|devic)",
+)
+
+AMAZON = Vendor(
+    "Amazon",
+    _AMAZON,
+    families=(
+        Family(
+            "AWS Neuron",
+            stream=NOT_KNOWN,
+            # It has no public source. Its manual shows it taking the devices from an annotation on the pod.
+            allocate=harmful("risk using up the device assignment of a real pending pod"),
+            socket=r"(neuron(?:core|device)?)-devplugin\.sock",
+            resource_from_socket=r"aws.amazon.com/\1",
+            resource=r"aws\.amazon\.com/neuron(?:core|device)?",
+        ),
+        Family(
+            "Nitro Enclaves",
+            stream=HARMLESS,
+            allocate=HARMLESS,
+            socket=r"(nitro_enclaves(?:_cpus)?)\.sock",
+            resource_from_socket=r"aws.ec2.nitro/\1",
+            resource=r"aws\.ec2\.nitro/nitro_enclaves(?:_cpus)?",
+            ids=r"nitro_enclaves(?:_cpus)?_\d+",
+        ),
+    ),
+    id_shapes=(IdShape(r"(?P<device>rdmap\d+s\d+\w*|efa_\d+)", vendor=_AMAZON, resource=_EFA.resource),),
+    plugin_names=(
+        PluginName(_EFA.name, rf"efa.*{PLUGIN_POD}", _EFA.resource),
+        PluginName("Neuron", rf"neuron.*{PLUGIN_POD}", r"aws\.amazon\.com/neuron.*", _AMAZON),
+    ),
+    resources=r"aws\.amazon\.com/neuron.*",
+    kind_of=_amazons_kind,
+    adapters=(_EFA,),
+    other_drivers=("neuron",),
+    services="neuron-monitor",
+)
+
+HABANA = Vendor(
+    "Habana",
+    _HABANA,
+    families=(
+        Family(
+            "Habana",
+            stream=HIDES_FAULTS,
+            allocate=HARMLESS,
+            socket=r"(.+)_habanalabs\.sock",
+            resource_from_socket=r"habana.ai/\1",
+            resource=r"habana\.ai/.+",
+            process=r"habanalabs-device-plugin",
+        ),
+    ),
+    plugin_names=(PluginName("Gaudi", rf"habana.*{PLUGIN_POD}", r"habana\.ai/.+", _HABANA),),
+    resources=r"habana\.ai/.+",
+    services="hl-smi",
+)
+
+HUAWEI = Vendor(
+    "Huawei",
+    _HUAWEI,
+    families=(
+        Family(
+            "Huawei Ascend",
+            stream=harmful("stop all its updates and restart its server when the stream closes"),
+            allocate=harmful("mark a real pending pod as served, if it runs in Volcano mode"),
+            socket=r"(Ascend\d.*)\.sock",
+            resource_from_socket=r"huawei.com/\1",
+            # HAMi's scheduler alone counts the names that end in -memory and -core.
+            resource=r"huawei\.com/(?:Ascend\d(?!.*-(?:memory|core)$).*|npu|npu-core)",
+            ids=r"Ascend\d\w*(?:-[\w.]+)*-\d+",
+            ids_are_distinctive=True,
+        ),
+        Family(
+            "HAMi for Ascend",
+            stream=HIDES_FAULTS,
+            allocate=TAKES_AN_ASSIGNMENT,
+            socket=r"(Ascend\d.*)\.sock",
+            resource_from_socket=r"huawei.com/\1",
+            resource=r"huawei\.com/Ascend\d(?!.*-(?:memory|core)$).*",
+            ids=r"(?!Ascend).+-\d+",
+            needs_its_ids=True,
+        ),
+    ),
+    plugin_names=(PluginName("Ascend", rf"ascend.*{PLUGIN_POD}", r"huawei\.com/.+", _HUAWEI),),
+    resources=r"huawei\.com/(?:Ascend|npu).*",
+    scheduler_resources=r"huawei\.com/Ascend.*-(?:memory|core)",
+    services="npu-smi",
+)
+
+GOOGLE = Vendor(
+    "Google",
+    "1ae0",
+    families=(
+        Family(
+            "Google TPU",
+            stream=STOPS_SERVER,
+            allocate=harmful("empty the TPU log folder of the jobs that are running"),
+            socket=r"tpu.*",
+            resource_from_socket="google.com/tpu",
+            resource=r"google\.com/tpu",
+        ),
+    ),
+    resources=r"google\.com/tpu",
+)
+
+CAMBRICON = Vendor(
+    "Cambricon",
+    "cabc",
+    families=(
+        Family(
+            "Cambricon",
+            stream=harmful("take a device fault from the kubelet, and then restart the plugin"),
+            allocate=NOT_KNOWN,
+            socket=r"cambricon\.sock",
+            resource=r"cambricon\.com/mlu.*",
+        ),
+    ),
+    resources=r"cambricon\.com/.+",
+)
