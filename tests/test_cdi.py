@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from dpctl.snapshot.aliases import Aliases
+from dpctl.reading.aliases import Aliases
 from dpctl.subjects.cdi.sources import CDI_SPECS
 from tests.harness.captures import BuiltNode
 from tests.harness.machine import write_pci

@@ -3,9 +3,9 @@
 import pytest
 
 from dpctl import InvalidRequest, NotFound
-from dpctl.doctor.concerning import concerning_device
-from dpctl.state.find_device import find_device
-from dpctl.state.join import join
+from dpctl.judge.concerning import concerning_device
+from dpctl.node.find_device import find_device
+from dpctl.node.join import join
 from tests.harness.captures import BuiltNode
 from tests.harness.gpus import advertise, host_gpus
 from tests.harness.machine import gpu_uuid, write_pci

@@ -4,11 +4,11 @@ import pytest
 
 from dpctl import Unreadable
 from dpctl.capture import Reading
-from dpctl.doctor.compare import Diagnosed, compare
-from dpctl.sources.versions import VERSIONS
-from dpctl.state.join import join
+from dpctl.judge.compare import Diagnosed, compare
+from dpctl.node.join import join
 from dpctl.subjects.kubelet.sources import ALLOCATABLE, CHECKPOINT, POD_RESOURCES
 from dpctl.subjects.pci.sources import HOST_DEVICES
+from dpctl.subjects.versions.sources import VERSIONS
 from tests.harness.captures import BuiltNode, host_gpu
 from tests.harness.machine import gpu_uuid
 from tests.harness.running import PROJECT, Dpctl

@@ -11,9 +11,9 @@ import yaml
 
 import dpctl
 from dpctl.model.distributions import BY_NAME
-from dpctl.sources.host import Host
-from dpctl.sources.kubelet.config import read_config
-from dpctl.sources.kubelet.startup import from_command_line
+from dpctl.reading.host import Host
+from dpctl.subjects.kubelet.read.config import read_config
+from dpctl.subjects.kubelet.read.startup import from_command_line
 from tests.harness.blocking import blocked
 from tests.harness.distributions import BARE, FULL, HEAD, LAYOUTS, SETTINGS, UNIT, service
 from tests.harness.running import RECORDINGS, Dpctl

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dpctl.doctor.catalogue import explanations
+from dpctl.judge.catalogue import explanations
 from dpctl.sim.scenarios import Scenario
 from tests.harness.gpus import advertise, host_gpus
 from tests.harness.machine import gpu_uuid

@@ -6,12 +6,12 @@ import pytest
 
 import dpctl
 from dpctl.capture import Reading
-from dpctl.doctor.case import Case
-from dpctl.doctor.catalogue import all_checks
-from dpctl.doctor.entry import ERROR, Fault, Gap, code
-from dpctl.doctor.run import run_check
 from dpctl.errors import Blocked
-from dpctl.state.join import join
+from dpctl.judge.case import Case
+from dpctl.judge.catalogue import all_checks
+from dpctl.judge.entry import ERROR, Fault, Gap, code
+from dpctl.judge.run import run_check
+from dpctl.node.join import join
 from dpctl.subjects.cdi.sources import CDI_SPECS
 from tests.harness.captures import PLUGIN_DIR, BuiltNode, host_gpu
 from tests.harness.machine import gpu_uuid

@@ -7,8 +7,8 @@ import pytest
 import dpctl
 from dpctl.capture import Reading
 from dpctl.checkpoint.cpus import CpuEntry, encode_cpu_state
-from dpctl.doctor.catalogue import all_checks, all_sources
 from dpctl.errors import Blocked, NotServed
+from dpctl.judge.catalogue import all_checks, all_sources
 from dpctl.model.faults import Gravity, KernelLog, LoggedFault
 from dpctl.model.host import CdiSpecs, ContainerVariable, HostPaths, PathKind
 from dpctl.model.kubelet import KubeletState, Registration

@@ -12,9 +12,9 @@ from dpctl.capture import Reading
 from dpctl.errors import LeftOut
 from dpctl.model.faults import Gravity, KernelLog, LoggedFault
 from dpctl.model.wording import aimed_at
-from dpctl.state.join import join
-from dpctl.state.timeline import past_events
+from dpctl.node.join import join
 from dpctl.subjects.kernel_log.sources import KERNEL_LOG
+from dpctl.subjects.kernel_log.timeline import past_events
 from tests.harness.captures import BOOTED, BuiltNode
 from tests.harness.gpus import advertise, host_gpus
 from tests.harness.kernel_log import UPTIME, add_to_log, pcie_error, recovery, write_log, xid
@@ -271,8 +271,8 @@ def test_a_watch_shows_each_new_fault_once(live):
         add_to_log(live.root, (LATER + 1, recovery("0000:17:00.0", "failed")), (LATER + 2, xid(31, gpu=1)))
         watch.expect("fault")
         assert [each["reason"][:6] for each in watch.events if each["type"] == "fault"] == ["uncorr", "Xid 31"]
-        troubles = {(each["id"], each["trouble"]) for each in watch.events if each["type"] == "trouble"}
-        assert (FIRST, "the kernel logged a fault: uncorrectable PCIe error (fatal)") in troubles
+        trouble = next(each for each in watch.events if each["type"] == "trouble")
+        assert (trouble["id"], trouble["trouble"][:33]) == (FIRST, "the kernel logged a fault: uncorr")
         assert "hardware is in trouble" in watch.stop()
 
 

@@ -8,7 +8,7 @@ import pytest
 from dpctl.checkpoint.memory import MemoryEntry, encode_memory_state
 from dpctl.checkpoint.memory_ledger import charged, idle_machine
 from dpctl.model.pods import MemoryBlock
-from dpctl.sources.host import Host
+from dpctl.reading.host import Host
 from dpctl.subjects.machine.sources import read_machine
 from tests.harness.real_node import container, pod
 from tests.harness.running import Dpctl

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from dpctl.snapshot.envelope import seal
-from dpctl.sources.api.kubectl import Kubectl
+from dpctl.subjects.api.read.kubectl import Kubectl
 from tests.harness.fake_cluster import FakeCluster
 from tests.harness.running import Dpctl, counts, until
 
@@ -354,6 +354,6 @@ async def test_nothing_that_kubectl_wrote_is_lost_beside_a_login_helper(folder, 
     (folder / "kubectl").write_text("#!/bin/sh\nsleep 5 &\nseq 200000\necho last words >&2\n")
     (folder / "kubectl").chmod(0o755)
     monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
-    monkeypatch.setattr("dpctl.sources.api.kubectl._LAST_WORDS", 0)
+    monkeypatch.setattr("dpctl.subjects.api.read.kubectl._LAST_WORDS", 0)
     reply = await Kubectl(timeout=60).run("get", limit=1 << 24)
     assert reply.data.split() == [b"%d" % n for n in range(1, 200001)] and reply.lines == ["last words"]

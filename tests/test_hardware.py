@@ -7,10 +7,9 @@ import pytest
 from dpctl import Unreadable
 from dpctl.capture import Reading
 from dpctl.model.cluster import NodeObject
-from dpctl.sources.kubelet.log import PAST_RESOURCES
-from dpctl.state.join import join
-from dpctl.state.targets import trouble_findings
-from dpctl.subjects.pci.sources import HOST_DEVICES
+from dpctl.node.join import join
+from dpctl.subjects.pci.sources import HOST_DEVICES, PAST_RESOURCES
+from dpctl.subjects.plugins.targets import trouble_findings
 from dpctl.vendors.device_ids import units_of
 from tests.harness.captures import BuiltNode
 from tests.harness.gpus import advertise, host_gpus

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from dpctl.errors import LeftOut, PermissionDenied, Unreadable
-from dpctl.sources.host import Host
-from dpctl.sources.kernel_log import read, tail
-from dpctl.sources.kernel_log.read import read_kernel_log
+from dpctl.reading.host import Host
+from dpctl.subjects.kernel_log.read import log as read
+from dpctl.subjects.kernel_log.read import tail
+from dpctl.subjects.kernel_log.read.log import read_kernel_log
 from dpctl.vendors.nvidia_log import XIDS
 from tests.harness.kernel_log import UPTIME, add_to_log, pcie_error, recovery, write_log, xid
 from tests.harness.machine import gpu_uuid

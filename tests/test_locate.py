@@ -7,9 +7,9 @@ import pytest
 import dpctl
 from dpctl.model.kubelet import KubeletConfig, Version
 from dpctl.model.quantity import parse_quantity
-from dpctl.sources.host import Host
-from dpctl.sources.kubelet.config import read_config
-from dpctl.sources.kubelet.startup import from_command_line
+from dpctl.reading.host import Host
+from dpctl.subjects.kubelet.read.config import read_config
+from dpctl.subjects.kubelet.read.startup import from_command_line
 from tests.harness.running import holders
 
 GPU = "example.com/gpu"

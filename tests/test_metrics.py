@@ -4,8 +4,8 @@ import subprocess
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from dpctl.node.join import join
 from dpctl.render.metrics import metrics_text
-from dpctl.state.join import join
 from tests.harness.captures import BuiltNode
 from tests.harness.machine import gpu_uuid
 from tests.harness.running import Dpctl, until

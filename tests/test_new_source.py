@@ -15,8 +15,8 @@ FANS = '''
 
 from dataclasses import replace
 
-from dpctl.doctor.entry import ERROR, WARNING, Fault, code
-from dpctl.sources.source import from_files
+from dpctl.judge.entry import ERROR, WARNING, Fault, code
+from dpctl.reading.source import from_files
 from dpctl.subjects.pci.sources import HOST_DEVICES
 
 

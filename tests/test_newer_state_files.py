@@ -6,8 +6,8 @@ import pytest
 
 from dpctl import read_state_files
 from dpctl.checkpoint.memory_ledger import released
-from dpctl.snapshot.aliases import Aliases
-from dpctl.snapshot.redact_state_file import redact_state_file
+from dpctl.reading.aliases import Aliases
+from dpctl.subjects.kubelet.redact import redact_state_file
 from tests.harness.newer_state import (
     GIB,
     as_1_35,

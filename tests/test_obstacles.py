@@ -17,9 +17,9 @@ from dpctl.model.fit import ChangePolicy, Fit
 from dpctl.model.kubelet import KubeletState
 from dpctl.model.machine import Machine, NumaNode
 from dpctl.model.plugins import PluginInfo
+from dpctl.node.join import join
 from dpctl.render.fit import fit_sections
 from dpctl.render.output import Format, Output
-from dpctl.state.join import join
 from dpctl.subjects.kubelet.sources import ALLOCATABLE
 from dpctl.subjects.machine.sources import MACHINE
 from tests.harness.captures import ROOT, BuiltNode

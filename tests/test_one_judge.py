@@ -6,8 +6,8 @@ from importlib import import_module
 
 import pytest
 
-from dpctl.doctor.catalogue import all_checks, codes_by_command, explanations
-from dpctl.doctor.entry import Entry
+from dpctl.judge.catalogue import all_checks, codes_by_command, explanations
+from dpctl.judge.entry import Entry
 from dpctl.model.conformance import CHECKS
 from dpctl.subjects import OTHERS
 from tests.harness.machine import gpu_uuid, write_gpu
@@ -100,9 +100,7 @@ def codes_in_the_source() -> set[str]:
         }
         for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call) and node.args):
             first = call.args[0]
-            if MAKERS.isdisjoint(re.findall(r"\w+", ast.unparse(call.func))) or "." in ast.unparse(
-                call.func
-            ).removeprefix("self."):
+            if MAKERS.isdisjoint(re.findall(r"\w+", ast.unparse(call.func))) or "logg" in ast.unparse(call.func):
                 continue
             if isinstance(first, ast.Name) and first.id.isupper():
                 found.add(constants.get(first.id) or getattr(import_module(name), first.id))

@@ -12,8 +12,8 @@ import pytest
 import dpctl
 from dpctl.actions.capture import capture
 from dpctl.checkpoint.cpus import CpuEntry, encode_cpu_state
-from dpctl.doctor.catalogue import all_sources
-from dpctl.state.join import NODE
+from dpctl.judge.catalogue import all_sources
+from dpctl.node.join import NODE
 from dpctl.subjects.kubelet.sources import CHECKPOINT
 from dpctl.subjects.machine.sources import CPUS
 from tests.harness.machine import gpu_uuid, write_gpu

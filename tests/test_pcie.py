@@ -2,8 +2,8 @@
 
 import pytest
 
-from dpctl.state.join import join
-from dpctl.state.pci_paths import is_flat, link_of, nearest, path_between
+from dpctl.node.join import join
+from dpctl.subjects.pci.paths import is_flat, link_of, nearest, path_between
 from dpctl.subjects.pci.sources import PCI_TREE
 from tests.harness.captures import BuiltNode
 from tests.harness.pcie import AMD_GPU, PLAIN_NIC, RDMA_NIC, Board, rdma

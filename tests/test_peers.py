@@ -3,12 +3,12 @@
 import pytest
 
 from dpctl.capture import Reading
-from dpctl.doctor.peers import differences, profile_of, with_difference
+from dpctl.judge.peers import differences, profile_of, with_difference
 from dpctl.model.cluster import NodeObject
 from dpctl.model.host import Inventory
-from dpctl.sources.versions import VERSIONS
-from dpctl.state.join import join
+from dpctl.node.join import join
 from dpctl.subjects.pci.sources import HOST_DEVICES
+from dpctl.subjects.versions.sources import VERSIONS
 from tests.harness.captures import BuiltNode, host_gpu
 from tests.harness.machine import gpu_uuid
 

@@ -8,7 +8,7 @@ from dpctl.model.hardware import HostDevice, Kind
 from dpctl.model.machine import PciFunction
 from dpctl.model.plugin_pods import PluginContainer
 from dpctl.model.plugins import PluginOptions
-from dpctl.text.pod_log import last_lines, troubled_lines
+from dpctl.subjects.containers.pod_log import last_lines, troubled_lines
 from dpctl.vendors.known import known_plugin
 from tests.harness.captures import BuiltNode, host_gpu
 from tests.harness.machine import gpu_uuid

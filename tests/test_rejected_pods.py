@@ -8,7 +8,7 @@ from dpctl import PermissionDenied, Unresponsive, Version
 from dpctl.capture import Reading
 from dpctl.model.kubelet import LoggedPod
 from dpctl.model.pods import Container, KubeletDevice, Pod
-from dpctl.state.join import join
+from dpctl.node.join import join
 from dpctl.subjects.kubelet.sources import CHECKPOINT, POD_FOLDERS, POD_LOGS, POD_RESOURCES
 from tests.harness.captures import STARTED, WRITTEN, BuiltNode
 

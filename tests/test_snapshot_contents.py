@@ -13,16 +13,16 @@ import dpctl
 from dpctl.actions.capture import capture
 from dpctl.capture import Reading
 from dpctl.checkpoint.claims import encode_dra_state
-from dpctl.doctor.catalogue import all_sources
 from dpctl.errors import Blocked, TooOld
+from dpctl.judge.catalogue import all_sources
 from dpctl.model.host import ContainerVariable
+from dpctl.reading.aliases import Aliases
 from dpctl.render.diagnosis import diagnosis_document, diagnosis_sections
 from dpctl.render.output import Output
-from dpctl.snapshot.aliases import Aliases
 from dpctl.snapshot.envelope import seal
-from dpctl.snapshot.redact_state_file import redact_state_file
 from dpctl.snapshot.writing import encode_snapshot
 from dpctl.subjects.containers.sources import CONTAINER_VARIABLES, PLUGIN_PODS
+from dpctl.subjects.kubelet.redact import redact_state_file
 from dpctl.subjects.kubelet.sources import ALLOCATABLE, POD_LOGS, POD_RESOURCES, state_file
 from dpctl.subjects.pci.sources import HOST_DEVICES
 from dpctl.subjects.plugins.sources import ALL_SAVED_LISTS, plugin_lists

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from dpctl import LimitExceeded, Unreadable, read_pods
-from dpctl.text.cdi_spec import parse_spec
+from dpctl.subjects.cdi.spec import parse_spec
 from dpctl.text.decoding import decode_text
 from dpctl.text.json_text import is_cut_short
 from dpctl.text.mapping import load_mapping, load_mappings

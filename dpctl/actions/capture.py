@@ -12,15 +12,15 @@ from dpctl.errors import InvalidRequest
 from dpctl.model.api import ApiKind
 from dpctl.model.node import NodeState
 from dpctl.model.plugins import Plugin
+from dpctl.reading.source import Node, Source, with_forerunners
 from dpctl.safety.rules import Call
 from dpctl.settings import Settings
-from dpctl.sources.kubelet.installation import find_node
-from dpctl.sources.source import Node, Source, with_forerunners
-from dpctl.state.api_requests import with_node_object
-from dpctl.state.stream_policy import call_context, forced_resource, may_want_lists, plugins_to_stream
+from dpctl.subjects.api.requests import with_node_object
 from dpctl.subjects.api.sources import API_OBJECTS, Asking, api_objects, api_objects_for
+from dpctl.subjects.kubelet.read.installation import find_node
 from dpctl.subjects.kubelet.sources import KUBELET_VERSION
 from dpctl.subjects.plugins.sources import DEVICE_LISTS, lists_from
+from dpctl.subjects.plugins.stream_policy import call_context, forced_resource, may_want_lists, plugins_to_stream
 
 
 async def capture(
@@ -57,7 +57,7 @@ async def open_node(
     object, if the settings ask it at all.
     """
     if settings.ignore:
-        from dpctl.doctor.catalogue import check_ignored
+        from dpctl.judge.catalogue import check_ignored
 
         check_ignored(settings.ignore)
     if settings.snapshot is None:
@@ -108,7 +108,7 @@ class OpenNode:
 
     @property
     def state(self) -> NodeState:
-        from dpctl.doctor.run import judged_state
+        from dpctl.judge.run import judged_state
 
         self._state = self._state or judged_state(self._capture, self.settings)
         return self._state

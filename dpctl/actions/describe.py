@@ -5,15 +5,15 @@ from functools import partial
 
 from dpctl.actions.diagnose import settled_diagnosis
 from dpctl.capture import Capture
-from dpctl.doctor.concerning import concerning_device, concerning_pod
 from dpctl.errors import DpctlError
+from dpctl.judge.concerning import concerning_device, concerning_pod
 from dpctl.model.api import ApiObject
 from dpctl.model.description import DeviceDescription, PodDescription
 from dpctl.model.pod_status import Stage
+from dpctl.node.describe_device import faults_of, offers_of, place_of
+from dpctl.node.describe_pod import containers_of, find_pod, for_pod
+from dpctl.node.find_device import find_device
 from dpctl.settings import DEFAULTS, Settings
-from dpctl.state.describe_device import faults_of, offers_of, place_of
-from dpctl.state.describe_pod import containers_of, find_pod, for_pod
-from dpctl.state.find_device import find_device
 from dpctl.subjects.api.sources import api_objects
 
 

@@ -6,16 +6,16 @@ from dataclasses import replace
 from dpctl.actions.capture import capture
 from dpctl.actions.settle import Suspect, settle, suspects_in
 from dpctl.capture import Capture
-from dpctl.doctor.catalogue import all_checks, all_sources, sources_for_diagnosis
-from dpctl.doctor.run import diagnose
+from dpctl.judge.catalogue import all_checks, all_sources, sources_for_diagnosis
+from dpctl.judge.run import diagnose
 from dpctl.model.diagnosis import Diagnosis
 from dpctl.model.findings import Severity
 from dpctl.model.node import NodeState
+from dpctl.node.require import require_node
 from dpctl.settings import DEFAULTS, Settings
-from dpctl.state.api_requests import for_diagnosis
-from dpctl.state.require import require_node
-from dpctl.state.stream_policy import check_force
+from dpctl.subjects.api.requests import for_diagnosis
 from dpctl.subjects.api.sources import Asking
+from dpctl.subjects.plugins.stream_policy import check_force
 
 
 async def diagnose_node(

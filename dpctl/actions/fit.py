@@ -6,22 +6,22 @@ from functools import partial
 from dpctl.actions.capture import OpenNode, open_node
 from dpctl.admission.decide import Decision
 from dpctl.admission.devices import Question, Unanswered
-from dpctl.doctor.catalogue import sources_for_devices
 from dpctl.errors import CallFailed, InvalidRequest, LimitExceeded, NotFound
 from dpctl.fit.api_requests import for_fit
 from dpctl.fit.arguments import check_suppositions, with_full_names
 from dpctl.fit.manifest_notes import manifest_notes, unjudged_errors
 from dpctl.fit.node_notes import node_notes
 from dpctl.fit.predictor import ADMISSION, Predictor
+from dpctl.judge.catalogue import sources_for_devices
 from dpctl.model.fit import Fit
 from dpctl.model.node import NodeState
 from dpctl.model.podspec import PodSpec, is_built_in
+from dpctl.node.require import require_kubelet
 from dpctl.rpc.plugin import ALLOCATION_TIMEOUT
 from dpctl.settings import DEFAULTS, Settings
-from dpctl.state.require import require_kubelet
-from dpctl.state.stream_policy import check_force, plugins_to_stream
-from dpctl.state.targets import plugin_for
 from dpctl.subjects.plugins.sources import client_of
+from dpctl.subjects.plugins.stream_policy import check_force, plugins_to_stream
+from dpctl.subjects.plugins.targets import plugin_for
 
 # A plugin that answers differently each time would otherwise be asked for ever.
 _MAX_QUESTIONS = 100

@@ -3,14 +3,14 @@
 from datetime import datetime
 
 from dpctl.actions.capture import capture
-from dpctl.doctor.catalogue import sources_for_devices
-from dpctl.doctor.run import judged_state
+from dpctl.judge.catalogue import sources_for_devices
+from dpctl.judge.run import judged_state
 from dpctl.model.events import Event
 from dpctl.model.frozen import frozen
 from dpctl.model.node import NodeState
 from dpctl.settings import DEFAULTS, Settings
-from dpctl.state.timeline import last_seen, moment, past_events
 from dpctl.subjects.kernel_log.sources import KERNEL_LOG
+from dpctl.subjects.kernel_log.timeline import last_seen, moment, past_events
 
 
 @frozen

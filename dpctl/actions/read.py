@@ -5,16 +5,16 @@ from typing import Any
 
 from dpctl.actions.capture import capture, open_node
 from dpctl.capture import Capture
-from dpctl.doctor.catalogue import sources_for_devices
+from dpctl.judge.catalogue import sources_for_devices
 from dpctl.model.node import NodeState
+from dpctl.node.join import NODE, join
+from dpctl.node.require import require_devices
+from dpctl.reading.source import Source
 from dpctl.settings import DEFAULTS, Settings
-from dpctl.sources.source import Source
-from dpctl.state.api_requests import for_listing
-from dpctl.state.join import NODE, join
-from dpctl.state.require import require_devices
-from dpctl.state.stream_policy import check_force
+from dpctl.subjects.api.requests import for_listing
 from dpctl.subjects.containers.sources import DEVICE_USE
 from dpctl.subjects.pci.sources import HOST_DEVICES
+from dpctl.subjects.plugins.stream_policy import check_force
 
 
 async def read_node(settings: Settings = DEFAULTS, *, resource: str | None = None, streams: bool = True) -> NodeState:
@@ -39,7 +39,7 @@ async def read_with(
 
 async def read_node_and_users(settings: Settings, resource: str | None) -> NodeState:
     """Raises if the processes cannot be seen, since no user must never be mistaken for unknown."""
-    from dpctl.state.users import with_open_devices
+    from dpctl.subjects.containers.users import with_open_devices
 
     state, found = await read_with(settings, DEVICE_USE, resource=resource)
     require_devices(state, settings, resource)

@@ -13,10 +13,10 @@ from dpctl.checkpoint.files import FILE_NAMES
 from dpctl.checkpoint.problems import Target
 from dpctl.checkpoint.repair_plan import Repair, Written
 from dpctl.errors import DpctlError, InvalidRequest, PermissionDenied, Refused
+from dpctl.reading.host import Host
 from dpctl.settings import Settings
-from dpctl.sources.host import Host
-from dpctl.sources.kubelet.presence import is_served
-from dpctl.sources.locate import POD_RESOURCES_SOCKET
+from dpctl.subjects.kubelet.read.locate import POD_RESOURCES_SOCKET
+from dpctl.subjects.kubelet.read.presence import is_served
 
 _BACKUPS = "dpctl-backups"
 

@@ -10,8 +10,8 @@ from dpctl.actions.capture import capture
 from dpctl.capture import Capture, Reading
 from dpctl.errors import CallFailed, LimitExceeded, ProtocolViolation, Unreadable
 from dpctl.model.kubelet import KubeletState
+from dpctl.reading.source import Source
 from dpctl.settings import Settings
-from dpctl.sources.source import Source
 from dpctl.subjects.kubelet.sources import KUBELET_VIEW, STATE_FILES, kubelet_status, state_file
 from dpctl.subjects.plugins.sources import DEVICE_LISTS, SOCKETS, plugin_lists
 

@@ -9,16 +9,16 @@ from dpctl.actions.capture import capture
 from dpctl.actions.diagnose import examine
 from dpctl.actions.settle import settle
 from dpctl.checkpoint.files import FILE_NAMES
-from dpctl.doctor.catalogue import all_sources
 from dpctl.errors import MAX_SNAPSHOT_BYTES, DpctlError, InvalidRequest
+from dpctl.judge.catalogue import all_sources
 from dpctl.model.frozen import frozen
 from dpctl.model.node import NodeState
 from dpctl.settings import DEFAULTS, Settings
 from dpctl.snapshot.envelope import too_large
 from dpctl.snapshot.writing import encode_snapshot
-from dpctl.state.api_requests import everything
-from dpctl.state.stream_policy import check_force
+from dpctl.subjects.api.requests import everything
 from dpctl.subjects.plugins.sources import ALL_SAVED_LISTS
+from dpctl.subjects.plugins.stream_policy import check_force
 
 
 @frozen

@@ -12,12 +12,12 @@ from dpctl.checkpoint.problems import Target
 from dpctl.checkpoint.raw_file import RawFile
 from dpctl.checkpoint.verify import FileVerdict
 from dpctl.errors import Blocked, DpctlError, NotFound
+from dpctl.reading.host import Host
+from dpctl.reading.source import Source
 from dpctl.settings import Settings
-from dpctl.sources.host import Host
-from dpctl.sources.source import Source
-from dpctl.sources.state_files import find_given_file, read_given_file
-from dpctl.state.state_files import FOR_NEXT_START, STATE_FILE_INVALID, next_start, own_files, verify_file
+from dpctl.subjects.kubelet.read.state_files import find_given_file, read_given_file
 from dpctl.subjects.kubelet.sources import STATE_FILES, state_file
+from dpctl.subjects.kubelet.state_files import FOR_NEXT_START, STATE_FILE_INVALID, next_start, own_files, verify_file
 
 _OWN_FILES = frozenset(STATE_FILES.values())
 

@@ -97,8 +97,8 @@ def allocate(
 def _for_pods(invocation: Invocation, trial: "Trial", files: Sequence[str]) -> None:
     from dpctl.actions.allocate.pods import try_pods
     from dpctl.fit.manifest_notes import unjudged_errors
+    from dpctl.node.require import stream_failures
     from dpctl.render.allocation import pod_sections, pods_document
-    from dpctl.state.require import stream_failures
 
     pods, output = load_pods(files), invocation.output
     with invocation.node() as settings:

@@ -24,8 +24,8 @@ def diff(
     from dpctl.render.documents import document
     from dpctl.render.state_file_changes import change_document, change_lines, subject_text
     from dpctl.render.state_files import file_title
-    from dpctl.state.state_files import pods_behind
     from dpctl.subjects.kubelet.sources import KUBELET_VIEW
+    from dpctl.subjects.kubelet.state_files import pods_behind
 
     if before == after == "-":
         raise InvalidRequest("standard input can be only one of the two files")

@@ -118,7 +118,7 @@ def _follow(command: Any, words: Sequence[str]) -> tuple[Any, dict[str, str], An
 
 def _values(parameter: Any, given: Mapping[str, str], word: str) -> Iterable[str] | None:
     """None for a path."""
-    from dpctl.doctor.catalogue import codes_by_command, explanations
+    from dpctl.judge.catalogue import codes_by_command, explanations
     from dpctl.model.conformance import CHECKS
     from dpctl.model.distributions import BY_NAME
 

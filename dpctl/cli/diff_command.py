@@ -26,7 +26,7 @@ def diff(
       dpctl snapshot - --node gpu7 | dpctl diff yesterday.json -
     """
     from dpctl.actions.diagnose import settled_diagnosis
-    from dpctl.doctor.compare import Diagnosed, compare
+    from dpctl.judge.compare import Diagnosed, compare
     from dpctl.render.comparison import change_name, comparison_document, comparison_sections
 
     if before == after == "-":

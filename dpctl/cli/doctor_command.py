@@ -64,7 +64,7 @@ def doctor(
 
 
 def _explain(code: str, output: Output) -> None:
-    from dpctl.doctor.catalogue import explanation_of
+    from dpctl.judge.catalogue import explanation_of
     from dpctl.render.diagnosis import explanation_sections
     from dpctl.render.documents import document
 

@@ -9,7 +9,7 @@ from dpctl.actions.diagnose import settled_diagnosis
 from dpctl.cli.options import Invocation
 from dpctl.cli.remarks import Remark
 from dpctl.cli.report import Report, Result
-from dpctl.doctor.peers import NODE_DIFFERS, Profile, differences, profile_of, with_difference
+from dpctl.judge.peers import NODE_DIFFERS, Profile, differences, profile_of, with_difference
 from dpctl.model.diagnosis import Diagnosis
 from dpctl.model.wording import aimed_at, plural, some
 from dpctl.render.diagnosis import (

@@ -53,9 +53,9 @@ def fit(
     from dpctl.fit.arguments import check_suppositions, with_full_names
     from dpctl.fit.manifest_notes import NOT_JUDGED
     from dpctl.model.fit import Verdict
+    from dpctl.node.require import stream_failures
     from dpctl.render.fit import admitted_on, fit_sections, notes_of, verdict_table
     from dpctl.render.fit_documents import fit_document
-    from dpctl.state.require import stream_failures
     from dpctl.workload.pods import pod_from_requests
 
     if bool(files) == bool(requests):

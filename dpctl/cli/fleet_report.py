@@ -21,7 +21,7 @@ from dpctl.render.output import Output, show_progress, write_text
 from dpctl.render.table import merged
 from dpctl.render.text import NAME, escaped, field, paragraph
 from dpctl.rpc.connection import DEFAULT_TIMEOUT
-from dpctl.sources.api.kubectl import Kubectl
+from dpctl.subjects.api.read.kubectl import Kubectl
 
 CONCURRENCY = 32
 _MOST_REMARKS = 12

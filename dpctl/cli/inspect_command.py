@@ -46,8 +46,8 @@ def inspect(
     from dpctl.render.documents import document
     from dpctl.render.state_documents import file_document
     from dpctl.render.state_files import file_sections, owner_names
-    from dpctl.state.state_files import pods_behind
     from dpctl.subjects.kubelet.sources import KUBELET_VIEW
+    from dpctl.subjects.kubelet.state_files import pods_behind
 
     output = invocation.output
 

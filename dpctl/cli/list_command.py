@@ -54,10 +54,10 @@ def list_devices(
       sudo dpctl list gpu --busy --exit-code   # before a driver upgrade
     """
     from dpctl.actions.read import read_node, read_node_and_users
+    from dpctl.node.require import require_devices, stream_failures, unknown_resource
+    from dpctl.node.selection import Selection
     from dpctl.render.device_documents import device_document
     from dpctl.render.devices import claim_table, device_table, summary_table
-    from dpctl.state.require import require_devices, stream_failures, unknown_resource
-    from dpctl.state.selection import Selection
 
     if free and (unhealthy or busy or namespace or pod):
         raise InvalidRequest(

@@ -90,7 +90,7 @@ class _Publisher:
     def publish(self) -> DpctlError | None:
         """A file is written even for a node that cannot be read, so that old figures do not pass for current."""
         from dpctl.actions.diagnose import settled_diagnosis
-        from dpctl.doctor.catalogue import all_checks
+        from dpctl.judge.catalogue import all_checks
         from dpctl.render.metrics import metrics_text
 
         reading, failure = None, None

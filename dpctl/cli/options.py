@@ -55,7 +55,7 @@ ExpectOption = Annotated[
 
 def ignored_codes(given: Iterable[str]) -> list[str]:
     """Each is a code, several with commas, or CODE=SUBJECT."""
-    from dpctl.doctor.catalogue import check_ignored
+    from dpctl.judge.catalogue import check_ignored
 
     ignored = []
     for each in given:

@@ -5,14 +5,14 @@ from dpctl.cli.remarks import Remark, caveats_of
 from dpctl.cli.report import Report, Result, named
 from dpctl.errors import Unreadable
 from dpctl.model.wording import some
+from dpctl.node.require import require_devices, stream_failures
 from dpctl.render.output import Format, Output
 from dpctl.render.pci_paths import matrix_sections, pci_keys
 from dpctl.render.pci_tree import tree_lines
 from dpctl.render.topology import topology_document
 from dpctl.settings import Settings
-from dpctl.state.pci_layout import placed_devices
-from dpctl.state.require import require_devices, stream_failures
-from dpctl.state.topology import topology_of
+from dpctl.subjects.machine.topology import topology_of
+from dpctl.subjects.pci.layout import placed_devices
 from dpctl.subjects.pci.sources import PCI_TREE
 
 

@@ -12,8 +12,8 @@ from dpctl.model.node import NodeState
 from dpctl.model.plugins import Plugin, PluginState
 from dpctl.render.output import Format
 from dpctl.settings import Settings
-from dpctl.state.plugin_pods import pod_of_socket, without_sockets
 from dpctl.subjects.kubelet.sources import KUBELET_STATUS
+from dpctl.subjects.plugins.pods import pod_of_socket, without_sockets
 from dpctl.subjects.plugins.sources import SOCKETS
 
 
@@ -24,8 +24,8 @@ def plugins(invocation: Invocation) -> None:
     REGISTERED says whether the kubelet holds a connection to the socket. No stream is opened, whatever
     the options.
     """
+    from dpctl.node.require import require_sockets
     from dpctl.render.plugins import plugin_document, plugin_table
-    from dpctl.state.require import require_sockets
 
     output, socket = invocation.output, invocation.settings.socket
 

@@ -39,9 +39,9 @@ def pod(
     """
     from dpctl.actions.describe import describe_pod
     from dpctl.model.pod_status import Stage
+    from dpctl.node.describe_pod import NoSuchPod
     from dpctl.render.describe_pod import pod_description_document, pod_sections
     from dpctl.render.fit import notes_of, verdict_table
-    from dpctl.state.describe_pod import NoSuchPod
 
     output = invocation.output
 

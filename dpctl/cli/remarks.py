@@ -46,7 +46,7 @@ def limits_of(
     state: NodeState, resources: Sequence[Resource], *, by_numa: bool, wide: bool = False
 ) -> Iterator[Remark]:
     """What the device counts cannot show, each said once. What is so on every node is said only if `wide`."""
-    from dpctl.state.stream_policy import may_suggest_direct
+    from dpctl.subjects.plugins.stream_policy import may_suggest_direct
 
     yield from caveats_of(state, resources, with_usual=wide)
     if by_numa and state.holders_confirmed and state.error(ALLOCATABLE.name) and not all(r.direct for r in resources):

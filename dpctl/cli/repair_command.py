@@ -46,8 +46,8 @@ def repair(
     from dpctl.checkpoint.repair_plan import plan, pods_to_drop, sole_file
     from dpctl.render.repairs import repair_document, repair_lines
     from dpctl.render.state_files import owner_text
-    from dpctl.state.state_files import FOR_NEXT_START, next_start, pods_behind
     from dpctl.subjects.kubelet.sources import KUBELET_VIEW
+    from dpctl.subjects.kubelet.state_files import FOR_NEXT_START, next_start, pods_behind
 
     if write and (to is not None or file == "-" or invocation.settings.snapshot is not None):
         raise InvalidRequest("--write replaces a file in place", "Use --to PATH alone to write a copy.")

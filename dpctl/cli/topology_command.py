@@ -34,10 +34,10 @@ def topology(
         answer(invocation, lambda settings: pci_report(settings, invocation.output))
         return
 
+    from dpctl.node.require import require_devices, stream_failures, unknown_resource
+    from dpctl.node.selection import Selection
     from dpctl.render.topology import topology_document, topology_sections, topology_tables
-    from dpctl.state.require import require_devices, stream_failures, unknown_resource
-    from dpctl.state.selection import Selection
-    from dpctl.state.topology import topology_of
+    from dpctl.subjects.machine.topology import topology_of
 
     output = invocation.output
 

@@ -38,8 +38,8 @@ def verify(
     from dpctl.actions.state_files import verify_state_files
     from dpctl.render.text import UNKNOWN, field
     from dpctl.render.verdicts import verdict_document, verdict_lines
-    from dpctl.state.state_files import pods_behind
     from dpctl.subjects.kubelet.sources import KUBELET_VIEW
+    from dpctl.subjects.kubelet.state_files import pods_behind
 
     output = invocation.output
     if invocation.among_nodes and "-" in (files or ()):
@@ -68,8 +68,8 @@ def verify(
 
 def _remarks(verified: "Verified", *, are_given: bool) -> Iterator[Remark]:
     from dpctl.render.verdicts import all_skipped
-    from dpctl.state.objections import objections
-    from dpctl.state.state_files import has_plugin_dir
+    from dpctl.subjects.kubelet.start_refusals import objections
+    from dpctl.subjects.kubelet.state_files import has_plugin_dir
 
     (seen, raws, failures), target, verdicts = verified
     yield from (Remark(f"{skipped.code} not checked: {skipped.why}.") for skipped in all_skipped(verdicts))

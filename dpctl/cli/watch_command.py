@@ -96,7 +96,7 @@ async def _follow(settings: Settings, resource: str | None, duration: float | No
 async def _nearest_resource(settings: Settings, wanted: str) -> str | None:
     """A watch shows only the wanted resource, so the others' names take a read of their own, without any stream."""
     from dpctl.actions.read import read_node
-    from dpctl.state.nearest import nearest_resource
+    from dpctl.node.nearest import nearest_resource
 
     try:
         state = await read_node(replace(settings, direct=False, socket=None, force=False))

@@ -10,7 +10,7 @@ from dpctl.errors import CallFailed, DpctlError, Unresponsive
 from dpctl.model.allocation import ContainerResponse
 from dpctl.model.host import CdiSpecs, HostPaths
 from dpctl.model.wording import plural, some
-from dpctl.state.responses import check_response
+from dpctl.subjects.cdi.responses import check_response
 from dpctl.vendors.device_ids import units_of
 
 UNKNOWN_ID = "dpctl-conform-no-such-device"

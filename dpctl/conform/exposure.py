@@ -11,9 +11,9 @@ from dataclasses import replace
 from dpctl.conform.isolation import KUBELET_ROOT, Namespace
 from dpctl.conform.place import Place
 from dpctl.errors import DpctlError
+from dpctl.reading.host import Host
 from dpctl.settings import DEFAULT_PLUGIN_DIR, Settings
-from dpctl.sources.host import Host
-from dpctl.sources.kubelet.presence import is_served
+from dpctl.subjects.kubelet.read.presence import is_served
 
 _log = logging.getLogger("dpctl")
 

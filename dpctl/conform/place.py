@@ -11,11 +11,11 @@ from dpctl.checkpoint.files import FILE_NAMES, read_contents
 from dpctl.conform.isolation import KUBELET_ROOT, Namespace
 from dpctl.errors import DpctlError, Refused, file_error
 from dpctl.model.frozen import frozen
+from dpctl.reading.host import Host
 from dpctl.settings import DEFAULT_PLUGIN_DIR, Settings
-from dpctl.sources.host import Host
-from dpctl.sources.kubelet.presence import is_served
-from dpctl.sources.locate import POD_RESOURCES_SOCKET
-from dpctl.sources.sockets import sockets_in
+from dpctl.subjects.kubelet.read.locate import POD_RESOURCES_SOCKET
+from dpctl.subjects.kubelet.read.presence import is_served
+from dpctl.subjects.plugins.read import sockets_in
 from dpctl.vendors.device_ids import units_of
 
 _INSTEAD = "Leave out --plugin-dir and give the plugin's COMMAND, which then gets a private directory."

@@ -12,10 +12,10 @@ from dpctl.conform.place import Place
 from dpctl.conform.process import Command
 from dpctl.errors import CallFailed, DpctlError, Unresponsive
 from dpctl.model.plugins import DRA_PLUGIN, PluginOptions
+from dpctl.reading.host import Host
 from dpctl.sim.dialling import KubeletEnd
 from dpctl.sim.registration import WATCHER_ERROR, RegistrationServer, Request, info_error, options_error, request_error
-from dpctl.sources.host import Host
-from dpctl.sources.kubelet.presence import is_served
+from dpctl.subjects.kubelet.read.presence import is_served
 
 # The kubelet's own deadlines.
 _DIAL, _GET_INFO = 10.0, 1.0

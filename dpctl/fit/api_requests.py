@@ -6,7 +6,7 @@ from dpctl.capture import Capture
 from dpctl.model.api import ApiKind, ApiRequest
 from dpctl.model.claim_spec import CLAIM, CLASS_RESOURCE, TEMPLATE
 from dpctl.model.podspec import PodSpec, is_extended
-from dpctl.state.api_requests import DRA_DEVICES, has_dra
+from dpctl.subjects.api.requests import DRA_DEVICES, has_dra
 from dpctl.subjects.kubelet.sources import registered_ids
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from dpctl.admission.claims.allocate import allocate
 from dpctl.admission.claims.candidates import Option, options_of
 from dpctl.admission.claims.doubt import Doubt
-from dpctl.admission.claims.funnel import claims_in_the_way, request_fit, users_of
+from dpctl.admission.claims.request_counts import claims_in_the_way, request_fit, users_of
 from dpctl.admission.claims.search import CRASH, Outcome
 from dpctl.admission.claims.selectors import Selectors
 from dpctl.admission.claims.supply import Supply

@@ -9,7 +9,7 @@ from dpctl.fit.stock import was_rejected
 from dpctl.model.findings import Finding
 from dpctl.model.podspec import PodSpec
 from dpctl.model.wording import some
-from dpctl.state.caveats import FINISHED_PODS
+from dpctl.node.caveats import FINISHED_PODS
 from dpctl.subjects.kubelet.sources import (
     ALLOCATABLE,
     KUBELET_CONFIG,

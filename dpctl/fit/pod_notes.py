@@ -25,9 +25,9 @@ from dpctl.model.fit import Remedy, Verdict
 from dpctl.model.kubelet import TOPOLOGY_POLICIES, TOPOLOGY_SCOPES
 from dpctl.model.podspec import PodSpec, Role, is_built_in, is_extended
 from dpctl.model.wording import listed
-from dpctl.state.stream_policy import may_suggest_direct
 from dpctl.subjects.api.sources import api_objects
 from dpctl.subjects.kubelet.sources import KUBELET_CONFIG
+from dpctl.subjects.plugins.stream_policy import may_suggest_direct
 
 
 def pod_notes(inputs: FitInputs, pod: PodSpec, decision: Decision) -> tuple[Finding, ...]:

@@ -28,11 +28,11 @@ from dpctl.model.fit import ContainerFit, PodFit, Verdict
 from dpctl.model.node import NodeState
 from dpctl.model.podspec import PodSpec, Quantities
 from dpctl.model.wording import listed
+from dpctl.node.join import NODE
 from dpctl.settings import Settings
-from dpctl.state.join import NODE
-from dpctl.state.targets import trouble_findings
 from dpctl.subjects.machine.sources import CPUS
 from dpctl.subjects.pci.sources import HOST_DEVICES, PCI_FUNCTIONS
+from dpctl.subjects.plugins.targets import trouble_findings
 
 # What a prediction goes by.
 ADMISSION = NODE | {CPUS}

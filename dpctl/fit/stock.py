@@ -23,9 +23,8 @@ from dpctl.model.node import NodeState, Pinning
 from dpctl.model.ordering import natural
 from dpctl.model.plugins import PluginState
 from dpctl.model.quantity import parse_quantity
-from dpctl.state.accounts import is_known_to_kubelet, no_plugin_since_restart
-from dpctl.state.holders import PodIndex
-from dpctl.state.infer_resource import may_be_connected
+from dpctl.node.accounts import is_known_to_kubelet, no_plugin_since_restart
+from dpctl.node.holders import PodIndex
 from dpctl.subjects.kubelet.sources import (
     ALLOCATABLE,
     CPU_STATE,
@@ -38,6 +37,7 @@ from dpctl.subjects.kubelet.sources import (
     registered_ids,
 )
 from dpctl.subjects.machine.sources import CPUS
+from dpctl.subjects.plugins.infer_resource import may_be_connected
 
 # By UID, which not every holder has.
 _IsActive = Callable[[str | None], bool]

@@ -11,8 +11,8 @@ from dpctl.fleet.pods import Pods
 from dpctl.model.cluster import NodeObject
 from dpctl.model.node_object import node_object
 from dpctl.model.wording import some
-from dpctl.sources.api.kubectl import Kubectl, KubectlFailed
-from dpctl.sources.api.server import MAX_LIST_BYTES, KubectlServer
+from dpctl.subjects.api.read.kubectl import Kubectl, KubectlFailed
+from dpctl.subjects.api.read.server import MAX_LIST_BYTES, KubectlServer
 
 _OURS = f"--selector={NAME_LABEL}={NAME}"
 

@@ -7,14 +7,14 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 
 from dpctl.errors import MAX_SNAPSHOT_BYTES, ConnectionLost, DpctlError, NotFound, Refused, Unresponsive
-from dpctl.fleet import minder
+from dpctl.fleet import supervisor as minder
 from dpctl.fleet.daemonset import NAME
 from dpctl.fleet.gather import LiveCommand, Taken
 from dpctl.fleet.objects import Agent
 from dpctl.model.cluster import NodeObject
 from dpctl.model.frozen import frozen
 from dpctl.settings import Settings
-from dpctl.sources.api.kubectl import Kubectl, KubectlFailed, Reply, is_log
+from dpctl.subjects.api.read.kubectl import Kubectl, KubectlFailed, Reply, is_log
 from dpctl.version import __version__
 
 _ROLL_OUT = "Roll out this version with `dpctl manifest`."

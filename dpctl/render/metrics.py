@@ -11,9 +11,9 @@ from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import NodeState
 from dpctl.model.plugins import PluginState
 from dpctl.model.wording import some
+from dpctl.node.watched_units import hit_by, watched_units
 from dpctl.render.diagnosis import families_of
 from dpctl.render.text import escaped
-from dpctl.state.watched_units import hit_by, watched_units
 
 _DEVICE_STATES = ("available", "allocated", "unhealthy", "unknown")
 _MOST_OF_A_CODE = 32

@@ -11,8 +11,8 @@ from dpctl.render.documents import Json
 from dpctl.render.output import Output
 from dpctl.render.table import Column, Table
 from dpctl.render.text import GOOD, QUIET, Line, Span, numa_text, paragraph, span, width_of
-from dpctl.state.pci_layout import Placed
-from dpctl.state.pci_paths import accelerators, all_paths, is_flat, links_of, nics, path_between
+from dpctl.subjects.pci.layout import Placed
+from dpctl.subjects.pci.paths import accelerators, all_paths, is_flat, links_of, nics, path_between
 
 _LEGEND = "Shared: PIX switch, PXB root port, PHB host bridge, NODE NUMA node, SYS nothing"
 _FLAT = (

@@ -10,7 +10,7 @@ from dpctl.model.pcie import LINK_ABOVE, OWN_LINK, Link
 from dpctl.model.wording import plural
 from dpctl.render.output import Output, takes_unicode
 from dpctl.render.text import BAD, DOUBTFUL, HEADING, NAME, QUIET, Line, Span, abbreviated, span, width_of, wrapped
-from dpctl.state.pci_layout import Branch, Placed, branches
+from dpctl.subjects.pci.layout import Branch, Placed, branches
 
 _GAP = 2
 _NARROWEST_WRAP = 20

@@ -10,8 +10,8 @@ from dpctl.render.documents import Json, document, holder
 from dpctl.render.table import Column, Overflow, Table
 from dpctl.render.text import BAD, DOUBTFUL, GOOD, NONE, UNKNOWN, Span, span
 from dpctl.safety.rules import Call
-from dpctl.state.plugin_pods import pod_of_socket
-from dpctl.state.stream_policy import verdict
+from dpctl.subjects.plugins.pods import pod_of_socket
+from dpctl.subjects.plugins.stream_policy import verdict
 
 _STATE_STYLES = {PluginState.READY: GOOD, PluginState.STALE: DOUBTFUL}
 _REGISTERED = {True: Span("yes", GOOD), False: Span("no", BAD), None: span(UNKNOWN)}

@@ -15,10 +15,10 @@ from typing import Any
 
 from dpctl.errors import DpctlError
 from dpctl.model.kubelet import Version
+from dpctl.reading.source import Source
 from dpctl.settings import Settings
 from dpctl.sim.gpu_node import GpuNode
 from dpctl.sim.scenarios import Scenario
-from dpctl.sources.source import Source
 
 _READY = b"ready"
 _OF_PROCESSES = ("running-containers", "container-variables", "device-use", "plugin-pods", "kubelet-log", "versions")

@@ -12,15 +12,15 @@ from dpctl.model.allocation import ContainerResponse, DeviceNode, Mount
 from dpctl.model.devices import Numa
 from dpctl.model.ordering import format_ranges, natural
 from dpctl.model.pods import Container, KubeletDevice, MemoryBlock, Pod
+from dpctl.reading.host import Host
 from dpctl.sim import board
 from dpctl.sim.history import HOUR, INFO, MINUTE, UPTIME, WARNING, History
 from dpctl.sim.kubelet import SimKubelet
 from dpctl.sim.plugin import DevicePlugin
 from dpctl.sim.scenarios import Scenario
 from dpctl.sim.server import leave_stale
-from dpctl.sources.host import Host
-from dpctl.sources.kubelet.config import read_config
-from dpctl.sources.kubelet.startup import Startup
+from dpctl.subjects.kubelet.read.config import read_config
+from dpctl.subjects.kubelet.read.startup import Startup
 from dpctl.subjects.machine.sources import read_machine
 
 _GIB = 1 << 30

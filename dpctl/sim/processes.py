@@ -19,15 +19,15 @@ from dpctl.model.processes import (
     RunningContainers,
     Scope,
 )
+from dpctl.node.holders import PodIndex
+from dpctl.node.join import NODE, join
+from dpctl.reading.source import Look, Source
 from dpctl.sim.scenarios import Scenario
-from dpctl.sources.kubelet.log import PAST_RESOURCES
-from dpctl.sources.source import Look, Source
-from dpctl.sources.versions import VERSIONS
-from dpctl.state.grants import grants_with_files
-from dpctl.state.holders import PodIndex
-from dpctl.state.join import NODE, join
 from dpctl.subjects.cdi.sources import CDI_SPECS
+from dpctl.subjects.containers.grants import grants_with_files
 from dpctl.subjects.containers.sources import CONTAINER_VARIABLES, DEVICE_USE, PLUGIN_PODS, RUNNING_CONTAINERS
+from dpctl.subjects.pci.sources import PAST_RESOURCES
+from dpctl.subjects.versions.sources import VERSIONS
 
 _GPUS = {f"/dev/nvidia{minor}": DeviceNumber("c", 195, minor) for minor in range(8)}
 _NUMBERS = {

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from dpctl.model.machine import PCI_ADDRESS
 from dpctl.rpc.plugin import decode_info, decode_options
 from dpctl.snapshot.values import save_value
-from dpctl.sources.processes.proc import processes_unseen
+from dpctl.subjects.containers.read.proc import processes_unseen
 
 _Json: TypeAlias = dict[str, Any]
 

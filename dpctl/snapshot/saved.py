@@ -22,11 +22,11 @@ from dpctl.errors import (
 )
 from dpctl.model.cluster import NodeObject
 from dpctl.model.plugins import Plugin
+from dpctl.reading.host import Host
+from dpctl.reading.source import Look, Node, Source
 from dpctl.settings import Settings
 from dpctl.snapshot.envelope import Json, NoSnapshot, malformed, too_large, unseal
 from dpctl.snapshot.values import load_value
-from dpctl.sources.host import Host
-from dpctl.sources.source import Look, Node, Source
 from dpctl.subjects.plugins.sources import SOCKETS
 
 _T = TypeVar("_T")

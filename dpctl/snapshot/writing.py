@@ -6,10 +6,10 @@ from typing import Any
 
 from dpctl.capture import Capture
 from dpctl.errors import Blocked, Unreadable
-from dpctl.snapshot.aliases import Aliases
+from dpctl.reading.aliases import Aliases
+from dpctl.reading.source import Source, private
 from dpctl.snapshot.envelope import seal
 from dpctl.snapshot.values import save_value
-from dpctl.sources.source import Source, private
 from dpctl.subjects.kubelet.sources import POD_LOGS, POD_RESOURCES, pod_logs_dir
 from dpctl.version import __version__
 

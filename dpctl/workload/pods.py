@@ -15,9 +15,9 @@ from dpctl.workload.choice import node_choice
 from dpctl.workload.claims import ClaimIndex, claim_spec, device_classes, is_claim
 from dpctl.workload.cursor import Cursor
 from dpctl.workload.kinds import kind_of
+from dpctl.workload.misreadings import slips_in
 from dpctl.workload.paste import load_documents
 from dpctl.workload.pod_template import with_template
-from dpctl.workload.slips import slips_in
 from dpctl.workload.strays import strays_in
 from dpctl.workload.templates import PodPlace, objects_in, places_in
 

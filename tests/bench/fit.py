@@ -11,7 +11,7 @@ from dpctl.checkpoint.cpus import CpuEntry, encode_cpu_state
 from dpctl.checkpoint.memory import encode_memory_state
 from dpctl.checkpoint.memory_ledger import idle_machine
 from dpctl.model.ordering import format_ranges
-from dpctl.sources.host import Host
+from dpctl.reading.host import Host
 from dpctl.subjects.machine.sources import read_machine
 from tests.harness.real_node import PINNING, container, pod
 from tests.harness.scripted_node import ScriptedNode

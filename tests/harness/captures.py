@@ -12,7 +12,7 @@ from dpctl.capture import Capture, KubeletPaths, Reading
 from dpctl.checkpoint.claims import encode_dra_state
 from dpctl.checkpoint.devices import encode_device_checkpoint
 from dpctl.checkpoint.raw_file import RawFile
-from dpctl.doctor.run import diagnose, judged_state
+from dpctl.judge.run import diagnose, judged_state
 from dpctl.model.api import ApiKind, ApiObjects
 from dpctl.model.faults import KernelLog
 from dpctl.model.hardware import HostDevice, Kind
@@ -30,21 +30,18 @@ from dpctl.model.processes import (
     RunningContainer,
     RunningContainers,
 )
+from dpctl.node.selection import Selection
+from dpctl.reading.host import Host
+from dpctl.reading.source import Node
 from dpctl.render.device_documents import device_document
 from dpctl.render.diagnosis import diagnosis_document
-from dpctl.sources.host import Host
-from dpctl.sources.kubelet.config_values import config_from
-from dpctl.sources.kubelet.log import PAST_RESOURCES
-from dpctl.sources.sockets import failed
-from dpctl.sources.source import Node
-from dpctl.sources.state_files import state_file_reading
-from dpctl.sources.versions import VERSIONS
-from dpctl.state.selection import Selection
 from dpctl.subjects.api.sources import API_OBJECTS
 from dpctl.subjects.cdi.sources import CDI_SPECS, HOST_PATHS
 from dpctl.subjects.containers.sources import CONTAINER_VARIABLES, DEVICE_USE, PLUGIN_PODS, RUNNING_CONTAINERS
 from dpctl.subjects.dra.sources import DRA_HEALTH
 from dpctl.subjects.kernel_log.sources import KERNEL_LOG
+from dpctl.subjects.kubelet.read.config_values import config_from
+from dpctl.subjects.kubelet.read.state_files import state_file_reading
 from dpctl.subjects.kubelet.sources import (
     ALLOCATABLE,
     KUBELET_CONFIG,
@@ -58,8 +55,10 @@ from dpctl.subjects.kubelet.sources import (
     STATE_FILES,
 )
 from dpctl.subjects.machine.sources import CGROUP_VERSION, CPUS, MACHINE
-from dpctl.subjects.pci.sources import HOST_DEVICES, PCI_FUNCTIONS, PCI_TREE
+from dpctl.subjects.pci.sources import HOST_DEVICES, PAST_RESOURCES, PCI_FUNCTIONS, PCI_TREE
+from dpctl.subjects.plugins.read import failed
 from dpctl.subjects.plugins.sources import DEVICE_LISTS, SOCKET_FILES, SOCKETS, STRAYS
+from dpctl.subjects.versions.sources import VERSIONS
 from dpctl.text.api_objects import trimmed
 from tests.harness.machine import gpu_uuid
 

@@ -2,7 +2,7 @@
 
 import textwrap
 
-from dpctl.doctor.catalogue import codes_by_command
+from dpctl.judge.catalogue import codes_by_command
 
 HEAD = """# Codes
 

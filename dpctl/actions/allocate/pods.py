@@ -9,21 +9,21 @@ from dpctl.actions.capture import OpenNode, open_node, require_live
 from dpctl.actions.fit import decide_with_plugins, read_lists_for
 from dpctl.admission.explain import cause_of
 from dpctl.admission.responses import merge_responses
-from dpctl.doctor.catalogue import sources_for_devices
 from dpctl.errors import InvalidRequest, Refused
 from dpctl.fit.manifest_notes import manifest_notes
 from dpctl.fit.node_notes import node_notes
 from dpctl.fit.pod_notes import pod_notes
 from dpctl.fit.predictor import ADMISSION, Predictor
+from dpctl.judge.catalogue import sources_for_devices
 from dpctl.model.allocation import Allocation, ContainerTrial, PodTrial
 from dpctl.model.devices import resource_matches
 from dpctl.model.findings import Finding, Severity
 from dpctl.model.node import NodeState
 from dpctl.model.podspec import PodSpec, is_built_in
+from dpctl.node.require import require_kubelet
 from dpctl.settings import DEFAULTS, Settings
-from dpctl.state.require import require_kubelet
-from dpctl.state.responses import NOT_CHECKED
-from dpctl.state.stream_policy import check_force
+from dpctl.subjects.cdi.responses import NOT_CHECKED
+from dpctl.subjects.plugins.stream_policy import check_force
 
 _FIT_FOR_CLAIMS = "`dpctl fit --api -f POD` says what a claim would get."
 

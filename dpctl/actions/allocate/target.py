@@ -8,10 +8,10 @@ from dpctl.errors import InvalidRequest, NotFound, Refused
 from dpctl.model.devices import Resource, resource_matches
 from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import NodeState
-from dpctl.state.require import require_devices, stream_failures, unknown_resource
-from dpctl.state.selection import Selection
-from dpctl.state.stream_policy import may_suggest_direct, plugins_to_stream, possible_resources
-from dpctl.state.targets import plugin_for
+from dpctl.node.require import require_devices, stream_failures, unknown_resource
+from dpctl.node.selection import Selection
+from dpctl.subjects.plugins.stream_policy import may_suggest_direct, plugins_to_stream, possible_resources
+from dpctl.subjects.plugins.targets import plugin_for
 
 
 async def find_target(node: OpenNode, wanted: str | None, *, needs_list: bool) -> Resource:

@@ -13,8 +13,8 @@ from dpctl.admission.pick import Choice, choose, ids_of, lots_of
 from dpctl.admission.refusals import TOPOLOGY
 from dpctl.admission.rules import NEWEST, Rules
 from dpctl.admission.stock import Stock
-from dpctl.doctor.catalogue import sources_for_devices
 from dpctl.errors import CallFailed, InvalidRequest, LimitExceeded, NotFound, Refused
+from dpctl.judge.catalogue import sources_for_devices
 from dpctl.model.allocation import Allocation, ContainerResponse
 from dpctl.model.devices import Device, Health, Resource
 from dpctl.model.findings import Finding, Severity
@@ -25,20 +25,20 @@ from dpctl.model.node import NodeState
 from dpctl.model.ordering import natural
 from dpctl.model.plugins import Plugin
 from dpctl.model.podspec import Role
+from dpctl.node.accounts import Account, accounts
 from dpctl.rpc.plugin import ALLOCATION_TIMEOUT
 from dpctl.safety.context import CallContext
 from dpctl.safety.recognise import Evidence
 from dpctl.safety.rules import Call, permit, require_unused
 from dpctl.settings import DEFAULTS, Settings
-from dpctl.sources.cdi import read_cdi
-from dpctl.sources.host_paths import read_host_paths
-from dpctl.state.accounts import Account, accounts
-from dpctl.state.infer_resource import BY_HINT
-from dpctl.state.responses import check_response
-from dpctl.state.stream_policy import call_context, possible_resources
-from dpctl.state.targets import free_devices, named_devices, plugin_for, trouble_findings
+from dpctl.subjects.cdi.host_paths import read_host_paths
+from dpctl.subjects.cdi.read import read_cdi
+from dpctl.subjects.cdi.responses import check_response
 from dpctl.subjects.kubelet.sources import CHECKPOINT, KUBELET_CONFIG, KUBELET_VIEW
+from dpctl.subjects.plugins.infer_resource import BY_HINT
 from dpctl.subjects.plugins.sources import client_of
+from dpctl.subjects.plugins.stream_policy import call_context, possible_resources
+from dpctl.subjects.plugins.targets import free_devices, named_devices, plugin_for, trouble_findings
 
 
 @frozen

@@ -12,10 +12,10 @@ from dpctl.errors import CallFailed, ConnectionLost, DpctlError, NotListening, U
 from dpctl.model.devices import ListedDevice
 from dpctl.model.frozen import frozen
 from dpctl.model.plugins import Plugin, PluginState
+from dpctl.reading.host import Host, file_identity
 from dpctl.rpc.plugin import PluginClient
 from dpctl.safety.context import CallContext
-from dpctl.sources.host import Host, file_identity
-from dpctl.sources.sockets import failed, probe
+from dpctl.subjects.plugins.read import failed, probe
 
 # Together, a frozen plugin is noticed within 8. HTTP/2 pings this frequent
 # would make a Go server hang up.

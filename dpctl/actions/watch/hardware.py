@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from dpctl.capture import Capture, Reading
-from dpctl.doctor.catalogue import sources_for_devices
+from dpctl.judge.catalogue import sources_for_devices
 from dpctl.model.frozen import frozen
-from dpctl.sources.source import Node, Source
-from dpctl.state.join import NODE
+from dpctl.node.join import NODE
+from dpctl.reading.source import Node, Source
 from dpctl.subjects.machine.sources import MACHINE
 from dpctl.subjects.pci.sources import HOST_DEVICES, PCI_FUNCTIONS
 

@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable
 from dpctl.capture import Reading
 from dpctl.model.faults import KernelLog, LoggedFault
 from dpctl.model.frozen import frozen
-from dpctl.sources.kernel_log.tail import LogTail
-from dpctl.sources.source import Node
+from dpctl.reading.source import Node
+from dpctl.subjects.kernel_log.read.tail import LogTail
 from dpctl.subjects.kernel_log.sources import KERNEL_LOG
 
 # Seconds between two looks. A log that is large and stormy slows them down, to stay within a share of a core.

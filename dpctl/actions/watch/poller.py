@@ -19,15 +19,15 @@ from dpctl.capture import Capture, Reading, try_read_async
 from dpctl.checkpoint.devices import DeviceCheckpoint
 from dpctl.deadlines import in_thread
 from dpctl.model.frozen import frozen
+from dpctl.node.join import NODE
+from dpctl.reading.host import file_identity
+from dpctl.reading.source import Node
 from dpctl.rpc.kubelet import is_rate_limit
 from dpctl.settings import Settings
-from dpctl.sources.host import file_identity
-from dpctl.sources.kubelet.connections import KubeletConnection
-from dpctl.sources.kubelet.installation import find_node
-from dpctl.sources.source import Node
-from dpctl.sources.state_files import read_state_file
-from dpctl.state.join import NODE
 from dpctl.subjects.kernel_log.sources import KERNEL_LOG
+from dpctl.subjects.kubelet.read.connections import KubeletConnection
+from dpctl.subjects.kubelet.read.installation import find_node
+from dpctl.subjects.kubelet.read.state_files import read_state_file
 from dpctl.subjects.kubelet.sources import (
     ALLOCATABLE,
     CHECKPOINT,

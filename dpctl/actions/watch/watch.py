@@ -14,12 +14,12 @@ from dpctl.actions.watch.follower import Follower, PluginReport
 from dpctl.actions.watch.hardware import Hardware, HardwareReader
 from dpctl.actions.watch.kernel_log import LogReport, follow_kernel_log
 from dpctl.actions.watch.notify import Notifier
-from dpctl.actions.watch.permits import StreamPermits
 from dpctl.actions.watch.poller import Poll, Poller
+from dpctl.actions.watch.streams import StreamPermits
 from dpctl.capture import Capture, Reading
-from dpctl.doctor.catalogue import check_ignored
-from dpctl.doctor.run import judged_state
 from dpctl.errors import DpctlError, InvalidRequest, LeftOut, NotListening
+from dpctl.judge.catalogue import check_ignored
+from dpctl.judge.run import judged_state
 from dpctl.model.devices import resource_matches
 from dpctl.model.events import Event, EventType, Update, events_between, opening_events
 from dpctl.model.faults import KernelLog, LoggedFault
@@ -27,18 +27,18 @@ from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import NodeState
 from dpctl.model.ordering import natural
 from dpctl.model.plugins import Plugin
+from dpctl.node.carry_over import carry_over
+from dpctl.node.join import join
+from dpctl.node.require import require_devices, stream_failures
+from dpctl.node.selection import Selection
+from dpctl.reading.host import Host
 from dpctl.settings import DEFAULTS, Settings
-from dpctl.sources.host import Host
-from dpctl.state.carry_over import carry_over
-from dpctl.state.faults import physicals_hit
-from dpctl.state.join import join
-from dpctl.state.require import require_devices, stream_failures
-from dpctl.state.selection import Selection
-from dpctl.state.stream_policy import check_force, plugins_to_stream
-from dpctl.state.timeline import fault_events
+from dpctl.subjects.kernel_log.devices import physicals_hit
 from dpctl.subjects.kernel_log.sources import KERNEL_LOG
+from dpctl.subjects.kernel_log.timeline import fault_events
 from dpctl.subjects.kubelet.sources import POD_RESOURCES, kubelet_status
 from dpctl.subjects.plugins.sources import DEVICE_LISTS, SOCKET_FILES, SOCKETS, plugin_lists, sockets_reading
+from dpctl.subjects.plugins.stream_policy import check_force, plugins_to_stream
 
 # A slow consumer holds up the readers instead of piling up their messages.
 _BACKLOG = 16

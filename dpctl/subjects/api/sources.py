@@ -7,9 +7,9 @@ from typing import TypeAlias
 
 from dpctl.capture import Capture, Reading
 from dpctl.model.api import ApiKind, ApiObjects, ApiRequest
+from dpctl.reading.aliases import Aliases
+from dpctl.reading.source import Look, Source, as_value
 from dpctl.settings import Settings
-from dpctl.snapshot.aliases import Aliases
-from dpctl.sources.source import Look, Source, as_value
 from dpctl.subjects.dra.sources import DRA_HEALTH
 from dpctl.subjects.kubelet.sources import DRA_STATE, KUBELET_VERSION, KUBELET_VIEW
 from dpctl.subjects.plugins.sources import SOCKETS
@@ -29,8 +29,8 @@ async def _ask(asking: Asking, look: Look) -> Reading[ApiObjects]:
     settings, name = look.settings, look.capture.paths.node_name
     if not _is_wanted(settings):
         return Reading(ApiObjects())
-    from dpctl.sources.api.kubectl import Kubectl
-    from dpctl.sources.api.server import KubectlServer
+    from dpctl.subjects.api.read.kubectl import Kubectl
+    from dpctl.subjects.api.read.server import KubectlServer
 
     kubectl = Kubectl(timeout=look.timeout, context=settings.context, kubeconfig=settings.kubeconfig)
     server = settings.api_server or KubectlServer(kubectl, name)

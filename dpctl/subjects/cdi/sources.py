@@ -7,14 +7,14 @@ from dpctl.capture import Capture
 from dpctl.errors import DpctlError
 from dpctl.files import FileRecord, Files
 from dpctl.model.host import CdiSpecs, HostPaths
-from dpctl.snapshot.aliases import Aliases
-from dpctl.sources.source import from_files, public
-from dpctl.state.live_grants import FOR_GRANTS, live_grants
+from dpctl.node.live_grants import FOR_GRANTS, live_grants
+from dpctl.reading.aliases import Aliases
+from dpctl.reading.source import from_files, public
 from dpctl.text.mapping import load_mapping
 
 
 def _read_host_paths(files: Files, capture: Capture) -> HostPaths:
-    from dpctl.sources.host_paths import read_host_paths
+    from dpctl.subjects.cdi.host_paths import read_host_paths
 
     grants = live_grants(capture)
     device_ids = [device_id for grant in grants for device_id in grant.device_ids]
@@ -22,7 +22,7 @@ def _read_host_paths(files: Files, capture: Capture) -> HostPaths:
 
 
 def _read_specs(files: Files, capture: Capture) -> CdiSpecs:
-    from dpctl.sources.cdi import read_cdi
+    from dpctl.subjects.cdi.read import read_cdi
 
     return read_cdi(files, [grant.response for grant in live_grants(capture)])
 
@@ -36,7 +36,7 @@ def _redact_specs(record: FileRecord, _: Aliases) -> FileRecord:
 
 
 def _public_spec(spec: bytes, path: str) -> bytes:
-    from dpctl.text.cdi_spec import public_fields
+    from dpctl.subjects.cdi.spec import public_fields
 
     try:
         return json.dumps(public_fields(load_mapping(spec, path))).encode()

@@ -6,35 +6,35 @@ from dpctl.capture import Capture
 from dpctl.model.host import ContainerVariable
 from dpctl.model.plugin_pods import PluginPods
 from dpctl.model.processes import DeviceUse, RunningContainers
-from dpctl.snapshot.aliases import Aliases
-from dpctl.sources.host import Host
-from dpctl.sources.source import from_host, private, public
-from dpctl.state.live_grants import FOR_GRANTS
+from dpctl.node.live_grants import FOR_GRANTS
+from dpctl.reading.aliases import Aliases
+from dpctl.reading.host import Host
+from dpctl.reading.source import from_host, private, public
 from dpctl.subjects.cdi.sources import CDI_SPECS
 from dpctl.subjects.pci.sources import PCI_FUNCTIONS
 from dpctl.subjects.plugins.sources import SOCKETS, STRAYS
 
 
 def _read_running(host: Host, capture: Capture) -> RunningContainers:
-    from dpctl.sources.processes.running import read_running
+    from dpctl.subjects.containers.read.running import read_running
 
     return read_running(host, capture)
 
 
 def _read_variables(host: Host, capture: Capture) -> tuple[ContainerVariable, ...]:
-    from dpctl.sources.processes.variables import read_container_variables
+    from dpctl.subjects.containers.read.variables import read_container_variables
 
     return read_container_variables(capture[RUNNING_CONTAINERS].required())
 
 
 def _read_device_use(host: Host, capture: Capture) -> DeviceUse:
-    from dpctl.sources.processes.users import read_device_use
+    from dpctl.subjects.containers.read.users import read_device_use
 
     return read_device_use(host, capture)
 
 
 def _read_plugin_pods(host: Host, capture: Capture) -> PluginPods:
-    from dpctl.sources.plugin_pods import read_plugin_pods
+    from dpctl.subjects.containers.read.plugin_pods import read_plugin_pods
 
     return read_plugin_pods(host, capture, capture[RUNNING_CONTAINERS].value)
 

@@ -7,7 +7,7 @@ from dpctl.capture import Capture
 from dpctl.errors import NotFound
 from dpctl.files import Files
 from dpctl.model.devices import Health
-from dpctl.sources.source import from_files, public
+from dpctl.reading.source import from_files, public
 from dpctl.text.mapping import load_mapping
 
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from dpctl.capture import Capture, Reading
 from dpctl.model.faults import KernelLog
-from dpctl.snapshot.aliases import Aliases
-from dpctl.sources.kernel_log.read import read_kernel_log
-from dpctl.sources.source import Look, Source, as_value
+from dpctl.reading.aliases import Aliases
+from dpctl.reading.source import Look, Source, as_value
+from dpctl.subjects.kernel_log.read.log import read_kernel_log
 
 # In seconds since 1970. No date can be made of a time far beyond it.
 _END_OF_TIME = 1e11

@@ -15,15 +15,15 @@ from dpctl.checkpoint.raw_file import RawFile
 from dpctl.model.frozen import frozen
 from dpctl.model.kubelet import KubeletConfig, KubeletState, KubeletStatus, LoggedPod, Registration, StartFacts, Version
 from dpctl.model.pods import Allocatable, Pod
-from dpctl.snapshot.aliases import Aliases
-from dpctl.sources.host import Host
-from dpctl.sources.kubelet.config_values import config_from
-from dpctl.sources.kubelet.installation import Installation
-from dpctl.sources.kubelet.presence import is_on_a_node, is_served, kubelet_sockets, read_registration
-from dpctl.sources.kubelet.version import installed_program, version_of
-from dpctl.sources.kubelet.view import KubeletReader, View
-from dpctl.sources.source import Form, Look, Source, as_reply, as_value, from_host, public
-from dpctl.sources.state_files import read_state_file, state_file_reading
+from dpctl.reading.aliases import Aliases
+from dpctl.reading.host import Host
+from dpctl.reading.source import Form, Look, Source, as_reply, as_value, from_host, public
+from dpctl.subjects.kubelet.read.config_values import config_from
+from dpctl.subjects.kubelet.read.installation import Installation
+from dpctl.subjects.kubelet.read.presence import is_on_a_node, is_served, kubelet_sockets, read_registration
+from dpctl.subjects.kubelet.read.state_files import read_state_file, state_file_reading
+from dpctl.subjects.kubelet.read.version import installed_program, version_of
+from dpctl.subjects.kubelet.read.view import KubeletReader, View
 
 _LOG_FOLDER = re.compile(r"([^_]+)_([^_]+)_([^_]+)")
 
@@ -81,7 +81,7 @@ def _state_file(name: str, kind: str) -> Source[Any]:
         return state_file_reading(RawFile(capture.paths.state_files[kind], None, data, kind))
 
     def redact(data: bytes, aliases: Aliases) -> bytes:
-        from dpctl.snapshot.redact_state_file import redact_state_file
+        from dpctl.subjects.kubelet.redact import redact_state_file
 
         return redact_state_file(data, FILE_NAMES[kind], aliases)
 

@@ -1,1 +1,1 @@
-"""The machine: its NUMA nodes, CPUs and versions."""
+"""The machine: its NUMA nodes and CPUs, and how devices and pods lie on them."""

@@ -7,7 +7,7 @@ from dpctl.errors import NotFound, Unreadable
 from dpctl.files import Files, names_if_any, text_if_readable
 from dpctl.model.machine import Cpu, HugePages, Machine, NumaNode
 from dpctl.model.ordering import parse_ranges
-from dpctl.sources.source import from_files, public
+from dpctl.reading.source import from_files, public
 
 CGROUPS = "/sys/fs/cgroup"
 _NODES = "/sys/devices/system/node"

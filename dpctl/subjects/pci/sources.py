@@ -7,10 +7,11 @@ from dpctl.files import Files
 from dpctl.model.hardware import HostDevice
 from dpctl.model.host import Inventory
 from dpctl.model.pcie import PciTree
-from dpctl.sources.host_devices import read_host_devices, read_named_functions, try_drivers_in_child
-from dpctl.sources.pci_tree import read_pci_tree
-from dpctl.sources.source import from_files, public
+from dpctl.reading.host import Host
+from dpctl.reading.source import from_files, from_host, public
 from dpctl.subjects.kubelet.sources import ALLOCATABLE, CHECKPOINT, POD_RESOURCES, checkpoint_entries, registered_ids
+from dpctl.subjects.pci.read.devices import read_host_devices, read_named_functions, try_drivers_in_child
+from dpctl.subjects.pci.read.tree import read_pci_tree
 from dpctl.subjects.plugins.sources import DEVICE_LISTS, plugin_lists
 
 
@@ -46,3 +47,13 @@ PCI_FUNCTIONS = from_files(
     redact=public,
 )
 PCI_TREE = from_files("pci-tree", _read_tree, after=[PCI_FUNCTIONS], steady=True, redact=public)
+
+
+def _read_past_resources(host: Host, capture: Capture) -> tuple[str, ...]:
+    from dpctl.subjects.kubelet.read.log import read_past_resources
+
+    return read_past_resources(host, capture.paths.pid, capture[HOST_DEVICES].value)
+
+
+# From the kubelet's log, the resources that may have served devices which are bound for passthrough.
+PAST_RESOURCES = from_host("kubelet-log", _read_past_resources, tuple[str, ...], after=[HOST_DEVICES], redact=public)

@@ -12,12 +12,14 @@ from dpctl.errors import DpctlError, Unreadable
 from dpctl.model.devices import ListedDevice
 from dpctl.model.kubelet import KubeletState, KubeletStatus
 from dpctl.model.plugins import Plugin, PluginState
+from dpctl.reading.host import Host
+from dpctl.reading.source import Form, Look, Node, Source, as_value, public
 from dpctl.rpc.codec import decode_devices
 from dpctl.rpc.plugin import PluginClient
 from dpctl.safety.context import CallContext
-from dpctl.sources.host import Host
-from dpctl.sources.kubelet.connections import KubeletConnection, kubelet_connections
-from dpctl.sources.sockets import (
+from dpctl.subjects.kubelet.read.connections import KubeletConnection, kubelet_connections
+from dpctl.subjects.kubelet.sources import KUBELET_STATUS, kubelet_status, status_beside
+from dpctl.subjects.plugins.read import (
     Probe,
     find_sockets,
     probe,
@@ -25,9 +27,7 @@ from dpctl.sources.sockets import (
     with_registration,
     without_csi_and_aliases,
 )
-from dpctl.sources.source import Form, Look, Node, Source, as_value, public
-from dpctl.sources.strays import find_strays
-from dpctl.subjects.kubelet.sources import KUBELET_STATUS, kubelet_status, status_beside
+from dpctl.subjects.plugins.strays import find_strays
 
 # By socket.
 DeviceLists: TypeAlias = Mapping[str, Reading[tuple[ListedDevice, ...]]]

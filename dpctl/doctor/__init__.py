@@ -1,1 +1,0 @@
-"""What is wrong with a node: a capture in, findings out, as pure functions."""

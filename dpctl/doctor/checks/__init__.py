@@ -1,1 +1,0 @@
-"""The checks. Each is one function under its catalogue entry."""

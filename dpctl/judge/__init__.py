@@ -1,0 +1,1 @@
+"""Runs the subjects' checks, and holds the catalogue of codes."""

@@ -1,0 +1,59 @@
+"""Adds to a fault what its plugin's own pod says, and what else to try with that plugin."""
+
+from dpctl.judge.entry import Entry, Fault
+from dpctl.model.node import NodeState
+from dpctl.model.plugin_pods import PluginPod
+from dpctl.safety.rules import Call
+from dpctl.subjects.plugins.pods import pod_of_socket, pods_for_hardware, pods_of_resource
+from dpctl.subjects.plugins.stream_policy import verdict
+from dpctl.vendors.vendor import Risk
+
+_MOST_PODS = 2
+
+
+def with_plugin(entry: Entry, fault: Fault, state: NodeState) -> Fault:
+    if entry.loses_a_device and (resource := _with_preference_call(state, fault)):
+        advice = f"Some plugins now fail every new pod: `dpctl allocate {resource} --dry-run` shows if this one does."
+        fault = fault._replace(fix=f"{fault.fix} {advice}")
+    pods = _pods(state, fault)[:_MOST_PODS] if entry.quotes_the_plugin and state.plugin_pods else []
+    if not pods:
+        return fault
+    evidence = [*fault.evidence, *(line for pod in pods for line in pod_evidence(pod))]
+    fix = f"{fault.fix} The plugin's whole log: `{pods[0].log_command}`." if pods[0].holder.pod else fault.fix
+    return fault._replace(evidence=evidence, fix=fix)
+
+
+def pod_evidence(pod: PluginPod) -> list[str]:
+    run = " before its last restart" if pod.container.lines_are_older else ""
+    quotes = [f"it logged{run}: {line}" for line in pod.container.lines]
+    return [f"the plugin's pod {pod.holder.pod_label} {pod.status}", *quotes]
+
+
+def _pods(state: NodeState, fault: Fault) -> list[PluginPod]:
+    found = [pod for pod in state.plugin_pods if fault.subject in pod.sockets]
+    for plugin in state.plugins:
+        if plugin.socket == fault.subject and (pod := pod_of_socket(state, plugin)):
+            found.append(pod)
+    found += [pod for resource in _resources(state, fault) for pod in pods_of_resource(state, resource)]
+    if not found:
+        for name in fault.devices:
+            if (physical := state.hardware.physicals.get(name)) and physical.host:
+                found += pods_for_hardware(state, physical.host)
+    return list(dict.fromkeys(found))
+
+
+def _resources(state: NodeState, fault: Fault) -> list[str]:
+    topics = (fault.subject, *(fault.about or ()))
+    names = [each.name for each in state.resources if each.name and (each.name in topics or each.socket in topics)]
+    physicals = (state.hardware.physicals.get(name) for name in fault.devices)
+    return list(dict.fromkeys([*names, *(name for each in physicals if each for name in each.resources)]))
+
+
+def _with_preference_call(state: NodeState, fault: Fault) -> str | None:
+    """The fault's resource, if its plugin has that call and takes no harm from a trial."""
+    resources = _resources(state, fault)
+    for plugin in state.plugins:
+        has_call = plugin.options is not None and plugin.options.preferred_allocation_available
+        if has_call and plugin.resource in resources and verdict(Call.ALLOCATE, state, plugin).risk is not Risk.HARMFUL:
+            return plugin.resource
+    return None

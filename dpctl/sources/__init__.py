@@ -1,1 +1,0 @@
-"""Reads a live node: one module for each thing that is read."""

@@ -1,1 +1,0 @@
-"""The API server, through the user's kubectl and with `get` alone."""

@@ -1,1 +1,0 @@
-"""What is read from the kubelet's sockets, files and process."""

@@ -1,1 +1,0 @@
-"""What /proc and the cgroups show. Nothing here opens a device, or enters a container or its cgroup."""

@@ -1,1 +1,0 @@
-"""Pure: from a Capture to a NodeState, and questions about the two."""

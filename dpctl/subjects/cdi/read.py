@@ -1,0 +1,68 @@
+"""The host's CDI devices, resolved as a container runtime resolves them."""
+
+from collections.abc import Iterable
+
+from dpctl.errors import DpctlError, NotFound
+from dpctl.files import Files
+from dpctl.model.allocation import ContainerResponse, cdi_names
+from dpctl.model.host import CDI_FOLDERS, CdiDevice, CdiSpecs, HostPaths
+from dpctl.subjects.cdi.responses import cdi_names_in_env
+
+
+def read_cdi(files: Files, responses: Iterable[ContainerResponse]) -> CdiSpecs:
+    """Specs are slow to parse, so they are read only if one of the responses names a CDI device."""
+    wanted = {name for response in responses for name in (*cdi_names(response), *cdi_names_in_env(response))}
+    if not wanted:
+        return CdiSpecs(unseen=("the CDI specs were not read",))
+    registry = _Registry(files)
+    for folder in CDI_FOLDERS:
+        registry.add_folder(folder)
+    needed = {path for name in wanted & registry.devices.keys() for path in registry.devices[name].needs}
+    paths = HostPaths({path: files.kind(path) for path in sorted(needed)})
+    return CdiSpecs(registry.devices, registry.dropped, paths, tuple(registry.broken), tuple(registry.unseen))
+
+
+class _Registry:
+    """A name is in `devices` if a runtime would find it. Otherwise `dropped` says why, if any spec has it."""
+
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        self.devices: dict[str, CdiDevice] = {}
+        self.dropped: dict[str, str] = {}
+        self.broken: list[str] = []
+        self.unseen: list[str] = []
+
+    def add_folder(self, folder: str) -> None:
+        try:
+            names = [name for name in self._files.names_in(folder) if name.endswith((".json", ".yaml"))]
+        except DpctlError as error:
+            if not isinstance(error, NotFound):
+                self.unseen.append(error.cause)
+            return
+        # By name, the spec of this folder that defined it first.
+        first: dict[str, str] = {}
+        for path in (f"{folder}/{name}" for name in names):
+            for name, device in self._devices_in(path).items():
+                if first.setdefault(name, path) == path:
+                    self.devices[name] = device
+                else:
+                    self.devices.pop(name, None)
+                    self.dropped[name] = f"both {first[name]} and {path} define it"
+
+    def _devices_in(self, path: str) -> dict[str, CdiDevice]:
+        from dpctl.subjects.cdi.spec import parse_spec
+
+        try:
+            data = self._files.read(path)
+        except DpctlError as error:
+            self.unseen.append(error.cause)
+            return {}
+        try:
+            spec = parse_spec(data, path)
+        except DpctlError as error:
+            self.broken.append(error.cause)
+            return {}
+        if spec.flaw:
+            self.dropped |= dict.fromkeys(spec.devices, f"its spec {path} {spec.flaw}")
+            return {}
+        return spec.devices

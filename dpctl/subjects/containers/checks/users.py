@@ -1,0 +1,150 @@
+"""Processes and pods that use, or can use, devices which they were not granted."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from dpctl.judge import needs
+from dpctl.judge.case import Case
+from dpctl.judge.entry import INFO, WARNING, Fault, code
+from dpctl.model.access import User
+from dpctl.model.devices import Holder
+from dpctl.model.hardware import Kind
+from dpctl.model.wording import MOST_ALIKE, listed, some
+from dpctl.node.live_grants import live_grants
+from dpctl.subjects.cdi.responses import device_variables
+from dpctl.subjects.containers.grants import main_files
+from dpctl.subjects.containers.sources import CONTAINER_VARIABLES
+
+
+@code(
+    "device-used-without-grant",
+    WARNING,
+    means="A process has a device open that another pod holds, or a deleted pod's process still has one open. Known"
+    " monitors are not reported.",
+    remedy="Stop the process, or run it in a pod that requests the device.",
+    rank=122,
+    needs=[needs.checkpoint, needs.device_users],
+    uses=[needs.every_process, needs.meaning_of_grants],
+    must_last=2,
+)
+def device_used_without_grant(case: Case) -> Iterator[Fault]:
+    state = case.state
+    if state.use is None:
+        return
+    for name, users in state.use.users.items():
+        physical = state.hardware.physicals.get(name)
+        holders = physical.pods if physical else _holders_of_plain_id(case, name)
+        uninvited = [each for each in users if not (each.granted or each.is_service) and (holders or each.pod_is_gone)]
+        if not uninvited or _is_shared_with_the_host(case, name):
+            continue
+        first, label = uninvited[0], physical.label if physical else name
+        message = f"{first.label} has {label} open"
+        message += f", which {listed(holders)} {'holds' if len(holders) == 1 else 'hold'}" if holders else ""
+        if len(uninvited) > 1:
+            message += f"; so {'does 1 more process' if len(uninvited) == 2 else f'do {len(uninvited) - 1} more'}"
+        evidence = [f"{each.label} has {', '.join(each.files)} open" for each in uninvited[:MOST_ALIKE]]
+        if not holders:
+            evidence.append("the kubelet takes the device for free, and can give it to a new pod")
+        pods = [*holders, *(each.holder.pod_label for each in uninvited if each.holder)]
+        yield Fault(name, message, evidence, _how_to_end(uninvited), devices=[name], pods=pods)
+
+
+@code(
+    "allocation-bypassed",
+    WARNING,
+    means="A container sets its own `*_VISIBLE_DEVICES`, or uses a GPU without asking for one. It is only info if "
+    "it merely sees every GPU, as exporters do.",
+    remedy="Remove the variable from the pod's spec, or set it to `void`, or have the pod request its GPUs.",
+    rank=230,
+    needs=[needs.checkpoint, needs.containers],
+    uses=[needs.device_users],
+    must_last=1,
+)
+def allocation_bypassed(case: Case) -> Iterator[Fault]:
+    yield from _overriding(case)
+    yield from _asking_for_nothing(case)
+
+
+def _overriding(case: Case) -> Iterator[Fault]:
+    # By pod UID, container and variable. Where two plugins set one variable, the kubelet keeps either.
+    given: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for grant in live_grants(case.capture):
+        for name, value in device_variables(grant.response).items():
+            given[grant.pod_uid, grant.container, name].append(value)
+    for actual in case.capture[CONTAINER_VARIABLES].value or ():
+        values = given.get((actual.pod_uid, actual.container, actual.name))
+        # NVIDIA's runtime writes "void" once it has injected the devices itself.
+        if values and actual.value not in (*values, "void", "none", ""):
+            pod = case.state.pods[actual.pod_uid].label(actual.pod_uid)
+            message = (
+                f"container {actual.container} of pod {pod} overrides {actual.name}, so it may use other pods' devices"
+            )
+            evidence = [f"it runs with {actual.value[:200]!r}, and was given {values[0][:200]!r}"]
+            yield Fault(pod, message, evidence, "Remove the variable from the pod's spec.", pods=[pod])
+
+
+def _asking_for_nothing(case: Case) -> Iterator[Fault]:
+    """A privileged container has every file too, which is no news until it uses a GPU that looks free."""
+    state = case.state
+    gpus = [each for each in state.hardware.physicals.values() if each.host and each.host.kind is Kind.GPU]
+    gpus = [each for each in gpus if each.host and not each.host.is_ordinary and main_files(each.host)]
+    paths = {path for gpu in gpus if gpu.host for path in main_files(gpu.host)}
+    granted = {holder.pod_uid for gpu in gpus for holder in gpu.holders}
+    plugins = {each.holder.pod_uid for each in state.plugin_pods if each.sockets}
+    variables = {(each.pod_uid, each.container): each for each in case.capture[CONTAINER_VARIABLES].value or ()}
+    if not gpus:
+        return
+    for container in state.containers or ():
+        holder, running = container.holder, container.running
+        if running is None or holder.pod_uid in granted | plugins:
+            continue
+        variable = variables.get((running.pod_uid, running.name))
+        by_variable = variable is not None and variable.value not in ("none", "")
+        if not paths <= (running.files or {}).keys():
+            continue
+        in_use = [gpu for gpu in gpus if _users_in(case, gpu.name, holder) and (by_variable or not gpu.holders)]
+        if not (in_use or (by_variable and variable and variable.value == "all")):
+            continue
+        pod = holder.pod_label
+        message = f"container {holder.container} of pod {pod} asked for no GPU, and sees all {len(gpus)}"
+        if by_variable and variable and variable.value != "void":
+            evidence = [f"it runs with {variable.name}={variable.value[:200]}"]
+            fix = f"Have it request its GPUs, or set {variable.name}=void in its spec."
+        else:
+            evidence = ["it is privileged" if running.is_privileged else "it has their device files"]
+            fix = "Have it request its GPUs, so that the kubelet gives them to no other pod."
+        if in_use:
+            message += f"; it has {some(gpu.label for gpu in in_use)} open"
+            yield Fault(pod, message, evidence, fix, devices=[gpu.name for gpu in in_use], pods=[pod])
+        else:
+            yield Fault(pod, message, evidence, f"{fix} A monitor needs neither.", INFO, pods=[pod])
+
+
+def _users_in(case: Case, name: str, container: Holder) -> list[User]:
+    users = case.state.use.users.get(name, ()) if case.state.use else ()
+    return [each for each in users if each.holder and each.holder.is_same(container) and not each.is_service]
+
+
+def _holders_of_plain_id(case: Case, name: str) -> list[str]:
+    held = (each for each in case.state.devices if each.holders and case.state.hardware.name_of(each) == name)
+    return sorted({holder.pod_label for each in held for holder in each.holders or ()})
+
+
+def _is_shared_with_the_host(case: Case, name: str) -> bool:
+    """True of an RDMA adapter that a plugin lends to any number of pods, under IDs that only count them."""
+    physical = case.state.hardware.physicals.get(name)
+    if not (physical and physical.host and physical.host.kind is Kind.NIC):
+        return False
+    return all(each is None or each.by_response for each in map(case.state.hardware.backing, physical.entries))
+
+
+def _how_to_end(users: Sequence[User]) -> str:
+    first = users[0]
+    if first.pod_is_gone:
+        pids = " ".join(str(each.pid) for each in users if each.pod_is_gone)
+        return f"End what the pod left behind, with `kill {pids}`."
+    if first.holder:
+        step = f"Have {first.holder.pod_label} request the device, or delete it."
+    else:
+        step = f"See what it is with `ps -f {first.pid}`, and stop it or run it in a pod that requests the device."
+    return f"{step} If it is a monitor, leave this out with --ignore."

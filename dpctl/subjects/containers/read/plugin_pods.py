@@ -1,0 +1,89 @@
+"""The pods behind the plugins, live or not, and the ends of their logs."""
+
+import os
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from dpctl.capture import Capture
+from dpctl.errors import DpctlError
+from dpctl.files import names_if_readable
+from dpctl.model.plugin_pods import PluginContainer, PluginPods
+from dpctl.model.processes import RunningContainers
+from dpctl.node.holders import PodIndex
+from dpctl.reading.host import Host
+from dpctl.subjects.containers.pod_log import last_lines, troubled_lines
+from dpctl.subjects.containers.read import proc
+from dpctl.subjects.containers.read.listeners import rival_listeners
+from dpctl.subjects.kubelet.sources import POD_LOGS, pod_logs_dir
+from dpctl.subjects.plugins.sources import SOCKETS, STRAYS
+from dpctl.vendors.known import known_plugin
+
+_END_OF_LOG = 64 << 10
+# The kubelet numbers a container's logs by its restarts.
+_LOG_NAME = re.compile(r"([0-9]{1,9})\.log")
+
+
+def read_plugin_pods(host: Host, capture: Capture, running: RunningContainers | None) -> PluginPods:
+    plugins = [each for each in (*(capture[SOCKETS].value or ()), *(capture[STRAYS].value or ())) if each.process]
+    sockets: dict[tuple[str, str], list[str]] = defaultdict(list)
+    if running:
+        for plugin in plugins:
+            if plugin.process and (mounts := proc.mounts_of(plugin.process.pid)):
+                sockets[mounts.pod_uid, mounts.container].append(plugin.socket)
+    containers = {(each.pod_uid, each.name): each for each in running.containers} if running else {}
+    mounting = [key for key, each in containers.items() if each.mounts_plugin_dir]
+    named = dict(_named_like_plugins(host, capture))
+
+    found = []
+    for key in sorted({*sockets, *mounting, *named}):
+        is_running = key in containers or key in sockets if running else None
+        container = PluginContainer(*key, tuple(sockets.get(key, ())), named.get(key), is_running)
+        found.append(_with_log(host, _log_folder(capture, key[0]), container))
+    if not running:
+        return PluginPods(tuple(found))
+    pids = [os.getpid(), *(containers[key].pid for key in mounting), *(p.process.pid for p in plugins if p.process)]
+    names = {posixpath.basename(plugin.socket) for plugin in capture[SOCKETS].value or ()}
+    return PluginPods(tuple(found), tuple(rival_listeners([*pids, *filter(None, [capture.paths.pid])], names)))
+
+
+def _named_like_plugins(host: Host, capture: Capture) -> Iterator[tuple[tuple[str, str], str]]:
+    """By pod UID and container, what each is known as."""
+    pods = PodIndex(capture)
+    for uid, logged in (capture[POD_LOGS].value or {}).items():
+        if not re.search("plugin|dp|virt-handler", logged.name) or pods.identify(uid).active is False:
+            continue
+        for container in names_if_readable(host, _log_folder(capture, uid) or "") or ():
+            if known := known_plugin(logged.name, container):
+                yield (uid, container), known.name
+
+
+def _log_folder(capture: Capture, uid: str) -> str | None:
+    logged = (capture[POD_LOGS].value or {}).get(uid)
+    return f"{pod_logs_dir(capture)}/{logged.namespace}_{logged.name}_{uid}" if logged else None
+
+
+def _with_log(host: Host, pod_folder: str | None, container: PluginContainer) -> PluginContainer:
+    folder = f"{pod_folder}/{container.name}"
+    names = names_if_readable(host, folder) if pod_folder else None
+    numbers = sorted(int(match[1]) for match in map(_LOG_NAME.fullmatch, names or ()) if match)
+    if not numbers:
+        return container
+    container = replace(container, restarts=numbers[-1])
+    latest = _end_of(host, f"{folder}/{numbers[-1]}.log")
+    if lines := troubled_lines(latest):
+        return replace(container, lines=tuple(lines))
+    # In a crash loop, the latest run may not have come to its end yet.
+    is_doubtful = len(numbers) > 1 and not container.sockets
+    if is_doubtful and (lines := troubled_lines(_end_of(host, f"{folder}/{numbers[-2]}.log"))):
+        return replace(container, lines=tuple(lines), lines_are_older=True)
+    return replace(container, lines=tuple(last_lines(latest)))
+
+
+def _end_of(host: Host, path: str) -> bytes:
+    try:
+        return host.read_end(path, _END_OF_LOG)
+    except DpctlError:
+        return b""  # it was rotated meanwhile, or is a link to a folder that is not mounted

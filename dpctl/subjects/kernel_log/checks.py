@@ -1,0 +1,122 @@
+"""Faults that the kernel has logged."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from dpctl.judge import needs
+from dpctl.judge.case import Case
+from dpctl.judge.device_words import describe
+from dpctl.judge.entry import ERROR, INFO, WARNING, Fault, code
+from dpctl.model.devices import Health
+from dpctl.model.faults import Gravity, KernelLog, LoggedFault, worst_of
+from dpctl.model.hardware import Physical
+from dpctl.model.wording import MOST_ALIKE, clock_time, length_of_time, listed, plural, some
+from dpctl.subjects.kernel_log.devices import physicals_hit
+from dpctl.subjects.kernel_log.sources import KERNEL_LOG
+from dpctl.subjects.kubelet.checks.holders import MIG
+from dpctl.vendors.known import reporter_named
+from dpctl.vendors.nvidia import MIG_RESOURCES
+
+
+@code(
+    "device-fault",
+    ERROR,
+    means="The kernel logged a hardware fault, such as an Xid, and no recovery since. The device may look healthy "
+    "again only because its plugin restarted. It is a warning if the device is only suspect, and info after a"
+    " day.",
+    remedy="Cordon the node before you delete any pod, or the new pod may get the same device. Then reset the device"
+    " or reboot.",
+    rank=115,
+    needs=[needs.kernel_log],
+    marks_device=True,
+    loses_a_device=True,
+)
+def device_fault(case: Case) -> Iterator[Fault]:
+    log = case.capture[KERNEL_LOG].value
+    assert log is not None
+    by_address: dict[str, list[LoggedFault]] = defaultdict(list)
+    for fault in log.faults:
+        if fault.is_open:
+            by_address[fault.address].append(fault)
+    hit = physicals_hit(case.state.hardware.physicals) if by_address else {}
+    for address, faults in by_address.items():
+        devices = hit.get(address, [])
+        if not devices and not any(reporter_named(each.reporter).noun for each in faults):
+            continue
+        port = devices[0].host.parent if devices and devices[0].host else None
+        if port != address and any(map(log.is_recent, by_address.get(port or "", ()))):
+            continue  # the port's finding covers its virtual functions
+        yield _finding(case, log, faults, devices)
+
+
+def _finding(case: Case, log: KernelLog, faults: Sequence[LoggedFault], devices: Sequence[Physical]) -> Fault:
+    recent = [each for each in faults if log.is_recent(each)]
+    worst = worst_of(recent or faults)
+    own = [each for each in devices if each.address == worst.address]
+    subject = own[0].name if own else worst.address
+    names = [each.name for each in devices] or [subject]
+    pods = sorted({pod for each in devices for pod in each.pods})
+
+    age = length_of_time(log.read_at - worst.last_time)
+    message = f"{_label(worst, own)} had a fault {age} ago ({worst.reason})"
+    if pods:
+        message += f"; pod {pods[0]} holds it" if len(pods) == 1 else f"; pods {listed(pods)} hold it"
+    evidence = [*_logged(faults, worst), *(describe(each.host) for each in own if each.host)]
+    if not recent:
+        fix = "None, if it has been reset or has worked since. The kernel does not log every reset."
+        return Fault(subject, message, evidence, fix, INFO, devices=names, pods=pods)
+
+    offered = [entry.id for each in devices for entry in each.entries if entry.health is Health.HEALTHY]
+    if offered:
+        evidence.append(f"the kubelet still counts it as healthy, as {some(offered)}")
+    explains = list(names)
+    if any(each.host and each.host.instances for each in own):
+        explains += [MIG, *(each.label for each in case.state.resources if each.label.startswith(MIG_RESOURCES))]
+        if unplaced := _pods_on_unplaced_instances(case):
+            evidence.append(f"nothing tells which GPU these pods' MIG instances are on: {', '.join(unplaced)}")
+    severity = None if worst.gravity is Gravity.HARDWARE else WARNING
+    fix = _fix(worst, pods, is_offered=bool(offered))
+    troubles = dict.fromkeys(names, f"the kernel logged a fault: {worst.reason}")
+    return Fault(subject, message, evidence, fix, severity, None, explains, names, pods, troubles=troubles)
+
+
+def _label(fault: LoggedFault, own: Sequence[Physical]) -> str:
+    """A GPU whose driver has lost its UUID is there twice, and the host's entry has the number."""
+    if not own:
+        return f"{reporter_named(fault.reporter).noun or 'device'} {fault.address}"
+    return next((each for each in own if each.host), own[0]).label
+
+
+def _logged(faults: Sequence[LoggedFault], worst: LoggedFault) -> Iterator[str]:
+    shown = faults if len(faults) <= MOST_ALIKE else [worst]
+    for fault in shown:
+        repeats = f", {fault.count} times" if fault.count > 1 else ""
+        yield f"logged at {clock_time(fault.time)}{repeats}: {fault.reason}"
+    if len(shown) < len(faults):
+        yield f"`dpctl events` shows {plural(len(faults) - len(shown), 'more fault')} of it"
+
+
+def _pods_on_unplaced_instances(case: Case) -> list[str]:
+    pods = set()
+    for device in case.state.devices:
+        backing = case.state.hardware.backing(device) if device.holders else None
+        if backing and backing.is_part and backing.parent is None:
+            pods |= {holder.pod_label for holder in device.holders or ()}
+    return sorted(pods)
+
+
+def _fix(fault: LoggedFault, pods: Sequence[str], *, is_offered: bool) -> str:
+    steps = []
+    if fault.gravity is Gravity.SUSPECT:
+        steps.append("See in `dmesg` and in the pods' logs whether it still works. If it does not, cordon the node.")
+    elif is_offered:
+        steps.append("Cordon the node first, as a new pod could be given this device.")
+    else:
+        steps.append("Cordon the node first. A restart of the plugin could make this device look healthy again.")
+    if pods:
+        steps.append(f"Then delete {'the pod' if len(pods) == 1 else 'these pods'}.")
+    reporter = reporter_named(fault.reporter)
+    steps.append(reporter.cure)
+    if not reporter.logs_resets:
+        steps.append("A reset is not logged, so this finding stays for a day unless you reload the driver.")
+    return " ".join(steps)

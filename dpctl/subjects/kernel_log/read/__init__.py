@@ -1,0 +1,1 @@
+"""The readers, which alone touch the node."""

@@ -1,0 +1,136 @@
+"""Gets the kernel log from the running kernel, or from the file that stands for it in a copied or simulated tree."""
+
+import errno
+import os
+import re
+import stat
+import time
+from itertools import chain
+from typing import NamedTuple
+
+from dpctl.deadlines import Watched
+from dpctl.errors import MAX_BYTES, DpctlError, LeftOut, LimitExceeded, PermissionDenied, Unreadable, shortage_behind
+from dpctl.files import text_if_readable
+from dpctl.model.faults import KernelLog
+from dpctl.reading.host import Host
+from dpctl.subjects.kernel_log.lines import marked_lines
+from dpctl.subjects.kernel_log.read.records import KMSG_RECORD, SYSLOG_RECORD, kernels_records, time_of_first
+
+KMSG = "/dev/kmsg"
+# Of the actions of klogctl(2), these two change nothing.
+_READ_ALL, _SIZE_BUFFER = 3, 10
+_CAP_SYSLOG = 34
+
+
+class Clock(NamedTuple):
+    """In seconds since 1970."""
+
+    booted: float
+    now: float
+
+
+def read_kernel_log(host: Host, *, in_daemonset: bool = False) -> KernelLog:
+    is_ours = host.is_this_machine
+    if has_stand_in(host):
+        return _parsed(_stand_in(host), KMSG_RECORD, _own_clock() if is_ours else _clock_in_files(host))
+    if not is_ours:
+        cause = f"the tree under {host.root} has no kernel log"
+        raise LeftOut(cause, f"Run dpctl on the node, or save the node's {KMSG} there as a file.")
+    try:
+        data = kernel_buffer()
+    except OSError as error:
+        raise _explain(error, in_daemonset) from error
+    return _parsed(data, SYSLOG_RECORD, _own_clock())
+
+
+def has_stand_in(host: Host) -> bool:
+    status = host.stat(KMSG)
+    return status is not None and stat.S_ISREG(status.st_mode)
+
+
+def kernel_buffer(size: int | None = None) -> bytes:
+    """The newest lines that fit in `size`, or all. Unlike /dev/kmsg, this call is open to a pod with CAP_SYSLOG."""
+    import ctypes
+    import mmap
+
+    klogctl = ctypes.CDLL(None, use_errno=True).klogctl
+
+    def call(action: int, buffer: object, length: int) -> int:
+        result: int = klogctl(action, buffer, length)
+        if result < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        return result
+
+    with Watched(KMSG):
+        # Each line gains a prefix as it is read. The pages of a mapping cost nothing until they are written.
+        size = size or min(3 * call(_SIZE_BUFFER, None, 0), MAX_BYTES)
+        memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        return memory[: call(_READ_ALL, (ctypes.c_char * size).from_buffer(memory), size)]
+
+
+def _parsed(data: bytes, shape: re.Pattern[bytes], clock: Clock) -> KernelLog:
+    if not data:
+        # A real log is empty only after `dmesg --clear`.
+        return KernelLog(clock.now, clock.booted, begins=clock.now)
+    begins = clock.booted + time_of_first(data, shape)
+    lines = marked_lines(data)
+    if (first := next(lines, None)) is None:
+        return KernelLog(clock.now, clock.booted, begins)
+    # Most logs have no fault, and so spare `list` this import.
+    from dpctl.subjects.kernel_log.incidents import Incidents
+
+    incidents = Incidents()
+    incidents.read(kernels_records(chain([first], lines), shape))
+    faults = incidents.faults(clock.booted)
+    now = max([clock.now, *(each.last_time for each in faults)])
+    return KernelLog(now, clock.booted, begins, faults, incidents.gpu_addresses)
+
+
+def _stand_in(host: Host) -> bytes:
+    try:
+        data = host.read(KMSG)
+    except DpctlError as error:
+        error.cause = f"cannot read the kernel log: {error.cause}"
+        raise
+    if len(data) > MAX_BYTES:
+        raise LimitExceeded(f"the kernel log in {KMSG} is over the limit of {MAX_BYTES >> 20} MiB", "Keep its end.")
+    return data.replace(b"\r", b"\n")  # the kernel escapes its own, so these are an editor's line ends
+
+
+def _own_clock() -> Clock:
+    """Rounded, so that two readings give a fault the same time."""
+    now = time.time()
+    return Clock(booted=round(now - time.monotonic(), 2), now=now)
+
+
+def _clock_in_files(host: Host) -> Clock:
+    boot = re.search(rb"^btime ([0-9]{1,10})\b", host.read("/proc/stat") if host.stat("/proc/stat") else b"", re.M)
+    uptime = re.match(r"[0-9]{1,9}(?:\.[0-9]+)?\b", text_if_readable(host, "/proc/uptime") or "")
+    if boot and uptime:
+        return Clock(int(boot[1]), int(boot[1]) + float(uptime[0]))
+    now = time.time()
+    if boot:
+        return Clock(int(boot[1]), now)
+    if uptime:
+        return Clock(now - float(uptime[0]), now)
+    cause = "the times in the kernel log count from the boot, and nothing tells when that was"
+    raise Unreadable(cause, f"Copy /proc/stat and /proc/uptime along with {KMSG}.")
+
+
+def _explain(error: OSError, in_daemonset: bool) -> DpctlError:
+    if shortage := shortage_behind(error):
+        return shortage
+    if error.errno not in (errno.EPERM, errno.EACCES):
+        return Unreadable(f"cannot read the kernel log: {(error.strerror or '').lower()}", "See if `dmesg` can.")
+    cause = "permission denied on the kernel log"
+    if _has_syslog_capability():
+        return PermissionDenied(cause, "dpctl has CAP_SYSLOG, so look at SELinux, AppArmor or a user namespace.")
+    if in_daemonset:
+        cause = "dpctl's pod may not read the kernel log, as its DaemonSet was made without --kernel-log"
+        return LeftOut(cause, "Apply the output of `dpctl manifest` again, with --kernel-log added.")
+    return PermissionDenied(cause, "Run dpctl as root, with CAP_SYSLOG if it is in a container.")
+
+
+def _has_syslog_capability() -> bool:
+    found = re.search(r"^CapEff:\s*([0-9a-f]+)$", Host().text("/proc/self/status") or "", re.M)
+    return bool(found and int(found[1], 16) >> _CAP_SYSLOG & 1)

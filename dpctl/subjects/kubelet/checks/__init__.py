@@ -1,0 +1,1 @@
+"""The checks, each under its entry in the catalogue."""

@@ -1,0 +1,1 @@
+"""The versions of a node's software, for comparing nodes."""
