@@ -12,6 +12,10 @@ from dpctl.model.frozen import frozen
 _T = TypeVar("_T")
 
 
+# Under this code, `Capture.unconfirmed` has the path of a file that was rewritten between all looks at it.
+STATE_FILE_INVALID = "state-file-invalid"
+
+
 @frozen
 class Reading(Generic[_T]):
     """A value, or the reason for its absence. With neither, it was not asked for; with both, it was read in part."""

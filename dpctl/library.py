@@ -30,9 +30,8 @@ from dpctl.errors import (
 )
 from dpctl.model.allocation import Allocation, ContainerResponse, DeviceNode, Mount
 from dpctl.model.devices import Device, Health, Holder, ListedDevice, Resource
-from dpctl.model.diagnosis import Diagnosis
 from dpctl.model.events import Event, EventType, Update
-from dpctl.model.findings import Finding
+from dpctl.model.findings import Diagnosis, Finding
 from dpctl.model.fit import Fit, PodFit, Verdict
 from dpctl.model.kubelet import Version
 from dpctl.model.machine import Machine
@@ -41,7 +40,7 @@ from dpctl.model.plugins import Plugin, PluginState
 from dpctl.model.podspec import PodSpec
 from dpctl.rpc.kubelet import KubeletClient
 from dpctl.rpc.plugin import PluginClient
-from dpctl.safety.context import CallContext
+from dpctl.safety.rules import CallContext
 from dpctl.settings import Settings
 from dpctl.sim.plugin import DevicePlugin
 from dpctl.workload.pods import read_pods

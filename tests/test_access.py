@@ -20,12 +20,11 @@ from dpctl.model.processes import (
     Scope,
 )
 from dpctl.node.join import join
-from dpctl.subjects.containers.device_programs import program_allows
-from dpctl.subjects.containers.device_rules import mode_allows
+from dpctl.subjects.containers.device_rules import mode_allows, program_allows
+from dpctl.subjects.containers.read.cgroups import allowed_devices, with_numbered_classes
 from dpctl.subjects.containers.read.proc import parse_cgroup, parse_mounts, processes_unseen
-from dpctl.subjects.containers.read.scopes import allowed_devices, with_numbered_classes
 from dpctl.subjects.containers.sources import CONTAINER_VARIABLES, DEVICE_USE, RUNNING_CONTAINERS
-from dpctl.subjects.machine.alignment import placements
+from dpctl.subjects.machine.topology import placements
 from tests.harness.captures import BuiltNode, host_gpu
 from tests.harness.machine import gpu_uuid
 from tests.harness.running import Dpctl

@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import subprocess
+import sys
 
 import pytest
 import yaml
@@ -204,3 +205,21 @@ def test_a_snapshot_is_not_taken_for_a_pod():
 def test_a_clean_bill_says_what_was_ignored():
     result = demo("doctor", "--ignore", "held-device-unhealthy")
     assert "no error or warning" in result.stdout and "--ignore leaves out held-device-unhealthy" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "unwanted"),
+    [
+        ("--help", "grpclib|asyncio|dpctl.subjects"),
+        (
+            "--demo list",
+            r"dpctl\.(admission|snapshot|fit|judge.codes|subjects.(cdi.read|containers.(checks|read.running)))",
+        ),
+        ("--demo checkpoint inspect", r"dpctl\.(judge|snapshot|subjects\.\w+\.checks)"),
+    ],
+)
+def test_a_command_imports_only_what_it_needs(command, unwanted):
+    argv = [sys.executable, "-X", "importtime", "-m", "dpctl", *command.split()]
+    imported = re.findall(r"\| +(\S+)$", subprocess.run(argv, capture_output=True, text=True).stderr, re.MULTILINE)
+    assert "dpctl.cli.main" in imported
+    assert [name for name in imported if re.match(unwanted, name)] == []

@@ -8,7 +8,7 @@ from dpctl.judge.compare import Diagnosed, compare
 from dpctl.node.join import join
 from dpctl.subjects.kubelet.sources import ALLOCATABLE, CHECKPOINT, POD_RESOURCES
 from dpctl.subjects.pci.sources import HOST_DEVICES
-from dpctl.subjects.versions.sources import VERSIONS
+from dpctl.subjects.versions import VERSIONS
 from tests.harness.captures import BuiltNode, host_gpu
 from tests.harness.machine import gpu_uuid
 from tests.harness.running import PROJECT, Dpctl

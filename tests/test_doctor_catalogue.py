@@ -9,7 +9,7 @@ from dpctl.capture import Reading
 from dpctl.errors import Blocked
 from dpctl.judge.case import Case
 from dpctl.judge.catalogue import all_checks
-from dpctl.judge.entry import ERROR, Fault, Gap, code
+from dpctl.judge.entry import ERROR, Fault, Skipped, code
 from dpctl.judge.run import run_check
 from dpctl.node.join import join
 from dpctl.subjects.cdi.sources import CDI_SPECS
@@ -49,8 +49,8 @@ def test_a_check_is_skipped_without_what_it_needs_and_runs_without_what_it_only_
     using = code("b", ERROR, means="", remedy="", rank=0, uses=[CDI_SPECS])(lambda case: [fault])
     assert run(needing, node.capture()) == run(using, node.capture()) == [fault]
     node.readings[CDI_SPECS] = reading
-    assert run(needing, node.capture()) == [Gap(why)]
-    assert run(using, node.capture()) == [Gap(why), fault]
+    assert run(needing, node.capture()) == [Skipped(why)]
+    assert run(using, node.capture()) == [Skipped(why), fault]
 
 
 def tree(node):

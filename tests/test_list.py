@@ -5,7 +5,7 @@ import grpc
 import pytest
 import yaml
 
-from dpctl.node.nearest import nearest_resource
+from dpctl.node.require import nearest_resource
 from tests.harness.plugin import hang
 from tests.harness.running import RECORDINGS, by_id, counts, holders
 from tests.harness.wire import field

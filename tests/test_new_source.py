@@ -26,8 +26,8 @@ def read_fans(files, capture):
 
 
 def redact(record, aliases):
-    texts = {path: text and (aliases.of("pod", text) if path.endswith("_by") else text) for path, text in record.texts.items()}
-    return replace(record, texts=texts)
+    pods = {path: aliases.of("pod", text) for path, text in record.texts.items() if text and path.endswith("_by")}
+    return replace(record, texts=record.texts | pods)
 
 
 FANS = from_files("fans", read_fans, after=[HOST_DEVICES], redact=redact)

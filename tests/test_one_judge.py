@@ -17,8 +17,8 @@ from tests.tools.check_source import modules
 GPU = "example.com/gpu"
 # The functions and classes whose first argument is a code.
 MAKERS = {
-    "Finding", "ManifestNote", "Problem", "ResponseFault", "Skipped", "_inconsistent", "_note", "finding", "info",
-    "merged", "rejection", "warning",
+    "Finding", "ManifestNote", "FileFinding", "ResponseFault", "SkippedCheck", "_inconsistent", "_note",
+    "finding", "info", "merged", "rejection", "warning",
 }  # fmt: skip
 
 

@@ -8,7 +8,7 @@ from dpctl.model.cluster import NodeObject
 from dpctl.model.host import Inventory
 from dpctl.node.join import join
 from dpctl.subjects.pci.sources import HOST_DEVICES
-from dpctl.subjects.versions.sources import VERSIONS
+from dpctl.subjects.versions import VERSIONS
 from tests.harness.captures import BuiltNode, host_gpu
 from tests.harness.machine import gpu_uuid
 

@@ -17,7 +17,7 @@ from dpctl.errors import Blocked, TooOld
 from dpctl.judge.catalogue import all_sources
 from dpctl.model.host import ContainerVariable
 from dpctl.reading.aliases import Aliases
-from dpctl.render.diagnosis import diagnosis_document, diagnosis_sections
+from dpctl.render.diagnosis import diagnosis_keys, diagnosis_sections
 from dpctl.render.output import Output
 from dpctl.snapshot.envelope import seal
 from dpctl.snapshot.writing import encode_snapshot
@@ -87,7 +87,7 @@ def test_any_wrong_value_gives_an_answer_or_a_named_error(saved, is_format_1):
         except dpctl.DpctlError:
             refused += 1
             continue
-        assert json.dumps(diagnosis_document(state, diagnosis))
+        assert json.dumps(diagnosis_keys(diagnosis))
         assert diagnosis_sections(state.name, diagnosis, Output())
     assert refused > 50
 
@@ -113,7 +113,7 @@ def test_format_1_is_migrated_whole(saved):
     seen = asyncio.run(capture(dpctl.Settings(snapshot=str(saved)), [*all_sources(), ALL_SAVED_LISTS]))
     replies = {"list": seen[POD_RESOURCES].raw, "allocatable": seen[ALLOCATABLE].raw}
     for key, reply in replies.items():
-        assert (reply and base64.b64encode(reply).decode() or None) == (then["kubelet"][key]["value"] or None)
+        assert base64.b64encode(reply or b"").decode() == (then["kubelet"][key]["value"] or "")
     assert plugin_lists(seen).keys() == then["deviceLists"].keys()
     for kind, path in seen.paths.state_files.items():
         file = state_file(seen, kind)

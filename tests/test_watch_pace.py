@@ -7,8 +7,7 @@ from itertools import pairwise
 import grpc
 import pytest
 
-from dpctl.actions.watch.pace import Pace
-from dpctl.actions.watch.turns import Turns
+from dpctl.actions.watch.pace import Pace, Turns
 from tests.harness.running import until
 
 GPU = "example.com/gpu"
@@ -67,7 +66,7 @@ def test_one_watch_has_the_turn_but_cannot_keep_the_others_out_for_good(tmp_path
     assert first.take(str(tmp_path)) and not second.take(str(tmp_path))
     first.close()
     assert second.take(str(tmp_path)) and not first.take(str(tmp_path))
-    monkeypatch.setattr("dpctl.actions.watch.turns._PATIENCE", 0)
+    monkeypatch.setattr("dpctl.actions.watch.pace._PATIENCE", 0)
     assert first.take(str(tmp_path))
     second.close()
 

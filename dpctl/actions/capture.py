@@ -15,7 +15,7 @@ from dpctl.model.plugins import Plugin
 from dpctl.reading.source import Node, Source, with_forerunners
 from dpctl.safety.rules import Call
 from dpctl.settings import Settings
-from dpctl.subjects.api.requests import with_node_object
+from dpctl.subjects.api.requests import node_object, with_node_object
 from dpctl.subjects.api.sources import API_OBJECTS, Asking, api_objects, api_objects_for
 from dpctl.subjects.kubelet.read.installation import find_node
 from dpctl.subjects.kubelet.sources import KUBELET_VERSION
@@ -83,8 +83,6 @@ async def read_sources(
     if stated and not found[KUBELET_VERSION].value:
         found = found.with_readings({KUBELET_VERSION: Reading(stated)})
     if nodes := api_objects(found).of(ApiKind.NODES):
-        from dpctl.model.node_object import node_object
-
         return with_node_object(found, node_object(nodes[0]))
     return with_node_object(found, node.settings.node_object) if node.settings.node_object else found
 

@@ -8,8 +8,7 @@ from dpctl.actions.settle import Suspect, settle, suspects_in
 from dpctl.capture import Capture
 from dpctl.judge.catalogue import all_checks, all_sources, sources_for_diagnosis
 from dpctl.judge.run import diagnose
-from dpctl.model.diagnosis import Diagnosis
-from dpctl.model.findings import Severity
+from dpctl.model.findings import Diagnosis, Severity
 from dpctl.model.node import NodeState
 from dpctl.node.require import require_node
 from dpctl.settings import DEFAULTS, Settings

@@ -7,8 +7,7 @@ from dpctl.actions.capture import OpenNode, open_node
 from dpctl.admission.decide import Decision
 from dpctl.admission.devices import Question, Unanswered
 from dpctl.errors import CallFailed, InvalidRequest, LimitExceeded, NotFound
-from dpctl.fit.api_requests import for_fit
-from dpctl.fit.arguments import check_suppositions, with_full_names
+from dpctl.fit.inputs import check_suppositions, for_fit, with_full_names
 from dpctl.fit.manifest_notes import manifest_notes, unjudged_errors
 from dpctl.fit.node_notes import node_notes
 from dpctl.fit.predictor import ADMISSION, Predictor

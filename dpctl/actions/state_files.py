@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from dpctl.actions.capture import capture
 from dpctl.actions.settle import Suspect, settle, suspects_in
-from dpctl.capture import Capture
+from dpctl.capture import STATE_FILE_INVALID, Capture
 from dpctl.checkpoint.problems import Target
 from dpctl.checkpoint.raw_file import RawFile
 from dpctl.checkpoint.verify import FileVerdict
@@ -17,7 +17,7 @@ from dpctl.reading.source import Source
 from dpctl.settings import Settings
 from dpctl.subjects.kubelet.read.state_files import find_given_file, read_given_file
 from dpctl.subjects.kubelet.sources import STATE_FILES, state_file
-from dpctl.subjects.kubelet.state_files import FOR_NEXT_START, STATE_FILE_INVALID, next_start, own_files, verify_file
+from dpctl.subjects.kubelet.state_files import FOR_NEXT_START, next_start, own_files, verify_file
 
 _OWN_FILES = frozenset(STATE_FILES.values())
 

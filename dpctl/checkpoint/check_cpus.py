@@ -9,27 +9,27 @@ from dpctl.checkpoint.problems import (
     NO_MACHINE,
     NO_VERSION,
     Effect,
-    Problem,
-    ProblemOrSkip,
-    Skipped,
+    FileFinding,
+    FindingOrSkip,
     Target,
     drop_advice,
     policy_problem,
 )
+from dpctl.model.findings import SkippedCheck
 from dpctl.model.ordering import format_ranges
 
 _CORRECT = "Correct the file, then sign it with `dpctl checkpoint repair`."
 _REMOVE = "Drain the node and remove the file."
 
 
-def check_cpus(state: CpuState, target: Target) -> Iterator[ProblemOrSkip]:
+def check_cpus(state: CpuState, target: Target) -> Iterator[FindingOrSkip]:
     yield from _check_format(state, target)
     lists = {"the shared pool": state.shared_list, **{_owner(entry): entry.cpu_list for entry in state.entries}}
     unparsed = {owner: text for owner, text in lists.items() if cpu_set(text) is None}
     for owner, text in unparsed.items():
         yield _inconsistent("cpu-list-invalid", f"{text[:40]!r}, for {owner}, is not a list of CPUs such as 0-3,8")
     if target.config is None:
-        yield Skipped("policy", target.why_no_config)
+        yield SkippedCheck("policy", target.why_no_config)
     if state.policy not in ("none", "static"):
         yield _inconsistent("policy-invalid", f"its policy is {state.policy[:40]!r}, which is neither none nor static")
     elif target.config and target.config.cpu_policy != state.policy:
@@ -42,9 +42,9 @@ def check_cpus(state: CpuState, target: Target) -> Iterator[ProblemOrSkip]:
             yield from _check_reserved(state, target)
 
 
-def _check_format(state: CpuState, target: Target) -> Iterator[ProblemOrSkip]:
-    def unsupported(message: str) -> Problem:
-        return Problem("format-unsupported", Effect.EXIT, f"it is in format v{state.version}, {message}", _REMOVE)
+def _check_format(state: CpuState, target: Target) -> Iterator[FindingOrSkip]:
+    def unsupported(message: str) -> FileFinding:
+        return FileFinding("format-unsupported", Effect.EXIT, f"it is in format v{state.version}, {message}", _REMOVE)
 
     if state.version == 3:
         return  # it depends on a feature gate; see check_formats
@@ -59,21 +59,21 @@ def _check_format(state: CpuState, target: Target) -> Iterator[ProblemOrSkip]:
     elif state.version == 1 and state.entries and target.since(19):
         yield unsupported("whose entries stop the kubelet unless those containers of kubelet 1.17 still exist")
     elif state.version == 1 and state.entries and target.since(18):
-        yield Skipped("format", "kubelet 1.18 converts v1 entries only if the runtime still has those containers")
+        yield SkippedCheck("format", "kubelet 1.18 converts v1 entries only if the runtime still has those containers")
 
 
-def _check_pod_level(state: CpuState, target: Target) -> Iterator[ProblemOrSkip]:
+def _check_pod_level(state: CpuState, target: Target) -> Iterator[FindingOrSkip]:
     of_containers = {cpu for entry in state.entries if entry.container is not None for cpu in entry.cpus}
     if ignores_pod_level(state, target) and state.assigned - of_containers - state.shared:
         yield ignored_pod_level_problem(state, target)
 
 
-def _check_pools(state: CpuState) -> Iterator[ProblemOrSkip]:
+def _check_pools(state: CpuState) -> Iterator[FindingOrSkip]:
     shared = state.shared
     if state.entries and not shared:
         message = "the shared pool is empty although containers have CPUs"
         fix = "If pods have taken every CPU, give up one with `dpctl checkpoint repair --drop-pod`; else undo the edit."
-        yield Problem("cpu-pool-empty", Effect.EXIT, message, fix, inconsistent=True)
+        yield FileFinding("cpu-pool-empty", Effect.EXIT, message, fix, inconsistent=True)
     owners: dict[int, str] = {}
     for entry in state.entries:
         cpus = entry.cpus
@@ -81,14 +81,14 @@ def _check_pools(state: CpuState) -> Iterator[ProblemOrSkip]:
             message = f"CPUs {format_ranges(both)} are both shared and given to {_owner(entry)}"
             # The kubelet compares only containers' CPUs with the pool.
             effect = Effect.NONE if entry.container is None else Effect.EXIT
-            yield Problem("cpu-overlap", effect, message, _CORRECT, inconsistent=True)
+            yield FileFinding("cpu-overlap", effect, message, _CORRECT, inconsistent=True)
         # Within a pod, containers reuse the CPUs of init containers.
         if others := {owners.setdefault(cpu, entry.pod_uid) for cpu in cpus} - {entry.pod_uid}:
             message = f"pods {min(others)} and {entry.pod_uid} have some of the same CPUs"
-            yield Problem("cpu-held-twice", Effect.NONE, message, "Drop one of the two with --drop-pod.", True)
+            yield FileFinding("cpu-held-twice", Effect.NONE, message, "Drop one of the two with --drop-pod.", True)
 
 
-def _check_machine(state: CpuState, target: Target) -> Iterator[ProblemOrSkip]:
+def _check_machine(state: CpuState, target: Target) -> Iterator[FindingOrSkip]:
     if target.machine is None:
         yield NO_MACHINE
         return
@@ -96,7 +96,7 @@ def _check_machine(state: CpuState, target: Target) -> Iterator[ProblemOrSkip]:
     if gone := known - online:
         holders = [entry.pod_uid for entry in state.entries if entry.cpus & gone]
         fix = f"Bring them back online, or {drop_advice(holders)}." if holders else "Take them out of defaultCpuSet."
-        yield Problem("cpus-changed", Effect.EXIT, f"it has CPUs {format_ranges(gone)}, which are not online", fix)
+        yield FileFinding("cpus-changed", Effect.EXIT, f"it has CPUs {format_ranges(gone)}, which are not online", fix)
     strict = target.config.has_cpu_option("strict-cpu-reservation") if target.config else None
     if strict is None or (strict and target.reserved_cpus is None):
         return
@@ -105,30 +105,32 @@ def _check_machine(state: CpuState, target: Target) -> Iterator[ProblemOrSkip]:
         # Under strict-cpu-reservation, exactly the reserved CPUs are missing.
         setting = "cpuManagerPolicyOptions" if missing <= (target.reserved_cpus or missing) else None
         fix = "Add them to defaultCpuSet, then sign the file."
-        yield Problem("cpus-changed", Effect.EXIT, message, fix, setting=setting)
+        yield FileFinding("cpus-changed", Effect.EXIT, message, fix, setting=setting)
 
 
-def _check_reserved(state: CpuState, target: Target) -> Iterator[ProblemOrSkip]:
+def _check_reserved(state: CpuState, target: Target) -> Iterator[FindingOrSkip]:
     if target.config is None:
         return
     if (reserved := target.reserved_cpus) is None:
-        yield Skipped("reserved-cpus", "which CPUs the kubelet reserves cannot be worked out from here")
+        yield SkippedCheck("reserved-cpus", "which CPUs the kubelet reserves cannot be worked out from here")
         return
     if taken := reserved & state.assigned:
         holders = [entry.pod_uid for entry in state.entries if entry.cpus & taken]
         message = f"the reserved CPUs {format_ranges(taken)} are given to containers"
-        yield Problem("reserved-cpus", Effect.EXIT, message, f"Reserve other CPUs, or {drop_advice(holders)}.")
+        yield FileFinding("reserved-cpus", Effect.EXIT, message, f"Reserve other CPUs, or {drop_advice(holders)}.")
     if target.config.has_cpu_option("strict-cpu-reservation"):
         if present := reserved & state.shared:
             message = f"the strictly reserved CPUs {format_ranges(present)} are in the shared pool"
-            yield Problem("reserved-cpus", Effect.EXIT, message, "Take them out of defaultCpuSet, then sign the file.")
+            yield FileFinding(
+                "reserved-cpus", Effect.EXIT, message, "Take them out of defaultCpuSet, then sign the file."
+            )
     elif target.machine is None and (absent := reserved - state.shared - taken):
         message = f"the reserved CPUs {format_ranges(absent)} are not in the shared pool"
-        yield Problem("reserved-cpus", Effect.EXIT, message, "Add them to defaultCpuSet, then sign the file.")
+        yield FileFinding("reserved-cpus", Effect.EXIT, message, "Add them to defaultCpuSet, then sign the file.")
 
 
-def _inconsistent(code: str, message: str) -> Problem:
-    return Problem(code, Effect.EXIT, message, _CORRECT, inconsistent=True)
+def _inconsistent(code: str, message: str) -> FileFinding:
+    return FileFinding(code, Effect.EXIT, message, _CORRECT, inconsistent=True)
 
 
 def _owner(entry: CpuEntry) -> str:

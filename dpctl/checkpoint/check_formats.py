@@ -15,7 +15,8 @@ from dpctl.checkpoint.pod_level import (
     reads_data_string,
     rejects_gated_format,
 )
-from dpctl.checkpoint.problems import NO_VERSION, Effect, Problem, ProblemOrSkip, Skipped, Target, drop_advice
+from dpctl.checkpoint.problems import NO_VERSION, Effect, FileFinding, FindingOrSkip, Target, drop_advice
+from dpctl.model.findings import SkippedCheck
 
 _State = TypeVar("_State", CpuState, MemoryState)
 
@@ -29,9 +30,11 @@ def copy_read(state: _State, target: Target) -> _State | None:
     return None if state.data.error else state
 
 
-def check_format(state: CpuState | MemoryState, target: Target) -> Iterator[ProblemOrSkip]:
+def check_format(state: CpuState | MemoryState, target: Target) -> Iterator[FindingOrSkip]:
     if target.since(38):
-        yield Skipped("format", f"kubelet {target.version} is judged by the rules of 1.37, the newest that dpctl knows")
+        yield SkippedCheck(
+            "format", f"kubelet {target.version} is judged by the rules of 1.37, the newest that dpctl knows"
+        )
     if target.version is None and (state.data or has_gated_format(state)):
         yield NO_VERSION
     if state.data:
@@ -40,52 +43,54 @@ def check_format(state: CpuState | MemoryState, target: Target) -> Iterator[Prob
         state = state.top_level
     needs_gate_to_load = has_gated_format(state) and not target.since(37)
     if (needs_gate_to_load or pod_level_uids(state)) and gate_is_on(state, target) is None:
-        yield Skipped("format", f"the file depends on the feature gate {GATE}, whose setting is not known")
+        yield SkippedCheck("format", f"the file depends on the feature gate {GATE}, whose setting is not known")
     if has_gated_format(state) and rejects_gated_format(state, target):
         yield _gated_format_problem(state, target)
 
 
-def ignored_pod_level_problem(state: CpuState | MemoryState, target: Target) -> Problem:
+def ignored_pod_level_problem(state: CpuState | MemoryState, target: Target) -> FileFinding:
     """For a file that does not add up without the pod-level entries that this kubelet ignores."""
     uids = pod_level_uids(state)
     what = "CPUs" if isinstance(state, CpuState) else "memory"
     gift = f"it gives {what} to pod {', '.join(uids)} as a whole"
     if state.data and not reads_data_string(target):
         message = f"{gift}, which kubelet {target.version} does not read, and the rest does not add up"
-        return Problem("format-unsupported", Effect.EXIT, message, f"Stay on kubelet 1.37, or {drop_advice(uids)}.")
+        return FileFinding("format-unsupported", Effect.EXIT, message, f"Stay on kubelet 1.37, or {drop_advice(uids)}.")
     message = f"{gift}, which the kubelet ignores while {GATE} is off, and the rest does not add up"
     fix = f"Turn the feature gate {GATE} on, or {drop_advice(uids)}."
-    return Problem("format-unsupported", Effect.EXIT, message, fix, setting="featureGates")
+    return FileFinding("format-unsupported", Effect.EXIT, message, fix, setting="featureGates")
 
 
-def _gated_format_problem(state: CpuState | MemoryState, target: Target) -> Problem:
+def _gated_format_problem(state: CpuState | MemoryState, target: Target) -> FileFinding:
     otherwise = drop_advice(pod_level_uids(state))
     if target.before(36):
         message = f"it is in format v{state.version}, which kubelet {target.version} cannot read"
-        return Problem("format-unsupported", Effect.EXIT, message, f"Stay on kubelet 1.36, or {otherwise}.")
+        return FileFinding("format-unsupported", Effect.EXIT, message, f"Stay on kubelet 1.36, or {otherwise}.")
     message = f"it is in format v{state.version}, which kubelet 1.36 cannot read while {GATE} is off"
     if target.version is None:
         otherwise = "say which kubelet will read it with --kubelet-version"
     fix = f"Turn the feature gate {GATE} on, or {otherwise}."
-    return Problem("format-unsupported", Effect.EXIT, message, fix, setting="featureGates")
+    return FileFinding("format-unsupported", Effect.EXIT, message, fix, setting="featureGates")
 
 
-def _check_copies(state: CpuState | MemoryState, data: DataString, target: Target) -> Iterator[ProblemOrSkip]:
+def _check_copies(state: CpuState | MemoryState, data: DataString, target: Target) -> Iterator[FindingOrSkip]:
     if data.error:
         yield _broken_data_problem(state, data.error, target)
     elif not state.inner_agrees:
         read = "from 1.37 read only data" if reads_data_string(target) else "before 1.37 read only the top-level keys"
         message = f"its data string and its top-level keys say different things, and kubelets {read}"
-        yield Problem("copies-differ", Effect.NONE, message, "Make the same edit in both, or undo it.", True)
+        yield FileFinding("copies-differ", Effect.NONE, message, "Make the same edit in both, or undo it.", True)
     elif reads_data_string(target):
         yield from _check_unread_checksum(state.outer_checksum, "top-level checksum", "before 1.37")
     else:
         yield from _check_unread_checksum(data.checksum, "dataChecksum", "from 1.37")
     if data.unknown_keys and reads_data_string(target):
-        yield Skipped("format", f"dpctl does not know the key {data.unknown_keys[0].path[:200]}, so cannot check it")
+        yield SkippedCheck(
+            "format", f"dpctl does not know the key {data.unknown_keys[0].path[:200]}, so cannot check it"
+        )
 
 
-def _broken_data_problem(state: CpuState | MemoryState, error: str, target: Target) -> Problem:
+def _broken_data_problem(state: CpuState | MemoryState, error: str, target: Target) -> FileFinding:
     if state.outer_checksum.valid:
         fix = (
             "Restore it from a copy. Failing that, delete the keys data and dataChecksum: the kubelet then reads "
@@ -94,12 +99,12 @@ def _broken_data_problem(state: CpuState | MemoryState, error: str, target: Targ
     else:
         fix = "Restore it from a copy. Failing that, drain the node and remove the file."
     if reads_data_string(target):
-        return Problem("unreadable", Effect.EXIT, f"its {error}", fix, inconsistent=True)
+        return FileFinding("unreadable", Effect.EXIT, f"its {error}", fix, inconsistent=True)
     message = f"its {error}; only kubelets from 1.37 read that key"
-    return Problem("copies-differ", Effect.NONE, message, fix, inconsistent=True)
+    return FileFinding("copies-differ", Effect.NONE, message, fix, inconsistent=True)
 
 
-def _check_unread_checksum(checksum: Checksum, name: str, readers: str) -> Iterator[Problem]:
+def _check_unread_checksum(checksum: Checksum, name: str, readers: str) -> Iterator[FileFinding]:
     if checksum.valid is False:
         message = f"its {name} is wrong, which would stop a kubelet {readers}"
-        yield Problem("other-checksum-wrong", Effect.NONE, message, "Sign it with `dpctl checkpoint repair`.")
+        yield FileFinding("other-checksum-wrong", Effect.NONE, message, "Sign it with `dpctl checkpoint repair`.")

@@ -11,22 +11,22 @@ from dpctl.checkpoint.problems import (
     NO_MACHINE,
     NO_VERSION,
     Effect,
-    Problem,
-    ProblemOrSkip,
-    Skipped,
+    FileFinding,
+    FindingOrSkip,
     Target,
     drop_advice,
     policy_problem,
 )
+from dpctl.model.findings import SkippedCheck
 from dpctl.model.ordering import format_ranges
 from dpctl.model.pods import MemoryBlock
 
 _CORRECT = "Undo the edit, and remove a pod with `dpctl checkpoint repair --drop-pod`, which keeps the sums right."
 
 
-def check_memory(state: MemoryState, target: Target) -> Iterator[ProblemOrSkip]:
+def check_memory(state: MemoryState, target: Target) -> Iterator[FindingOrSkip]:
     if target.config is None:
-        yield Skipped("policy", target.why_no_config)
+        yield SkippedCheck("policy", target.why_no_config)
     if state.policy not in ("None", "Static"):
         yield _inconsistent("policy-invalid", f"its policy is {state.policy[:40]!r}, which is neither None nor Static")
     elif target.config and target.config.memory_policy != state.policy:
@@ -54,12 +54,12 @@ def expected_idle(state: MemoryState, target: Target) -> Nodes | None:
     return idle_machine(target.machine, target.config.reserved_memory if target.config else stored)
 
 
-def _check_entries(state: MemoryState, target: Target) -> Iterator[ProblemOrSkip]:
+def _check_entries(state: MemoryState, target: Target) -> Iterator[FindingOrSkip]:
     counted = counted_at_start(state.entries)
     overlooked = sorted({entry.pod_uid for entry in state.entries} - {entry.pod_uid for entry in counted})
     if overlooked and not _adds_up(state.nodes, counted) and _adds_up(state.nodes, outermost(state.entries)):
         message = f"pod {', '.join(overlooked)} has memory but no container, so the kubelet's sums will leave it out"
-        yield Problem("memory-inconsistent", Effect.EXIT, message, f"To go on, {drop_advice(overlooked)}.", True)
+        yield FileFinding("memory-inconsistent", Effect.EXIT, message, f"To go on, {drop_advice(overlooked)}.", True)
         return
     if wrong_sums := list(_check_sums(state.nodes, counted)):
         yield from wrong_sums
@@ -71,14 +71,14 @@ def _check_entries(state: MemoryState, target: Target) -> Iterator[ProblemOrSkip
         yield NO_VERSION
     elif uneven and target.before(32):
         message = f"memory that spans nodes is spread otherwise than kubelet {target.version} would spread it afresh"
-        yield Problem("memory-uneven", Effect.EXIT, message, "Even it out with `dpctl checkpoint repair`.")
+        yield FileFinding("memory-uneven", Effect.EXIT, message, "Even it out with `dpctl checkpoint repair`.")
 
 
 def _adds_up(nodes: Nodes, entries: Sequence[MemoryEntry]) -> bool:
     return not any(_check_sums(nodes, entries))
 
 
-def _check_sums(nodes: Nodes, entries: Sequence[MemoryEntry]) -> Iterator[Problem]:
+def _check_sums(nodes: Nodes, entries: Sequence[MemoryEntry]) -> Iterator[FileFinding]:
     homeless = [entry for entry in entries if not all(has_place(nodes, block) for block in entry.blocks)]
     for entry in homeless:
         owner = f"container {entry.container} in pod {entry.pod_uid}" if entry.container else f"pod {entry.pod_uid}"
@@ -119,7 +119,7 @@ def _used(nodes: Nodes, group: tuple[int, ...], kind: str) -> tuple[int, int]:
     return sum(table.reserved for table in tables), sum(table.free for table in tables)
 
 
-def _check_machine(state: MemoryState, target: Target) -> Iterator[ProblemOrSkip]:
+def _check_machine(state: MemoryState, target: Target) -> Iterator[FindingOrSkip]:
     if (idle := expected_idle(state, target)) is None:
         yield NO_MACHINE
         return
@@ -128,7 +128,7 @@ def _check_machine(state: MemoryState, target: Target) -> Iterator[ProblemOrSkip
         f"Undo that change, or {drop_advice(e.pod_uid for e in unfit)}." if unfit else "Undo that edit or that change."
     )
     for message in _differences(state.nodes, idle):
-        yield Problem("memory-changed", Effect.EXIT, message, fix)
+        yield FileFinding("memory-changed", Effect.EXIT, message, fix)
     for number in sorted(state.nodes.keys() & idle.keys()):
         was, now = state.nodes[number].tables, idle[number].tables
         for kind in sorted(was.keys() & now.keys()):
@@ -137,7 +137,7 @@ def _check_machine(state: MemoryState, target: Target) -> Iterator[ProblemOrSkip
                     f"the kubelet reserves {now[kind].system_reserved} bytes of {kind} on node {number}, "
                     f"and the file says {was[kind].system_reserved}"
                 )
-                yield Problem("memory-changed", Effect.EXIT, message, fix, setting="reservedMemory")
+                yield FileFinding("memory-changed", Effect.EXIT, message, fix, setting="reservedMemory")
 
 
 def _differences(stored: Nodes, idle: Nodes) -> Iterator[str]:
@@ -152,5 +152,5 @@ def _differences(stored: Nodes, idle: Nodes) -> Iterator[str]:
                 yield f"node {number} has {now[kind].total} bytes of {kind}, and the file says {was[kind].total}"
 
 
-def _inconsistent(code: str, message: str) -> Problem:
-    return Problem(code, Effect.EXIT, message, _CORRECT, inconsistent=True)
+def _inconsistent(code: str, message: str) -> FileFinding:
+    return FileFinding(code, Effect.EXIT, message, _CORRECT, inconsistent=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import TypeAlias
 
+from dpctl.model.findings import SkippedCheck
 from dpctl.model.frozen import frozen
 from dpctl.model.kubelet import KubeletConfig, Version
 from dpctl.model.machine import Machine
@@ -23,7 +24,7 @@ class Target:
     flags_unseen: bool = False
     why_no_config: str = "the kubelet's configuration is unknown; give --kubelet-config"
 
-    def may_be_mistaken(self, problem: "Problem") -> bool:
+    def may_be_mistaken(self, problem: "FileFinding") -> bool:
         """Whether the problem rests on a setting that a flag, or a file that was not read, may well override."""
         if self.config is None or problem.setting is None:
             return False
@@ -44,7 +45,7 @@ class Effect(StrEnum):
 
 
 @frozen
-class Problem:
+class FileFinding:
     code: str
     effect: Effect
     message: str
@@ -57,16 +58,10 @@ class Problem:
     setting: str | None = None
 
 
-@frozen
-class Skipped:
-    code: str
-    why: str
+FindingOrSkip: TypeAlias = FileFinding | SkippedCheck
 
-
-ProblemOrSkip: TypeAlias = Problem | Skipped
-
-NO_VERSION = Skipped("format", "the kubelet's version is unknown; give --kubelet-version")
-NO_MACHINE = Skipped("machine", "the node's CPUs and memory cannot be seen from here")
+NO_VERSION = SkippedCheck("format", "the kubelet's version is unknown; give --kubelet-version")
+NO_MACHINE = SkippedCheck("machine", "the node's CPUs and memory cannot be seen from here")
 
 
 def drop_advice(uids: Iterable[str]) -> str:
@@ -78,9 +73,9 @@ def drop_advice(uids: Iterable[str]) -> str:
     )
 
 
-def policy_problem(manager: str, stored: str, configured: str, uids: Iterable[str]) -> Problem:
+def policy_problem(manager: str, stored: str, configured: str, uids: Iterable[str]) -> FileFinding:
     message = f"its policy is {stored or 'empty'}, but the kubelet's {manager} policy is {configured}"
     holders = list(uids)
     otherwise = drop_advice(holders) if holders else "remove the file"
     fix = f"Set the policy back to {stored or 'what it was'}, or {otherwise}."
-    return Problem("policy-mismatch", Effect.EXIT, message, fix, setting=f"{manager.lower()}ManagerPolicy")
+    return FileFinding("policy-mismatch", Effect.EXIT, message, fix, setting=f"{manager.lower()}ManagerPolicy")

@@ -19,7 +19,7 @@ from dpctl.checkpoint.pod_level import (
     reads_data_string,
     rejects_gated_format,
 )
-from dpctl.checkpoint.problems import Effect, Problem, Target, drop_advice
+from dpctl.checkpoint.problems import Effect, FileFinding, Target, drop_advice
 from dpctl.errors import Refused
 from dpctl.model.ordering import format_ranges
 
@@ -53,8 +53,8 @@ def rests_on_unseen_flags(contents: Contents, target: Target) -> bool:
     return target.flags_unseen and any(map(target.may_be_mistaken, _problems(contents, target)))
 
 
-def _problems(contents: Contents, target: Target) -> list[Problem]:
-    return [outcome for outcome in check(contents, target) if isinstance(outcome, Problem) and not outcome.moot]
+def _problems(contents: Contents, target: Target) -> list[FileFinding]:
+    return [outcome for outcome in check(contents, target) if isinstance(outcome, FileFinding) and not outcome.moot]
 
 
 def _refusal(file: StateFile, reason: str, next_step: str) -> Refused:

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from dpctl.checkpoint.checks import check, check_keys, rejection
 from dpctl.checkpoint.files import StateFile
-from dpctl.checkpoint.problems import Effect, Problem, Skipped, Target
+from dpctl.checkpoint.problems import Effect, FileFinding, Target
 from dpctl.checkpoint.repair import repair
 from dpctl.errors import Damaged, Refused
+from dpctl.model.findings import SkippedCheck
 from dpctl.model.frozen import frozen
 
 _REWRITE = "Restart any device plugin: the running kubelet then writes the file anew, from memory."
@@ -19,8 +20,8 @@ class FileVerdict:
     type: str | None
     # None if it could not be read.
     file: StateFile | None
-    problems: tuple[Problem, ...]
-    skipped: tuple[Skipped, ...] = ()
+    problems: tuple[FileFinding, ...]
+    skipped: tuple[SkippedCheck, ...] = ()
 
     @property
     def effect(self) -> Effect:
@@ -38,11 +39,11 @@ def verify(file: StateFile, target: Target, *, in_place: bool) -> FileVerdict:
     if in_place and not file.plain:
         message = "it is not plain JSON: it has a byte order mark, another encoding, or other text in or around it"
         outcomes.insert(0, rejection("not-plain-json", kind, message, "Save it as plain UTF-8 JSON.", target))
-    problems = [outcome for outcome in outcomes if isinstance(outcome, Problem)]
+    problems = [outcome for outcome in outcomes if isinstance(outcome, FileFinding)]
     if not all(problem.moot for problem in problems) and (fix := _better_fix(file, target, in_place, problems)):
         problems = [replace(problem, fix=fix) for problem in problems]
     problems = [_with_doubt(problem) if target.may_be_mistaken(problem) else problem for problem in problems]
-    skipped = dict.fromkeys(outcome for outcome in outcomes if isinstance(outcome, Skipped))
+    skipped = dict.fromkeys(outcome for outcome in outcomes if isinstance(outcome, SkippedCheck))
     return FileVerdict(file.path, kind, file, tuple(problems), tuple(skipped))
 
 
@@ -56,7 +57,7 @@ def verify_damaged(path: str, damage: Damaged, file_type: str | None, target: Ta
     return FileVerdict(path, file_type, None, (problem,))
 
 
-def _with_doubt(problem: Problem) -> Problem:
+def _with_doubt(problem: FileFinding) -> FileFinding:
     fix = (
         f"None, if the kubelet's service gives {problem.setting} by a flag, which cannot be seen from here. "
         "Otherwise name its configuration with --kubelet-config, and verify again."
@@ -64,7 +65,7 @@ def _with_doubt(problem: Problem) -> Problem:
     return replace(problem, fix=fix)
 
 
-def _better_fix(file: StateFile, target: Target, in_place: bool, problems: list[Problem]) -> str | None:
+def _better_fix(file: StateFile, target: Target, in_place: bool, problems: list[FileFinding]) -> str | None:
     """Suggests a repair only after trying it."""
     if in_place and target.running and file.contents.type == "device" and file.contents.checksum.valid is False:
         return _REWRITE

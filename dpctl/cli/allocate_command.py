@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from dpctl.cli.notes import caveats_of, notes_on, say
 from dpctl.cli.options import Invocation, ResourceArgument, for_any_node
 from dpctl.cli.outcome import Exit, end_if_unanswered
 from dpctl.cli.pod_file_option import ManifestOption, load_pods, manifests_as_one
-from dpctl.cli.remarks import caveats_of, remarks_on, say
 from dpctl.cli.running import run_once
 from dpctl.errors import DpctlError, InvalidRequest
 from dpctl.model.allocation import Allocation
@@ -110,7 +110,7 @@ def _for_pods(invocation: Invocation, trial: "Trial", files: Sequence[str]) -> N
         output.show_document(pods_document(state, trials))
     elif output.format is Format.NAME:
         output.show_names(dict.fromkeys(f"{each.resource}/{id_}" for each in allocations for id_ in each.device_ids))
-        say(remarks_on(finding for each in trials for finding in each.findings))
+        say(notes_on(finding for each in trials for finding in each.findings))
     else:
         output.show(*(section for each in trials for section in pod_sections(state, each, output.width)))
     refused = _say_refusals(allocations)

@@ -13,8 +13,6 @@ from dpctl.cli.protocol import COMPLETE
 from dpctl.cli.running import run_once
 from dpctl.errors import DpctlError
 from dpctl.model.kubelet import TOPOLOGY_POLICIES, TOPOLOGY_SCOPES
-from dpctl.subjects.kubelet.sources import CHECKPOINT, registered_ids
-from dpctl.subjects.plugins.sources import SOCKET_FILES
 
 # The last line of an answer: whether the shell should offer files in its place.
 _FILES, _NO_FILES = ":0", ":4"
@@ -147,6 +145,8 @@ def _on_node(given: Mapping[str, str]) -> tuple[Sequence[str], Sequence[str]]:
     """Resources and sockets' names, from files alone: a key press must never wait on a socket."""
     from dpctl.actions.capture import capture
     from dpctl.settings import Settings
+    from dpctl.subjects.kubelet.sources import CHECKPOINT, registered_ids
+    from dpctl.subjects.plugins.sources import SOCKET_FILES
 
     if "demo" in given or "scenario" in given:
         from dpctl.sim.gpu_node import CAPACITY, SOCKETS

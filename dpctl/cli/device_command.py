@@ -3,8 +3,8 @@ from typing import Annotated
 import typer
 
 from dpctl.cli.answer import answer
+from dpctl.cli.notes import caveats_of
 from dpctl.cli.options import Invocation, for_any_node
-from dpctl.cli.remarks import caveats_of
 from dpctl.cli.report import Report, Result, named
 from dpctl.render.output import Format
 from dpctl.settings import Settings
@@ -49,7 +49,7 @@ def device(
         else:
             result = Result(sections=device_sections(described, output))
         resources = [resource for resource in state.resources if resource.name in found.resources]
-        remarks = caveats_of(state, resources, with_usual=output.wide)
-        return Report(result, remarks, bad_news=described.diagnosis.is_grave)
+        notes = caveats_of(state, resources, with_usual=output.wide)
+        return Report(result, notes, bad_news=described.diagnosis.is_grave)
 
     answer(invocation, ask)

@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from dpctl.actions.diagnose import settled_diagnosis
+from dpctl.cli.notes import Note
 from dpctl.cli.options import Invocation
-from dpctl.cli.remarks import Remark
 from dpctl.cli.report import Report, Result
 from dpctl.judge.peers import NODE_DIFFERS, Profile, differences, profile_of, with_difference
-from dpctl.model.diagnosis import Diagnosis
+from dpctl.model.findings import Diagnosis
 from dpctl.model.wording import aimed_at, plural, some
 from dpctl.render.diagnosis import (
     brief_line,
@@ -83,7 +83,7 @@ class Doctor:
 
     def _report(self, examined: _Examined) -> Report:
         name, heading, diagnosis = examined
-        invocation, output, findings, remarks = self._invocation, self._output, diagnosis.findings, []
+        invocation, output, findings, notes = self._invocation, self._output, diagnosis.findings, []
         fails, sick = any(each.severity in self._failing for each in findings), diagnosis.is_grave
         if self._brief:
             lead = f"{name}: " if invocation.among_nodes else ""
@@ -99,8 +99,8 @@ class Doctor:
         else:
             result = Result(tables=[cause_table(findings) if output.headers else finding_table(findings)])
             if invocation.remote and (codes := dict.fromkeys(each.code for each in failed_skips(diagnosis))):
-                remarks.append(Remark(f"not checked in full: {', '.join(codes)}."))
+                notes.append(Note(f"not checked in full: {', '.join(codes)}."))
         if self._ignored and result.sections:
-            remarks.append(Remark(f"--ignore leaves out {some(self._ignored)}."))
+            notes.append(Note(f"--ignore leaves out {some(self._ignored)}."))
         marks = [mark for mark, applies in ((_FAILS, fails), (_SICK, sick)) if applies]
-        return Report(result, remarks, bad_news=fails, marks=marks)
+        return Report(result, notes, bad_news=fails, marks=marks)

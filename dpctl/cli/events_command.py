@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dpctl.cli.answer import answer
+from dpctl.cli.notes import Note
 from dpctl.cli.options import Invocation, for_any_node, period
-from dpctl.cli.remarks import Remark
 from dpctl.cli.report import Report, Result, named
 from dpctl.errors import InvalidRequest
 from dpctl.model.wording import clock_time, length_of_time
@@ -56,15 +56,15 @@ def events(
             result = Result(names=[named(settings, address) for address in addresses])
         else:
             result = Result(tables=[event_table(history.events, state)])
-        remarks = list(_warnings(history, since))
+        notes = list(_warnings(history, since))
         if not _falls_short(history, since):
-            remarks.insert(0, _reach(history, since, among_nodes=invocation.among_nodes))
-        return Report(result, remarks)
+            notes.insert(0, _reach(history, since, among_nodes=invocation.among_nodes))
+        return Report(result, notes)
 
     answer(invocation, ask, streams=False)
 
 
-def _reach(history: "History", since: float | None, *, among_nodes: bool) -> Remark:
+def _reach(history: "History", since: float | None, *, among_nodes: bool) -> Note:
     if not history.log_is_whole:
         reach = f"reaches back {_length_of_log(history)}; older lines are lost"
     elif among_nodes:
@@ -72,18 +72,18 @@ def _reach(history: "History", since: float | None, *, among_nodes: bool) -> Rem
     else:
         reach = f"reaches back {_length_of_log(history)}, when the node booted"
     if any(each.fault for each in history.events):
-        return Remark(f"the kernel log {reach}.")
+        return Note(f"the kernel log {reach}.")
     period = f" in the last {length_of_time(since)}" if since else ""
-    return Remark(f"no device fault was logged{period}. The kernel log {reach}.")
+    return Note(f"no device fault was logged{period}. The kernel log {reach}.")
 
 
-def _warnings(history: "History", since: float | None) -> Iterator[Remark]:
+def _warnings(history: "History", since: float | None) -> Iterator[Note]:
     if _falls_short(history, since):
         text = f"the kernel log reaches back only {_length_of_log(history)}. `journalctl -k` may have older lines."
-        yield Remark(text, warning=True)
+        yield Note(text, warning=True)
     error = history.state.error("kubelet") or history.state.error("pod-resources")
     if error and any(each.fault for each in history.events):
-        yield Remark(f"{error.cause}, so the holders may be incomplete.", warning=True)
+        yield Note(f"{error.cause}, so the holders may be incomplete.", warning=True)
 
 
 def _falls_short(history: "History", since: float | None) -> bool:

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from dpctl.cli.answer import answer
+from dpctl.cli.notes import notes_on
 from dpctl.cli.options import IgnoreTroubleOption, Invocation, for_any_node, ignoring
 from dpctl.cli.pod_file_option import ManifestOption, load_pods
-from dpctl.cli.remarks import remarks_on
 from dpctl.cli.report import Report, Result
 from dpctl.errors import InvalidRequest
 from dpctl.model.podspec import is_built_in
@@ -50,7 +50,7 @@ def fit(
       dpctl fit --request nvidia.com/gpu=4 --request cpu=8 --request memory=16Gi
     """
     from dpctl.actions.fit import predict_fit
-    from dpctl.fit.arguments import check_suppositions, with_full_names
+    from dpctl.fit.inputs import check_suppositions, with_full_names
     from dpctl.fit.manifest_notes import NOT_JUDGED
     from dpctl.model.fit import Verdict
     from dpctl.node.require import stream_failures
@@ -89,7 +89,7 @@ def fit(
         findings = [*fit.findings, *(each for pod in fit.pods for each in notes_of(pod, in_sections=in_sections))]
         return Report(
             result,
-            remarks_on(each for each in findings if each.code != NOT_JUDGED),  # those are said as errors
+            notes_on(each for each in findings if each.code != NOT_JUDGED),  # those are said as errors
             [*stream_failures(state), *fit.unanswered],
             bad_news=len(running) < len(fit.pods),
             # The one pod of --request comes back with the node's full names for its resources.

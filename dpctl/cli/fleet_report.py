@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
+from dpctl.cli.notes import Note
 from dpctl.cli.options import Invocation
-from dpctl.cli.remarks import Remark
 from dpctl.cli.report import Ask, Compare, Conclude, Report, Result, deliver
 from dpctl.cli.running import until_signalled
 from dpctl.errors import DpctlError, InvalidRequest
@@ -87,8 +87,8 @@ def answer_for_fleet(
         result = next((report.result for report in reports.values()), Result())
     else:
         result = _document(outcomes, fleet)
-    remarks = [*_remarks(outcomes, output), *_about_the_cluster(fleet, reports)]
-    deliver(invocation, Report(result, remarks, _failures(outcomes), bad_news))
+    notes = [*_notes(outcomes, output), *_about_the_cluster(fleet, reports)]
+    deliver(invocation, Report(result, notes, _failures(outcomes), bad_news))
 
 
 def _text(reports: Mapping[str, Report], output: Output) -> Result:
@@ -122,29 +122,29 @@ def _document(outcomes: Sequence[NodeOutcome[Report]], fleet: Fleet) -> Result:
     )
 
 
-def _remarks(outcomes: Sequence[NodeOutcome[Report]], output: Output) -> Iterator[Remark]:
+def _notes(outcomes: Sequence[NodeOutcome[Report]], output: Output) -> Iterator[Note]:
     """Each once, with the nodes that it is about."""
-    nodes: dict[Remark, list[str]] = {}
+    nodes: dict[Note, list[str]] = {}
     answered = [(each, each.answer) for each in outcomes if each.answer]
     for outcome, report in answered:
-        for remark in dict.fromkeys([*report.remarks, *(Remark(text, warning=True) for text in outcome.warnings)]):
-            nodes.setdefault(remark, []).append(outcome.node)
-    notes = [remark for remark in nodes if not remark.warning]
+        for said in dict.fromkeys([*report.notes, *(Note(text, warning=True) for text in outcome.warnings)]):
+            nodes.setdefault(said, []).append(outcome.node)
+    notes = [said for said in nodes if not said.warning]
     spare = set() if output.wide else set(sorted(notes, key=lambda each: -len(nodes[each]))[_MOST_REMARKS:])
-    for remark in sorted((each for each in nodes if each not in spare), key=lambda each: each.warning):
-        own = nodes[remark]
+    for said in sorted((each for each in nodes if each not in spare), key=lambda each: each.warning):
+        own = nodes[said]
         about = "each node" if len(own) == len(outcomes) and len(own) > 1 else some(own)
-        text = aimed_at(own[0], remark.text)
-        yield remark._replace(text=f"{about}: {text}" if len(outcomes) > 1 else text)
+        text = aimed_at(own[0], said.text)
+        yield said._replace(text=f"{about}: {text}" if len(outcomes) > 1 else text)
     if spare:
-        yield Remark(f"-o wide shows {plural(len(spare), 'more note')}.")
+        yield Note(f"-o wide shows {plural(len(spare), 'more note')}.")
 
 
-def _about_the_cluster(fleet: Fleet, answered: Collection[str]) -> Iterator[Remark]:
+def _about_the_cluster(fleet: Fleet, answered: Collection[str]) -> Iterator[Note]:
     if unready := [node.name for node in fleet.nodes if node.name in answered and not node.ready]:
-        yield Remark(f"{some(unready)}: NotReady; `kubectl describe node` says why.", warning=True)
+        yield Note(f"{some(unready)}: NotReady; `kubectl describe node` says why.", warning=True)
     if fleet.left_out:
-        yield Remark(f"left out, as the DaemonSet does not select them: {some(fleet.left_out)}.")
+        yield Note(f"left out, as the DaemonSet does not select them: {some(fleet.left_out)}.")
 
 
 def _failures(outcomes: Sequence[NodeOutcome[Report]]) -> list[DpctlError]:

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dpctl.cli.answer import answer
+from dpctl.cli.notes import Note
 from dpctl.cli.options import FileArgument, Invocation, for_any_node
-from dpctl.cli.remarks import Remark
 from dpctl.cli.report import Report, Result, named
 from dpctl.errors import DpctlError
 from dpctl.model.node import NodeState, PodIdentity
@@ -75,21 +75,21 @@ def inspect(
             result = Result(names=[named(settings, name) for name in owners])
         else:
             result = Result(sections=[section for each in shown for section in file_sections(each, pods, output)])
-        remarks = list(_doubts(state, pods, files))
+        notes = list(_doubts(state, pods, files))
         if not shown:
             hint = " Away from its node, a pod has only its UID." if pod and not state else ""
-            remarks.insert(0, Remark(f"no entry matches.{hint}"))
-        return Report(result, remarks, failures, bad_news=any(each.contents.checksum.valid is False for each in files))
+            notes.insert(0, Note(f"no entry matches.{hint}"))
+        return Report(result, notes, failures, bad_news=any(each.contents.checksum.valid is False for each in files))
 
     answer(invocation, ask, streams=False)
 
 
-def _doubts(state: NodeState | None, pods: Mapping[str, PodIdentity], files: Sequence["StateFile"]) -> Iterator[Remark]:
+def _doubts(state: NodeState | None, pods: Mapping[str, PodIdentity], files: Sequence["StateFile"]) -> Iterator[Note]:
     from dpctl.render.state_files import file_title
 
     if state and not state.holders_confirmed and any(each.active is None for each in pods.values()):
-        yield Remark("the kubelet cannot be asked which of these pods still run.")
+        yield Note("the kubelet cannot be asked which of these pods still run.")
     for each in (each for each in files if each.contents.checksum.valid is False):
         fate = "forgets every allocation" if each.contents.type == "device" else "exits"
         text = f"the checksum of {file_title(each.path, each.line)} is wrong: a kubelet that starts with it {fate}."
-        yield Remark(text, warning=True)
+        yield Note(text, warning=True)

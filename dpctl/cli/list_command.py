@@ -4,8 +4,8 @@ from typing import Annotated
 import typer
 
 from dpctl.cli.answer import answer
+from dpctl.cli.notes import Note, limits_of, troubles_of
 from dpctl.cli.options import IgnoreTroubleOption, Invocation, ResourceArgument, for_any_node, ignoring
-from dpctl.cli.remarks import Remark, limits_of, troubles_of
 from dpctl.cli.report import Report, Result, named
 from dpctl.errors import InvalidRequest, PermissionDenied, Unreadable
 from dpctl.model.access import PROCESSES_HIDDEN, SEEING_PROCESSES, Use
@@ -103,31 +103,33 @@ def list_devices(
             result = Result(
                 tables=[*tables, summary_table(totals, state.hardware, with_unhealthy=invocation.remote is not None)]
             )
-        failures, notes = stream_failures(state), []
+        failures, sentences = stream_failures(state), []
         if resource and not (only_gpus or whole or claims or failures):
             missing = unknown_resource(state, resource)
             if exit_code:
                 raise missing  # a script would take a misspelt name for an idle resource
-            notes.append(f"{missing.cause}. {missing.next_step}")
+            sentences.append(f"{missing.cause}. {missing.next_step}")
         elif not (whole or claims or failures or selection.narrows_devices or any(each.devices for each in shown)):
-            notes.append("no devices found; `dpctl plugins` shows the sockets.")
+            sentences.append("no devices found; `dpctl plugins` shows the sockets.")
         elif selection.narrows_devices and not (summary or claims or failures or any(each.devices for each in shown)):
-            notes.append("no device matches.")
+            sentences.append("no device matches.")
         if count := sum(not resource or resource_matches(each.resource, resource) for each in state.uncounted):
-            notes.append(f"the host has {plural(count, 'device')} that the kubelet does not count; see `dpctl doctor`.")
+            sentences.append(
+                f"the host has {plural(count, 'device')} that the kubelet does not count; see `dpctl doctor`."
+            )
         limits = limits_of(state, whole, by_numa=bool(numa), wide=output.wide)
         if free:
-            notes += [each.text for each in state.caveats_about(whole) if each.code == "dra-free" and each.usual]
-        remarks = [*map(Remark, notes), *troubles_of(state, whole), *limits, *_about_use(state.use)]
+            sentences += [each.text for each in state.caveats_about(whole) if each.code == "dra-free" and each.usual]
+        notes = [*map(Note, sentences), *troubles_of(state, whole), *limits, *_about_use(state.use)]
         if state.use and state.use.hidden:
             failures.append(PermissionDenied(f"more devices may be open: {PROCESSES_HIDDEN}", SEEING_PROCESSES))
         is_any_listed = bool(claims) or any(each.devices for each in shown)
-        return Report(result, remarks, failures, bad_news=exit_code and is_any_listed)
+        return Report(result, notes, failures, bad_news=exit_code and is_any_listed)
 
     answer(invocation, ask, resources=[resource] if resource else [])
 
 
-def _about_use(use: Use | None) -> Iterator[Remark]:
+def _about_use(use: Use | None) -> Iterator[Note]:
     if use and use.on_driver:
         users = some(user.label for user in use.on_driver)
-        yield Remark(f"these have no device open, but keep a driver from unloading: {users}.", warning=True)
+        yield Note(f"these have no device open, but keep a driver from unloading: {users}.", warning=True)

@@ -1,7 +1,7 @@
 """One node's answer to `topology --pci`."""
 
 from dpctl.actions.read import read_with
-from dpctl.cli.remarks import Remark, caveats_of
+from dpctl.cli.notes import Note, caveats_of
 from dpctl.cli.report import Report, Result, named
 from dpctl.errors import Unreadable
 from dpctl.model.wording import some
@@ -33,9 +33,9 @@ async def pci_report(settings: Settings, output: Output) -> Report:
         matrix = matrix_sections(tree, hardware, output) if output.headers and tree else []
         result = Result(sections=[tree_lines(devices, hardware, output), *matrix])
 
-    remarks = caveats_of(state, state.resources, with_usual=output.wide)
+    notes = caveats_of(state, state.resources, with_usual=output.wide)
     if not devices:
-        remarks.append(Remark("the host shows no GPU, accelerator or NIC on a PCI bus."))
+        notes.append(Note("the host shows no GPU, accelerator or NIC on a PCI bus."))
     failures = stream_failures(state)
     if unplaced := [each.physical.label for each in devices if each.seat is None and not each.physical.absence]:
         failures.append(
@@ -43,4 +43,4 @@ async def pci_report(settings: Settings, output: Output) -> Report:
                 f"sysfs does not show the place of {some(unplaced)}", "Run dpctl where it sees the whole of /sys."
             )
         )
-    return Report(result, remarks, failures)
+    return Report(result, notes, failures)

@@ -1,10 +1,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from dpctl.actions.read import read_node_and_plugin_pods
 from dpctl.cli.answer import answer
+from dpctl.cli.notes import Note, caveats_of
 from dpctl.cli.options import Invocation, for_any_node
-from dpctl.cli.remarks import Remark, caveats_of
 from dpctl.cli.report import Report, Result, named
 from dpctl.errors import NotFound, PermissionDenied
 from dpctl.model.kubelet import KubeletState
@@ -12,9 +11,6 @@ from dpctl.model.node import NodeState
 from dpctl.model.plugins import Plugin, PluginState
 from dpctl.render.output import Format
 from dpctl.settings import Settings
-from dpctl.subjects.kubelet.sources import KUBELET_STATUS
-from dpctl.subjects.plugins.pods import pod_of_socket, without_sockets
-from dpctl.subjects.plugins.sources import SOCKETS
 
 
 @for_any_node
@@ -24,8 +20,10 @@ def plugins(invocation: Invocation) -> None:
     REGISTERED says whether the kubelet holds a connection to the socket. No stream is opened, whatever
     the options.
     """
+    from dpctl.actions.read import read_node_and_plugin_pods
     from dpctl.node.require import require_sockets
     from dpctl.render.plugins import plugin_document, plugin_table
+    from dpctl.subjects.plugins.sources import SOCKETS
 
     output, socket = invocation.output, invocation.settings.socket
 
@@ -38,7 +36,7 @@ def plugins(invocation: Invocation) -> None:
         denied = [plugin.error for plugin in shown if isinstance(plugin.error, PermissionDenied)]
         if denied and len(denied) == len(shown):
             raise denied[0]
-        notes = [*map(Remark, _notes(state, shown)), *(each for each in caveats_of(state, []) if each.warning)]
+        notes = [*map(Note, _notes(state, shown)), *(each for each in caveats_of(state, []) if each.warning)]
         if output.structured:
             result = Result(plugin_document(state, shown))
         elif output.format is Format.NAME:
@@ -47,7 +45,7 @@ def plugins(invocation: Invocation) -> None:
             result = Result(tables=[plugin_table(state, shown, wide=output.wide)])
             errors = [plugin.error for plugin in shown if plugin.error and plugin.state is not PluginState.STALE]
             notes[:0] = (
-                Remark(f"{error.cause}. {error.next_step}", kind=type(error).__name__)
+                Note(f"{error.cause}. {error.next_step}", kind=type(error).__name__)
                 for error in errors
                 if not isinstance(error, PermissionDenied)
             )
@@ -59,6 +57,9 @@ def plugins(invocation: Invocation) -> None:
 
 
 def _notes(state: NodeState, shown: Sequence[Plugin]) -> Iterator[str]:
+    from dpctl.subjects.kubelet.sources import KUBELET_STATUS
+    from dpctl.subjects.plugins.pods import pod_of_socket, without_sockets
+
     if not shown:
         yield f"no plugin sockets in {state.plugin_dir}."
     if state.kubelet.state is not KubeletState.ABSENT and (trouble := state.error(KUBELET_STATUS.name)):

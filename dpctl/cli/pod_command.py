@@ -6,8 +6,8 @@ from typing import Annotated, NamedTuple
 import typer
 
 from dpctl.cli.answer import answer
+from dpctl.cli.notes import Note, caveats_of, notes_on
 from dpctl.cli.options import Invocation, for_any_node
-from dpctl.cli.remarks import Remark, caveats_of, remarks_on
 from dpctl.cli.report import Report, Result, named
 from dpctl.errors import NotFound
 from dpctl.model.fit import Verdict
@@ -66,14 +66,14 @@ def pod(
         else:
             result = Result(sections=pod_sections(described, output))
         resources = [each for each in state.resources if any(each.name == device.resource for device in devices)]
-        remarks = caveats_of(state, resources, with_usual=output.wide)
+        notes = caveats_of(state, resources, with_usual=output.wide)
         if fit:
-            remarks += remarks_on([*fit.findings, *notes_of(fit.pods[0], in_sections=bool(result.sections))])
+            notes += notes_on([*fit.findings, *notes_of(fit.pods[0], in_sections=bool(result.sections))])
         if isinstance(mark, _Unscheduled) and mark.outlook is Verdict.ADMIT:
-            remarks.append(Remark("volumes, host ports, pod affinity and spread are not checked."))
-        remarks += [Remark(f"{gap}.", warning=True) for gap in described.api_gaps]
+            notes.append(Note("volumes, host ports, pod affinity and spread are not checked."))
+        notes += [Note(f"{gap}.", warning=True) for gap in described.api_gaps]
         failures = [described.fit_error] if described.fit_error else []
-        return Report(result, remarks, failures, described.diagnosis.is_grave, [mark])
+        return Report(result, notes, failures, described.diagnosis.is_grave, [mark])
 
     answer(invocation, ask, conclude=partial(_conclude, name) if invocation.among_nodes else None)
 

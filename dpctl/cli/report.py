@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import typer
 
+from dpctl.cli.notes import Note, folded, say
 from dpctl.cli.options import Invocation
 from dpctl.cli.outcome import Exit, end_if_unanswered
-from dpctl.cli.remarks import Remark, folded, say
 from dpctl.errors import DpctlError
 from dpctl.render.output import Format
 from dpctl.render.table import Table
@@ -29,7 +29,7 @@ class Result(NamedTuple):
 
 class Report(NamedTuple):
     result: Result
-    remarks: Sequence[Remark] = ()
+    notes: Sequence[Note] = ()
     failures: Sequence[DpctlError] = ()
     bad_news: bool = False
     # Counted over all nodes, for the conclusion.
@@ -51,7 +51,7 @@ def deliver(invocation: Invocation, report: Report) -> None:
         output.show_names(result.names)
     elif output.format is not Format.NAME:
         output.show(*result.sections, *map(output.table, result.tables), result.closing)
-    say(folded(report.remarks) if output.format is Format.TABLE else report.remarks)
+    say(folded(report.notes) if output.format is Format.TABLE else report.notes)
     end_if_unanswered(report.failures)
     if report.bad_news:
         raise typer.Exit(Exit.BAD_NEWS)

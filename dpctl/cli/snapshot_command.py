@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dpctl.cli.answer import answer
+from dpctl.cli.notes import Note
 from dpctl.cli.options import Invocation, for_any_node
-from dpctl.cli.remarks import Remark
 from dpctl.cli.report import Report, Result
 from dpctl.errors import InvalidRequest, NotFound
 from dpctl.render.output import Output, write_bytes
@@ -55,26 +55,26 @@ def snapshot(
         taken = await take_snapshot(settings, redact=redact, resources=resources or ())
         if file == "-":
             write_bytes(taken.data)
-            remarks = []
+            notes = []
         elif invocation.among_nodes:
             write_snapshot(os.path.join(file, f"{taken.state.name}.json"), taken.data)
-            remarks = [Remark(f"saved as NODE.json in {os.path.abspath(file)}.")]
+            notes = [Note(f"saved as NODE.json in {os.path.abspath(file)}.")]
         else:
             write_snapshot(file, taken.data)
-            remarks = [Remark(f"saved {taken.state.name} in {os.path.abspath(file)}.")]
-        return Report(Result(), [] if quiet else [*remarks, *_about_contents(taken)])
+            notes = [Note(f"saved {taken.state.name} in {os.path.abspath(file)}.")]
+        return Report(Result(), [] if quiet else [*notes, *_about_contents(taken)])
 
     # The file is the result, whatever -o says.
     answer(replace(invocation, output=Output()), ask, resources=resources or ())
 
 
-def _about_contents(taken: "Snapshot") -> Iterator[Remark]:
+def _about_contents(taken: "Snapshot") -> Iterator[Note]:
     # A file that does not exist is an answer, not a gap.
     failures = (each.error for each in taken.state.sources if each.error and not isinstance(each.error, NotFound))
     for cause in dict.fromkeys(error.cause for error in failures):
-        yield Remark(f"recorded as failed: {cause}.")
+        yield Note(f"recorded as failed: {cause}.")
     if taken.redacted:
-        yield Remark("env values and pod names are replaced; the node's name, device IDs and host paths are not.")
+        yield Note("env values and pod names are replaced; the node's name, device IDs and host paths are not.")
     else:
         text = "it holds pod names, and saved responses whose env values can be sensitive; --redact replaces both."
-        yield Remark(text, warning=True)
+        yield Note(text, warning=True)

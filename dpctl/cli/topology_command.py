@@ -2,17 +2,13 @@ from typing import Annotated
 
 import typer
 
-from dpctl.actions.read import read_with
 from dpctl.cli.answer import answer
+from dpctl.cli.notes import Note, limits_of
 from dpctl.cli.options import Invocation, ResourceArgument, for_any_node
-from dpctl.cli.remarks import Remark, limits_of
 from dpctl.cli.report import Report, Result, named
 from dpctl.errors import InvalidRequest
 from dpctl.render.output import Format
 from dpctl.settings import Settings
-from dpctl.subjects.containers.sources import RUNNING_CONTAINERS
-from dpctl.subjects.kubelet.sources import KUBELET_CONFIG
-from dpctl.subjects.machine.sources import MACHINE
 
 
 @for_any_node
@@ -26,6 +22,11 @@ def topology(
     Also shows the distances, the kubelet's policies, and the containers whose devices, CPUs and memory
     are not on the same nodes. With -o wide, every container's nodes are shown.
     """
+    from dpctl.actions.read import read_with
+    from dpctl.subjects.containers.sources import RUNNING_CONTAINERS
+    from dpctl.subjects.kubelet.sources import KUBELET_CONFIG
+    from dpctl.subjects.machine.sources import MACHINE
+
     if pci:
         from dpctl.cli.pci_report import pci_report
 
@@ -57,9 +58,9 @@ def topology(
             result = Result(sections=topology_sections(state, found, output))
         unknown = unknown_resource(state, resource) if resource and not resources else None
         errors = filter(None, [state.error(MACHINE.name), state.error(KUBELET_CONFIG.name), unknown])
-        notes = [Remark(f"{error.cause}. {error.next_step}") for error in errors]
+        notes = [Note(f"{error.cause}. {error.next_step}") for error in errors]
         if state.kubelet.config and state.kubelet.config.gaps:
-            notes.append(Remark(f"the policies may differ: {state.kubelet.config.gaps[0]}.", warning=True))
+            notes.append(Note(f"the policies may differ: {state.kubelet.config.gaps[0]}.", warning=True))
         return Report(result, [*notes, *limits_of(state, resources, by_numa=True)], stream_failures(state))
 
     answer(invocation, ask, resources=[resource] if resource else [])

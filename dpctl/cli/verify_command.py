@@ -4,14 +4,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dpctl.cli.answer import answer
+from dpctl.cli.notes import Note
 from dpctl.cli.options import Invocation, for_any_node
-from dpctl.cli.remarks import Remark
 from dpctl.cli.report import Report, Result, named
 from dpctl.errors import InvalidRequest
 from dpctl.render.output import Format
 from dpctl.settings import Settings
-from dpctl.subjects.machine.sources import CGROUP_VERSION
-from dpctl.subjects.plugins.sources import SOCKET_FILES
 
 if TYPE_CHECKING:
     from dpctl.actions.state_files import Verified
@@ -40,6 +38,7 @@ def verify(
     from dpctl.render.verdicts import verdict_document, verdict_lines
     from dpctl.subjects.kubelet.sources import KUBELET_VIEW
     from dpctl.subjects.kubelet.state_files import pods_behind
+    from dpctl.subjects.plugins.sources import SOCKET_FILES
 
     output = invocation.output
     if invocation.among_nodes and "-" in (files or ()):
@@ -61,28 +60,29 @@ def verify(
             result = Result(
                 sections=[kubelet, *(verdict_lines(each, output.width, wide=output.wide) for each in verdicts)]
             )
-        return Report(result, list(_remarks(verified, are_given=bool(files))), failures, bad_news=bool(refused))
+        return Report(result, list(_notes(verified, are_given=bool(files))), failures, bad_news=bool(refused))
 
     answer(invocation, ask, streams=False)
 
 
-def _remarks(verified: "Verified", *, are_given: bool) -> Iterator[Remark]:
+def _notes(verified: "Verified", *, are_given: bool) -> Iterator[Note]:
     from dpctl.render.verdicts import all_skipped
     from dpctl.subjects.kubelet.start_refusals import objections
     from dpctl.subjects.kubelet.state_files import has_plugin_dir
+    from dpctl.subjects.machine.sources import CGROUP_VERSION
 
     (seen, raws, failures), target, verdicts = verified
-    yield from (Remark(f"{skipped.code} not checked: {skipped.why}.") for skipped in all_skipped(verdicts))
+    yield from (Note(f"{skipped.code} not checked: {skipped.why}.") for skipped in all_skipped(verdicts))
     if target.config and target.config.gaps:
-        yield Remark(f"the kubelet's configuration was read only in part: {target.config.gaps[0]}.", warning=True)
+        yield Note(f"the kubelet's configuration was read only in part: {target.config.gaps[0]}.", warning=True)
     else:
         for objection in objections(target, seen[CGROUP_VERSION].value):
             text = f"whatever its state files, the kubelet will not start: {objection.reason}. {objection.fix}"
-            yield Remark(text, warning=True)
+            yield Note(text, warning=True)
     if target.config and not target.config.flags_known and any(each.type in ("cpu", "memory") for each in verdicts):
-        yield Remark("the kubelet's command line cannot be seen, so flags that only its service gives are not known.")
+        yield Note("the kubelet's command line cannot be seen, so flags that only its service gives are not known.")
     if not (are_given or failures) and all(raw.own_type != "device" for raw in raws) and has_plugin_dir(seen):
         text = "there is no device checkpoint, so the kubelet will start with no record of any device in use."
-        yield Remark(text, warning=True)
+        yield Note(text, warning=True)
     if any(verdict.accepted and verdict.file and not verdict.file.plain for verdict in verdicts):
-        yield Remark("the kubelet takes plain JSON alone; before this goes onto a node, save it with `repair --to`.")
+        yield Note("the kubelet takes plain JSON alone; before this goes onto a node, save it with `repair --to`.")

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
+from dpctl.cli.notes import caveats_of, folded, say, troubles_of
 from dpctl.cli.options import Invocation, ResourceArgument, for_any_node, seconds
 from dpctl.cli.outcome import Exit
-from dpctl.cli.remarks import caveats_of, folded, say, troubles_of
 from dpctl.cli.running import run_long
 from dpctl.errors import DpctlError
 from dpctl.render.output import Format, Output, note
@@ -96,7 +96,7 @@ async def _follow(settings: Settings, resource: str | None, duration: float | No
 async def _nearest_resource(settings: Settings, wanted: str) -> str | None:
     """A watch shows only the wanted resource, so the others' names take a read of their own, without any stream."""
     from dpctl.actions.read import read_node
-    from dpctl.node.nearest import nearest_resource
+    from dpctl.node.require import nearest_resource
 
     try:
         state = await read_node(replace(settings, direct=False, socket=None, force=False))

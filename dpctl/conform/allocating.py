@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Collection, Iterator, Sequence
 
-from dpctl.conform.link import Link
+from dpctl.conform.connection import PluginConnection
 from dpctl.conform.outcome import LOST, NO_LIST, Outcome, failed, passed, skipped, warned
 from dpctl.conform.rig import SETTLING, Rig
 from dpctl.errors import CallFailed, DpctlError, Unresponsive
@@ -29,7 +29,7 @@ class Calls:
         # The resources on which even a valid Allocate crashes or hangs.
         self._broken: set[str | None] = set()
 
-    async def check_allocate(self, link: Link) -> Outcome:
+    async def check_allocate(self, link: PluginConnection) -> Outcome:
         if not (ids := self._usable(link)):
             return NO_LIST if link.devices is None else _NONE_FREE
         requests = [[ids[:1]], *([[ids[:3]], [ids[:1], ids[1:2]]] if len(ids) > 1 else [])]
@@ -52,7 +52,7 @@ class Calls:
                 return failed(f"for {asked}: {some(faults)}", effect, "Correct the response.")
         return passed("for one device, for several, and for two containers" if len(ids) > 1 else "for its one device")
 
-    async def check_unknown(self, link: Link) -> Outcome:
+    async def check_unknown(self, link: PluginConnection) -> Outcome:
         if link.resource in self._broken:
             return skipped("even a valid Allocate crashes or hangs")
         accepted = False
@@ -82,7 +82,7 @@ class Calls:
             return warned(f"it allocates the unknown ID {UNKNOWN_ID}", effect, "Answer an unknown ID with an error.")
         return passed("it refuses an unknown ID, and survives empty requests")
 
-    async def check_preferred(self, link: Link) -> Outcome:
+    async def check_preferred(self, link: PluginConnection) -> Outcome:
         if not link.options.preferred_allocation_available:
             return skipped("not advertised")
         if not (ids := self._usable(link)[:_MOST_OFFERED]):
@@ -106,7 +106,7 @@ class Calls:
                 return failed(seen, effect, "Return allocation_size IDs from the offer, starting with the must-haves.")
         return passed("the right size, from the offer, with the must-haves")
 
-    async def check_pre_start(self, link: Link) -> Outcome:
+    async def check_pre_start(self, link: PluginConnection) -> Outcome:
         if not link.options.pre_start_required:
             return skipped("not advertised")
         if not (ids := self._usable(link)[:1]):
@@ -119,13 +119,13 @@ class Calls:
             return failed(error.cause, effect, "Answer PreStartContainer in time, or do not ask for it.")
         return passed(f"answered for {ids[0]}")
 
-    def _usable(self, link: Link) -> list[str]:
+    def _usable(self, link: PluginConnection) -> list[str]:
         """One replica of each device first. A misspelt health is another check's finding, and no obstacle here."""
         ids = dict.fromkeys(d.id for d in link.devices or () if d.id and d.health.strip().lower() in ("healthy", ""))
         free = {device_id: unit for device_id, unit in units_of(list(ids)).items() if unit not in self._held}
         return list(dict.fromkeys([*{unit: device_id for device_id, unit in free.items()}.values(), *free]))
 
-    async def _call_failed(self, link: Link, seen: str, error: DpctlError, fix: str) -> Outcome:
+    async def _call_failed(self, link: PluginConnection, seen: str, error: DpctlError, fix: str) -> Outcome:
         if isinstance(error, CallFailed | Unresponsive):
             return failed(seen, _REJECTED if isinstance(error, CallFailed) else _BLOCKED, fix)
         trouble = await self._rig.trouble(link, had_stream=False)

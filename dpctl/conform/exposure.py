@@ -8,8 +8,8 @@ import stat
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from dpctl.conform.folders import PluginFolders
 from dpctl.conform.isolation import KUBELET_ROOT, Namespace
-from dpctl.conform.place import Place
 from dpctl.errors import DpctlError
 from dpctl.reading.host import Host
 from dpctl.settings import DEFAULT_PLUGIN_DIR, Settings
@@ -19,7 +19,7 @@ _log = logging.getLogger("dpctl")
 
 
 @contextlib.contextmanager
-def isolated(place: Place, command: Sequence[str], settings: Settings) -> Iterator[Place]:
+def isolated(place: PluginFolders, command: Sequence[str], settings: Settings) -> Iterator[PluginFolders]:
     """The place with a namespace for the command, if there is a command and it can have one."""
     namespace = _namespace(place, command) if command else None
     try:
@@ -35,7 +35,7 @@ def isolated(place: Place, command: Sequence[str], settings: Settings) -> Iterat
             namespace.close()
 
 
-def _namespace(place: Place, command: Sequence[str]) -> Namespace | None:
+def _namespace(place: PluginFolders, command: Sequence[str]) -> Namespace | None:
     """With --plugin-dir the checks can run without one, so its lack is only a warning."""
     if not place.private_root and os.geteuid() != 0 and _is_setuid(command[0]):
         why = f"{command[0]} would not work in a user namespace"
@@ -58,7 +58,7 @@ def _is_setuid(program: str) -> bool:
     return path is not None and bool(os.stat(path).st_mode & stat.S_ISUID)
 
 
-def _exposed(place: Place, *, has_namespace: bool) -> str:
+def _exposed(place: PluginFolders, *, has_namespace: bool) -> str:
     shared = "the devices, /sys, the network, the API server, the daemons behind sockets in /run"
     if not has_namespace:
         return f"{shared}, or any file, those in /run, /etc/cdi and {KUBELET_ROOT} included"

@@ -1,6 +1,6 @@
 """The checks of what a plugin says when it registers."""
 
-from dpctl.conform.link import LOCALHOST, Link
+from dpctl.conform.connection import LOCALHOST, PluginConnection
 from dpctl.conform.outcome import Outcome, failed, passed, skipped, warned
 from dpctl.conform.rig import NO_DIAL, Rig
 from dpctl.errors import CallFailed, DpctlError
@@ -23,7 +23,7 @@ def never_registered(rig: Rig) -> Outcome:
     return failed(seen, _NEVER_ADVERTISED, fix)
 
 
-def check_registers(rig: Rig, link: Link) -> Outcome:
+def check_registers(rig: Rig, link: PluginConnection) -> Outcome:
     refusal = link.refusal or ""
     if link.resource is None and not link.watched:
         return never_registered(rig)
@@ -66,7 +66,7 @@ def registered_twice(rig: Rig, resource: str | None) -> Outcome | None:
     )
 
 
-async def check_options(link: Link) -> Outcome:
+async def check_options(link: PluginConnection) -> Outcome:
     answer = link.answers[link.authority]
     if isinstance(answer, DpctlError):
         effect = "From 1.25 it refuses the registration with 'failed to get device plugin options', or waits for ever."
@@ -78,7 +78,7 @@ async def check_options(link: Link) -> Outcome:
     return passed(_words(answer))
 
 
-async def check_authority(link: Link) -> Outcome:
+async def check_authority(link: PluginConnection) -> Outcome:
     ours = link.answers[LOCALHOST]
     by_path = link.answers.get(link.shown_as) or await link.ask_options(link.shown_as)
     if isinstance(ours, DpctlError) and isinstance(by_path, PluginOptions):

@@ -1,14 +1,28 @@
 """A mount namespace with a private /run, /etc/cdi and /var/lib/kubelet. Nothing changes outside it."""
 
 import contextlib
+import errno
 import os
+import shutil
 import signal
 import socket
+import stat
 from collections.abc import Sequence
 from typing import NoReturn
 
-from dpctl.conform.mounts import BIND, NEW_MOUNTS, NEW_USER, RECURSIVE, SLAVE, call, is_within, mount
-from dpctl.conform.private_copy import cover_with_copy
+from dpctl.conform.mounts import (
+    BIND,
+    MOVE,
+    NEW_MOUNTS,
+    NEW_USER,
+    RECURSIVE,
+    SLAVE,
+    call,
+    is_within,
+    make_read_only,
+    mount,
+    mounts_under,
+)
 
 KUBELET_ROOT = "/var/lib/kubelet"
 # Where plugins keep files that a running instance of the same plugin relies on.
@@ -16,6 +30,53 @@ PRIVATE_FOLDERS = ("/run", "/var/run", "/etc/cdi")
 # From linux/prctl.h.
 _SET_CHILD_SUBREAPER = 36
 _HANDLES = ("/proc/self/ns/user", "/proc/self/ns/mnt", "/", ".")
+
+
+_VIEW_NAME = ".dpctl-host"
+# The copy is built beside the original and then moved over it. Any folder that always exists would do.
+_WORKSHOP = "/dev"
+_VIEW = f"{_WORKSHOP}/{_VIEW_NAME}"
+_LARGEST_FILE, _MOST_BYTES = 1 << 20, 64 << 20
+# A mount that is gone, dead, covered by another or closed to us is out of the plugin's reach too.
+_UNREACHABLE = (errno.ENOENT, errno.ENOTDIR, errno.EINVAL, errno.EACCES, errno.ESTALE, errno.ENOTCONN)
+
+
+class _Copier:
+    """Its paths are relative to the folder, and start with a slash."""
+
+    def __init__(self, folder: str) -> None:
+        self._final_view = f"{folder}/{_VIEW_NAME}"
+        # Such as a container's or a driver's root, which is far too large to copy.
+        self._disks = {path for path, each in mounts_under(_VIEW).items() if each.kind != "tmpfs"}
+        self._room = _MOST_BYTES
+
+    def copy_entries(self, folder: str) -> None:
+        for name in os.listdir(_VIEW + folder):
+            if name != _VIEW_NAME:
+                # The host goes on changing, and not all of it is ours to read.
+                with contextlib.suppress(FileNotFoundError, ProcessLookupError, PermissionError):
+                    self._copy(f"{folder}/{name}")
+
+    def _copy(self, path: str) -> None:
+        original, copy = _VIEW + path, _WORKSHOP + path
+        if original in self._disks and os.path.isdir(original):
+            os.mkdir(copy)
+            mount(original, copy, None, BIND | RECURSIVE)
+            return
+        status = os.lstat(original)
+        fits = status.st_size <= min(_LARGEST_FILE, self._room)
+        if stat.S_ISLNK(status.st_mode):
+            os.symlink(os.readlink(original), copy)
+        elif stat.S_ISDIR(status.st_mode):
+            os.mkdir(copy)
+            _set_owner_and_mode(copy, status)
+            self.copy_entries(path)
+        elif stat.S_ISREG(status.st_mode) and fits and original not in self._disks:
+            self._room -= status.st_size
+            shutil.copyfile(original, copy)
+            _set_owner_and_mode(copy, status)
+        else:
+            os.symlink(self._final_view + path, copy)
 
 
 class Namespace:
@@ -98,7 +159,7 @@ def _build(kubelet_root: str | None, shared: Sequence[str]) -> None:
     opened = {target: os.open(source, os.O_PATH) for target, source in sources.items()}
     for folder in private:
         if os.path.isdir(folder):
-            cover_with_copy(folder)
+            _cover_with_copy(folder)
         else:
             _make_mount_point(folder)
     for target, source in opened.items():
@@ -147,3 +208,24 @@ def _make_mount_point(path: str) -> None:
         (os.mkdir if entry.is_dir() else os.mknod)(copy)
         mount(entry.path, copy, None, BIND | RECURSIVE)
     os.makedirs(path)
+
+
+def _cover_with_copy(folder: str) -> None:
+    """Raises OSError."""
+    mount("none", _WORKSHOP, "tmpfs", 0, "mode=755")
+    os.mkdir(_VIEW)
+    mount(folder, _VIEW, None, BIND | RECURSIVE)
+    for path, existing in mounts_under(_VIEW).items():
+        try:
+            make_read_only(path, existing)
+        except OSError as error:
+            if error.errno not in _UNREACHABLE or path == _VIEW:
+                raise
+    _Copier(folder).copy_entries("")
+    mount(_WORKSHOP, folder, None, MOVE)
+
+
+def _set_owner_and_mode(path: str, status: os.stat_result) -> None:
+    with contextlib.suppress(OSError):  # a user namespace knows no other owner
+        os.chown(path, status.st_uid, status.st_gid)
+    os.chmod(path, stat.S_IMODE(status.st_mode) & ~(stat.S_ISUID | stat.S_ISGID))

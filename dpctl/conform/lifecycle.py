@@ -5,19 +5,19 @@ import contextlib
 import time
 from collections.abc import Mapping
 
+from dpctl.conform.connection import PluginConnection, Stream, soon
 from dpctl.conform.greeting import registered_twice
-from dpctl.conform.link import Link, Stream, soon
 from dpctl.conform.outcome import LOST, NO_LIST, Outcome, failed, passed, skipped, warned
 from dpctl.conform.rig import SETTLING, Rig
 from dpctl.model.wording import some
 
-Links = Mapping[str | None, Link]
+Links = Mapping[str | None, PluginConnection]
 Outcomes = dict[str | None, Outcome]
 _WATCH = "Watch for kubelet.sock being made anew; then serve a new socket and register again."
 _PER_STREAM = "Give each stream its own copy of the updates, and end just that handler when its client leaves."
 
 
-async def check_second_stream(rig: Rig, link: Link) -> Outcome:
+async def check_second_stream(rig: Rig, link: PluginConnection) -> Outcome:
     if link.devices is None:
         return NO_LIST
     had_stream = bool(link.stream and link.stream.is_open)
@@ -76,7 +76,7 @@ async def check_health_update(rig: Rig, links: Links, trigger: str | None) -> Ou
         return outcomes
 
 
-async def _another(link: Link, stack: contextlib.AsyncExitStack, rig: Rig) -> list[Stream]:
+async def _another(link: PluginConnection, stack: contextlib.AsyncExitStack, rig: Rig) -> list[Stream]:
     """A second stream, once it has caught up with the first, if the plugin serves one."""
     second = await stack.enter_async_context(link.second_stream())
     if second.devices is None or not second.is_open:
@@ -163,7 +163,7 @@ async def _return_problem(rig: Rig, resource: str, expected: frozenset[str] | No
     )
 
 
-def _ids(link: Link) -> frozenset[str] | None:
+def _ids(link: PluginConnection) -> frozenset[str] | None:
     return None if link.devices is None else frozenset(device.id for device in link.devices)
 
 

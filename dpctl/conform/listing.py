@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 
-from dpctl.conform.link import Link, soon
+from dpctl.conform.connection import PluginConnection, soon
 from dpctl.conform.outcome import GONE, LOST, NO_LIST, Outcome, failed, passed, warned
 from dpctl.conform.rig import SETTLING, Rig
 from dpctl.errors import KUBELET_MESSAGE_LIMIT, LimitExceeded, Unresponsive
@@ -14,14 +14,14 @@ from dpctl.model.wording import plural, some
 _HOLD = 1.0
 
 
-async def hold(link: Link) -> None:
+async def hold(link: PluginConnection) -> None:
     """Waits for the first list, and then to see whether the stream stays open."""
     if (stream := link.stream) and await stream.first_list() is not None:
         await soon(lambda: not stream.is_open, stream.opened + stream.delay + _HOLD - time.monotonic())
         link.keeps_stream = stream.is_open
 
 
-async def check_first_list(rig: Rig, link: Link) -> Outcome:
+async def check_first_list(rig: Rig, link: PluginConnection) -> Outcome:
     stream = link.stream
     assert stream is not None
     if not link.keeps_stream and rig.command and await soon(lambda: rig.ending, SETTLING):
@@ -53,7 +53,7 @@ async def check_first_list(rig: Rig, link: Link) -> Outcome:
     return passed(f"{plural(len(stream.devices), 'device')} after {stream.delay:.2f}s, and the stream stays open")
 
 
-async def check_devices(link: Link) -> Outcome:
+async def check_devices(link: PluginConnection) -> Outcome:
     if (devices := link.devices) is None:
         return NO_LIST
     faults = []
@@ -79,7 +79,7 @@ async def check_devices(link: Link) -> Outcome:
     return passed(f"{plural(len(devices), 'unique ID')}, {healthy} healthy")
 
 
-async def check_topology(link: Link) -> Outcome:
+async def check_topology(link: PluginConnection) -> Outcome:
     if (devices := link.devices) is None:
         return NO_LIST
     fix = "Leave the topology out where the node is unknown."

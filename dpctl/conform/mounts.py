@@ -12,12 +12,12 @@ _READ_ONLY, _REMOUNT = 0x1, 0x20
 _RESTRICTIONS = {"nosuid": 0x2, "nodev": 0x4, "noexec": 0x8}
 
 
-class Mount(NamedTuple):
+class MountEntry(NamedTuple):
     kind: str
     options: list[str]
 
 
-def mounts_under(folder: str) -> dict[str, Mount]:
+def mounts_under(folder: str) -> dict[str, MountEntry]:
     """The topmost mount at each path, the folder's own included."""
     found = {}
     with open("/proc/self/mountinfo", "rb") as table:
@@ -25,7 +25,7 @@ def mounts_under(folder: str) -> dict[str, Mount]:
             fields = line.split(b" ")
             path = os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), fields[4]))
             if is_within(path, folder):
-                found[path] = Mount(os.fsdecode(fields[fields.index(b"-") + 1]), fields[5].decode().split(","))
+                found[path] = MountEntry(os.fsdecode(fields[fields.index(b"-") + 1]), fields[5].decode().split(","))
     return found
 
 
@@ -33,7 +33,7 @@ def is_within(path: str, folder: str) -> bool:
     return f"{path}/".startswith(f"{folder}/")
 
 
-def make_read_only(path: str, existing: Mount) -> None:
+def make_read_only(path: str, existing: MountEntry) -> None:
     # In a user namespace, a remount that would lift a restriction is refused.
     kept = sum(_RESTRICTIONS.get(option, 0) for option in existing.options)
     mount("none", path, None, _REMOUNT | BIND | _READ_ONLY | kept)

@@ -19,7 +19,7 @@ _GRACE = 2.0
 _LOG_BYTES, _LOG_LINES = 16 << 10, 10
 
 
-class Command:
+class PluginCommand:
     def __init__(self, argv: Sequence[str], namespace: Namespace | None, environment: Mapping[str, str]) -> None:
         self._argv, self._namespace, self._environment = argv, namespace, environment
         # How the command itself ended, and whether its children have too.

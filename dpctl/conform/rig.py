@@ -7,9 +7,9 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from dpctl.conform.link import LOCALHOST, Link, Stream, soon
-from dpctl.conform.place import Place
-from dpctl.conform.process import Command
+from dpctl.conform.connection import LOCALHOST, PluginConnection, Stream, soon
+from dpctl.conform.folders import PluginFolders
+from dpctl.conform.process import PluginCommand
 from dpctl.errors import CallFailed, DpctlError, Unresponsive
 from dpctl.model.plugins import DRA_PLUGIN, PluginOptions
 from dpctl.reading.host import Host
@@ -28,19 +28,19 @@ _HANG_UP = 0.2
 
 class Rig:
     def __init__(
-        self, place: Place, argv: Sequence[str], environment: Mapping[str, str], timeout: float, wait: float
+        self, place: PluginFolders, argv: Sequence[str], environment: Mapping[str, str], timeout: float, wait: float
     ) -> None:
         self.place, self.timeout, self.wait = place, timeout, wait
         self._argv, self._environment = argv, environment
-        self.command: Command | None = None
+        self.command: PluginCommand | None = None
         # By resource: its first registration, which is the one that is judged, and its current one.
-        self.first: dict[str | None, Link] = {}
+        self.first: dict[str | None, PluginConnection] = {}
         # The name of one that has appeared in place of a device plugin.
         self.dra_driver: str | None = None
-        self.links: dict[str | None, Link] = {}
+        self.links: dict[str | None, PluginConnection] = {}
         self.registering = 0
         # The latest registration of each resource that led to no connection.
-        self.unserved: dict[str | None, Link] = {}
+        self.unserved: dict[str | None, PluginConnection] = {}
         # Set by the check that finds it, so that a later one does not blame it again.
         self.dies_with_streams = False
         # By resource: the socket on which it registered again while still connected there, until a check reports it.
@@ -59,8 +59,8 @@ class Rig:
     def ending(self) -> str | None:
         return self.command.ending if self.command else None
 
-    def new_command(self, argv: Sequence[str]) -> Command:
-        return Command(argv, self.place.namespace, self._environment)
+    def new_command(self, argv: Sequence[str]) -> PluginCommand:
+        return PluginCommand(argv, self.place.namespace, self._environment)
 
     async def start(self) -> None:
         if self.place.plugin_dir.name == "device-plugins":  # any other folder may hold strangers' sockets
@@ -89,7 +89,7 @@ class Rig:
             await command.start()
             self.command = command
 
-    async def trouble(self, link: Link, *, had_stream: bool) -> str | None:
+    async def trouble(self, link: PluginConnection, *, had_stream: bool) -> str | None:
         """What has become of the plugin, if it is not as it was."""
         if isinstance(link.answers.get(link.authority), Unresponsive):  # known to hang, so not worth the wait
             serving = is_served(Host(), str(link.socket))
@@ -103,7 +103,7 @@ class Rig:
             return "the plugin stopped answering"
         return "the kubelet's stream ended" if had_stream and link.stream and not link.stream.is_open else None
 
-    async def working(self, resource: str | None) -> Link | None:
+    async def working(self, resource: str | None) -> PluginConnection | None:
         """Its current link, after a restart of the plugin if an earlier check has broken it."""
         link, had_stream = self.links.get(resource), self.first[resource].keeps_stream
         if link and not await self.trouble(link, had_stream=had_stream):
@@ -113,7 +113,7 @@ class Rig:
         # One that falls over by itself cannot be tested, and must not get the next check blamed.
         return link if link and not await self.trouble(link, had_stream=had_stream) else None
 
-    async def renewed(self, resource: str | None) -> Link | None:
+    async def renewed(self, resource: str | None) -> PluginConnection | None:
         link, first = self.links.get(resource), self.first[resource]
         if self.command:
             await self.restart_plugin()
@@ -168,8 +168,8 @@ class Rig:
             if socket.is_socket():
                 socket.unlink(missing_ok=True)
 
-    def _new_link(self, resource: str | None, socket: Path) -> Link:
-        return Link(resource, socket, self.place.theirs(socket), self.timeout)
+    def _new_link(self, resource: str | None, socket: Path) -> PluginConnection:
+        return PluginConnection(resource, socket, self.place.theirs(socket), self.timeout)
 
     async def _on_register(self, request: Request, abandoned: asyncio.Event) -> str | None:
         # The kubelet joins the endpoint onto its directory, even if it starts with a slash.
@@ -191,12 +191,12 @@ class Rig:
         """An absolute path is the commonest wrong endpoint."""
         return self.place.ours(endpoint) if endpoint.startswith("/") and not joined.exists() else joined
 
-    def _in_background(self, link: Link) -> None:
+    def _in_background(self, link: PluginConnection) -> None:
         task = asyncio.create_task(self._connect(link, None))
         self._background.add(task)
         task.add_done_callback(self._background.discard)
 
-    async def _connect(self, link: Link, abandoned: asyncio.Event | None) -> None:
+    async def _connect(self, link: PluginConnection, abandoned: asyncio.Event | None) -> None:
         """As a kubelet does it, noting in `refusal` where that would stop."""
         self.registering += 1
         try:
@@ -219,7 +219,7 @@ class Rig:
         finally:
             self.registering -= 1
 
-    async def _retire(self, old: Link, new: Link) -> None:
+    async def _retire(self, old: PluginConnection, new: PluginConnection) -> None:
         """Closes a link that a new registration has replaced, noting whether kubelet 1.37 would have refused that."""
         stream, first = old.stream, self.first[new.resource]
         # A plugin that was refused is right to try again, and the plugin watcher lets go of an old socket itself.
@@ -232,7 +232,7 @@ class Rig:
         finally:
             await old.close()
 
-    async def _greet(self, link: Link) -> None:
+    async def _greet(self, link: PluginConnection) -> None:
         answer = link.answers[LOCALHOST] = await link.ask_options(LOCALHOST)
         if isinstance(answer, DpctlError):
             link.refusal = link.refusal or options_error(answer)

@@ -11,11 +11,11 @@ from functools import partial
 
 from dpctl.conform import greeting, lifecycle, listing
 from dpctl.conform.allocating import Calls
+from dpctl.conform.connection import PluginConnection, soon
 from dpctl.conform.exposure import isolated
+from dpctl.conform.folders import held_on_this_node, open_place
 from dpctl.conform.lifecycle import Links, Outcomes
-from dpctl.conform.link import Link, soon
 from dpctl.conform.outcome import GONE, NO_LIST, Outcome, skipped
-from dpctl.conform.place import held_on_this_node, open_place
 from dpctl.conform.rig import Rig
 from dpctl.errors import InvalidRequest, Refused
 from dpctl.model.conformance import CHECKS, CheckResult, Status
@@ -29,7 +29,7 @@ from dpctl.settings import DEFAULTS, Settings
 _WAIT_FOR_A_STRANGER = 300.0
 # A process's other resources follow its first within this time.
 _STRAGGLERS = 1.0
-_Check = Callable[[Link], Awaitable[Outcome]]
+_Check = Callable[[PluginConnection], Awaitable[Outcome]]
 _UNREGISTERED = skipped("it never registered")
 
 
@@ -158,7 +158,7 @@ class _Run:
             link = await self._working(resource) if self._runs(code) else None
             self._record(code, resource, await call(link) if link else GONE)
 
-    async def _as_registered(self, resource: str | None) -> Link | None:
+    async def _as_registered(self, resource: str | None) -> PluginConnection | None:
         """For the checks that go by what was seen. A refusal, even a sibling's, may have made the plugin leave."""
         rig = self._rig
         link = rig.links.get(resource)
@@ -191,7 +191,7 @@ class _Run:
         for resource in resources:
             self._record(code, resource, outcomes.get(resource, GONE))
 
-    async def _working(self, resource: str | None) -> Link | None:
+    async def _working(self, resource: str | None) -> PluginConnection | None:
         link = None if resource in self._unreachable else await self._rig.working(resource)
         if link is None:
             self._unreachable.add(resource)

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from dpctl.admission.claims.allocate import allocate
 from dpctl.admission.claims.candidates import Option, options_of
-from dpctl.admission.claims.doubt import Doubt
 from dpctl.admission.claims.request_counts import claims_in_the_way, request_fit, users_of
-from dpctl.admission.claims.search import CRASH, Outcome
+from dpctl.admission.claims.search import CRASH, SearchResult
 from dpctl.admission.claims.selectors import Selectors
 from dpctl.admission.claims.supply import Supply
+from dpctl.admission.claims.undecided import Undecided
 from dpctl.admission.masks import MAX_STEPS, Effort
 from dpctl.admission.rules import Rules
 from dpctl.errors import LimitExceeded, Unreadable
@@ -40,7 +40,7 @@ class ClaimsAnswer(NamedTuple):
 
     requests: tuple[RequestFit, ...] = ()
     refusal: SchedulerRefusal | None = None
-    doubt: Doubt | None = None
+    doubt: Undecided | None = None
     remedy: FinishPods | None = None
     # What the scheduler of 1.34 does wrong, if the verdict turns on that.
     fault: str | None = None
@@ -54,22 +54,22 @@ def judge_claims(pod: PodSpec, extended: Sequence[NewClaim], inputs: FitInputs) 
     if why := api.why_not(ApiKind.SLICES, ApiKind.CLAIMS, ApiKind.CLASSES, ApiKind.NODES):
         if not api.missing:
             advice = "Add --api or --node." if inputs.capture.live else "Take the snapshot with --api."
-            return ClaimsAnswer(doubt=Doubt("only the API server knows what a claim can get", advice))
-        return ClaimsAnswer(doubt=Doubt(f"the claims cannot be judged: {why}"))
+            return ClaimsAnswer(doubt=Undecided("only the API server knows what a claim can get", advice))
+        return ClaimsAnswer(doubt=Undecided(f"the claims cannot be judged: {why}"))
     assert node is not None  # it is made from those
     if len(pod.claims) > _MOST_CLAIMS:
-        return ClaimsAnswer(doubt=Doubt(f"dpctl judges at most {_MOST_CLAIMS} claims of one pod"))
+        return ClaimsAnswer(doubt=Undecided(f"dpctl judges at most {_MOST_CLAIMS} claims of one pod"))
     try:
         found = find_claims(pod, api, node, is_saved=not (settings.api or settings.api_server))
         if isinstance(found, SchedulerRefusal):
             return ClaimsAnswer(refusal=found)
         answer = _judge_new([*found.new, *extended], pod, api, node, inputs.rules)
-    except Doubt as doubt:
+    except Undecided as doubt:
         return ClaimsAnswer(doubt=doubt)
     except (LimitExceeded, Unreadable) as error:
-        return ClaimsAnswer(doubt=Doubt(error.cause))
+        return ClaimsAnswer(doubt=Undecided(error.cause))
     except RecursionError:
-        return ClaimsAnswer(doubt=Doubt("the pod asks for more devices than dpctl's search can follow"))
+        return ClaimsAnswer(doubt=Undecided("the pod asks for more devices than dpctl's search can follow"))
     allocated = (request for claim in found.allocated for request in allocated_requests(claim))
     requests = (*allocated, *answer.requests)
     hazards = [*_hazards_of_devices(requests, api), *_hazards_of_allocated(found.allocated, api)]
@@ -125,20 +125,20 @@ def _judge_new(
     shown = tuple(fit for alternatives in fits for fit in alternatives)
     try:
         outcome, fault = allocate(requests, supply, rules, Effort())
-    except Doubt as doubt:
+    except Undecided as doubt:
         return ClaimsAnswer(shown, doubt=doubt)
     except LimitExceeded:
         if not any(map(_is_hopeless, requests, fits)):
             cause = f"the search for devices needs more than the limit of {MAX_STEPS:,} steps"
-            return ClaimsAnswer(shown, doubt=Doubt(cause))
-        outcome, fault = Outcome(None), None
+            return ClaimsAnswer(shown, doubt=Undecided(cause))
+        outcome, fault = SearchResult(None), None
     if outcome.picks is None:
         refusal = SchedulerRefusal(outcome.error or CANNOT_ALLOCATE, _cause(outcome, fits, claims, supply))
         if fault and outcome.error != CRASH:
             refusal = refusal._replace(cause="the devices are there, but a fault in the scheduler of 1.34 hides them")
         return ClaimsAnswer(shown, refusal, remedy=_finish_pods(requests, supply, api, node, rules), fault=fault)
     if why := api.why_not(ApiKind.TAINT_RULES):
-        return ClaimsAnswer(shown, doubt=Doubt(f"the devices are there, unless a rule taints them: {why}"))
+        return ClaimsAnswer(shown, doubt=Undecided(f"the devices are there, unless a rule taints them: {why}"))
     options = (option for alternatives in requests for option in alternatives)
     picked = (
         replace(fit, devices=tuple("/".join(each.device.key) for own, each in outcome.picks if own is option))
@@ -153,7 +153,9 @@ def _is_hopeless(options: Sequence[Option], fits: Sequence[RequestFit]) -> bool:
     return not is_shareable and all(each.is_short for each in fits)
 
 
-def _cause(outcome: Outcome, fits: Sequence[Sequence[RequestFit]], claims: Sequence[NewClaim], supply: Supply) -> str:
+def _cause(
+    outcome: SearchResult, fits: Sequence[Sequence[RequestFit]], claims: Sequence[NewClaim], supply: Supply
+) -> str:
     if outcome.cause:
         return outcome.cause
     if not supply.devices:
@@ -184,7 +186,7 @@ def _finish_pods(
         released = {label for label, own in users.items() if own and own.issubset(leaving)}
         try:
             return allocate(requests, Supply(api, node, released), rules, effort).outcome.picks is not None
-        except Doubt:
+        except Undecided:
             return False
 
     best, fewest = None, False

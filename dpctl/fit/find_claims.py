@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from dpctl.admission.claims.doubt import Doubt
 from dpctl.admission.claims.supply import selects_node
+from dpctl.admission.claims.undecided import Undecided
 from dpctl.admission.general import general_requests
 from dpctl.admission.rules import Rules
 from dpctl.model.api import ApiKind, ApiObject, ApiObjects, at, label_of, name_of
@@ -33,7 +33,7 @@ class FoundClaims(NamedTuple):
 
 
 def find_claims(pod: PodSpec, api: ApiObjects, node: NodeObject, *, is_saved: bool) -> FoundClaims | SchedulerRefusal:
-    """Raises Doubt or Unreadable."""
+    """Raises Undecided or Unreadable."""
     found = FoundClaims([], [], [])
     for index, claim in enumerate(pod.claims):
         if claim.kind == CLAIM and claim in pod.claims[:index]:
@@ -78,18 +78,18 @@ def _in_cluster(claim: PodClaim, pod: PodSpec, api: ApiObjects) -> ApiObject | N
     """For a pod without a namespace, the one in `default`, or else the only one of that name."""
     kind = ApiKind.CLAIMS if claim.kind == CLAIM else ApiKind.TEMPLATES
     if claim.spec is None and (why := api.why_not(kind)):
-        raise Doubt(f"the {claim.kind} {claim.name} is not in the manifest, and {why}", "Add it with another -f.")
+        raise Undecided(f"the {claim.kind} {claim.name} is not in the manifest, and {why}", "Add it with another -f.")
     named = {at(each, "metadata.namespace"): each for each in api.of(kind) or () if name_of(each) == claim.name}
     if pod.namespace or "default" in named or claim.spec is not None:
         return named.get(pod.namespace or "default")
     if len(named) > 1:
-        raise Doubt(f"{claim.name} could mean {some(map(label_of, named.values()))}", "Give the pod a namespace.")
+        raise Undecided(f"{claim.name} could mean {some(map(label_of, named.values()))}", "Give the pod a namespace.")
     return next(iter(named.values()), None)
 
 
 def _absent(claim: PodClaim, pod: PodSpec, *, is_saved: bool) -> SchedulerRefusal:
     if is_saved and claim.kind == CLAIM:
-        raise Doubt(f"the snapshot has no claim {claim.name}, which may be allocated on another node")
+        raise Undecided(f"the snapshot has no claim {claim.name}, which may be allocated on another node")
     place = f"the namespace {pod.namespace}" if pod.namespace else "the cluster"
     cause = f"{place} has no {claim.kind} {claim.name}"
     if claim.kind == CLAIM:

@@ -20,9 +20,8 @@ from dpctl.fit.find_claims import extended_claims
 from dpctl.fit.inputs import FitInputs
 from dpctl.fit.missing import dra_drivers, left_to_dra, missing_devices, served_by_dra
 from dpctl.fit.pod_notes import pod_notes, remedy_notes
-from dpctl.fit.requests import with_requests
 from dpctl.fit.scheduler import with_scheduler
-from dpctl.fit.stock import running_config, take_stock
+from dpctl.fit.stock import running_config, take_stock, with_requests
 from dpctl.model.findings import Finding
 from dpctl.model.fit import ContainerFit, PodFit, Verdict
 from dpctl.model.node import NodeState

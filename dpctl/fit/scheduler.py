@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from dpctl.admission.claims.doubt import Doubt
+from dpctl.admission.claims.undecided import Undecided
 from dpctl.admission.general import POD_SLOTS, shortages
 from dpctl.fit.claims import ClaimsAnswer, judge_claims
 from dpctl.fit.find_claims import NewClaim
@@ -50,7 +50,7 @@ def _too_little(pod: PodSpec, inputs: FitInputs) -> Iterator[SchedulerRefusal]:
             yield SchedulerRefusal(message, each.cause or "")
 
 
-def _in_doubt(fit: PodFit, doubt: Doubt) -> PodFit:
+def _in_doubt(fit: PodFit, doubt: Undecided) -> PodFit:
     finding = warning(CLAIMS_UNDECIDED, fit.pod.label, doubt.cause, doubt.next_step)
     fit = replace(fit, findings=(*fit.findings, finding))
     return replace(fit, verdict=Verdict.DEPENDS, cause=doubt.cause) if fit.verdict is Verdict.ADMIT else fit

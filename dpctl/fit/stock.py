@@ -8,23 +8,30 @@ from dataclasses import replace
 
 from dpctl.admission.cpu_pick import CpuLayout
 from dpctl.admission.cpus import CpuPool, reserved_cpus
+from dpctl.admission.demand import as_seen
 from dpctl.admission.devices import DevicePool
+from dpctl.admission.general import POD_SLOTS, general_requests
 from dpctl.admission.masks import mask_of
 from dpctl.admission.memory import MemoryPool
 from dpctl.admission.pick import lots_of
+from dpctl.admission.rules import Rules
 from dpctl.admission.stock import Stock, Tenant
 from dpctl.capture import Capture
 from dpctl.checkpoint.memory import MemoryEntry
 from dpctl.checkpoint.memory_ledger import charged, idle_machine, released
+from dpctl.errors import Unreadable
+from dpctl.model.api import ApiKind, at, has_ended, label_of, name_of
 from dpctl.model.devices import Device, Health, Holder, Numa, Resource
 from dpctl.model.kubelet import KubeletConfig
 from dpctl.model.machine import Machine
 from dpctl.model.node import NodeState, Pinning
 from dpctl.model.ordering import natural
 from dpctl.model.plugins import PluginState
+from dpctl.model.podspec import is_extended
 from dpctl.model.quantity import parse_quantity
 from dpctl.node.accounts import is_known_to_kubelet, no_plugin_since_restart
 from dpctl.node.holders import PodIndex
+from dpctl.subjects.api.sources import api_objects
 from dpctl.subjects.kubelet.sources import (
     ALLOCATABLE,
     CPU_STATE,
@@ -38,6 +45,7 @@ from dpctl.subjects.kubelet.sources import (
 )
 from dpctl.subjects.machine.sources import CPUS
 from dpctl.subjects.plugins.infer_resource import may_be_connected
+from dpctl.workload.from_api import real_pod
 
 # By UID, which not every holder has.
 _IsActive = Callable[[str | None], bool]
@@ -225,3 +233,32 @@ def _tenants(resources: Mapping[str, Resource], pinnings: list[Pinning], cpus: C
         devices = {name: lots_of(own) for name, own in held[pod].items()}
         tenants.append(Tenant(pod, devices, own_cpus, tuple(map(_entry, pinned[pod])), requests))
     return tuple(tenants)
+
+
+def with_requests(stock: Stock, capture: Capture, rules: Rules) -> Stock:
+    """The stock as it was, unless the Node and all of its pods are known."""
+    node, items = capture.node_object, api_objects(capture).of(ApiKind.PODS)
+    if node is None or items is None:
+        return stock
+    tenants, unread = list(stock.tenants), []
+    # A static pod's copy in the API server has its name, but another UID.
+    places = {key: index for index, each in enumerate(tenants) for key in (each.pod.pod_uid, each.pod.pod_label)}
+    for item in items:
+        if at(item, "spec.nodeName") != node.name or has_ended(item):
+            continue
+        try:
+            requests = general_requests(as_seen(real_pod(item), rules))
+        except Unreadable:
+            requests = {}
+            unread.append(label_of(item))
+        requests = {**requests, POD_SLOTS: 1}
+        pod = Holder(at(item, "metadata.namespace"), name_of(item), at(item, "metadata.uid"), "")
+        place = places.get(pod.pod_uid or pod.pod_label, places.get(pod.pod_label))
+        if place is None:
+            tenants.append(Tenant(pod, requests=requests))
+        else:
+            tenants[place] = replace(tenants[place], requests=requests)
+    # A resource of which the Node has none is an obstacle, or is left to a DRA driver.
+    offered = {name: amount for name, amount in node.allocatable.items() if amount or not is_extended(name)}
+    stock = replace(stock, allocatable={**stock.allocatable, **offered}, tenants=tuple(tenants))
+    return replace(stock, requests_known=True, requests_unread=tuple(unread))

@@ -9,10 +9,10 @@ from dpctl.fleet.gather import Fleet
 from dpctl.fleet.objects import read_agents, read_nodes
 from dpctl.fleet.pods import Pods
 from dpctl.model.cluster import NodeObject
-from dpctl.model.node_object import node_object
 from dpctl.model.wording import some
 from dpctl.subjects.api.read.kubectl import Kubectl, KubectlFailed
 from dpctl.subjects.api.read.server import MAX_LIST_BYTES, KubectlServer
+from dpctl.subjects.api.requests import node_object
 
 _OURS = f"--selector={NAME_LABEL}={NAME}"
 

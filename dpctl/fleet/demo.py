@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from dpctl.actions.snapshot import take_snapshot
 from dpctl.errors import NotFound
-from dpctl.fleet.gather import Fleet, Taken
+from dpctl.fleet.gather import Fleet, NodeSnapshot
 from dpctl.model.cluster import NodeObject
 from dpctl.model.wording import some
 from dpctl.settings import Settings
@@ -33,7 +33,7 @@ def demo_fleet(names: Sequence[str], settings: Settings) -> Fleet:
         nodes.append(NodeObject(name, str(own.kubelet_version), True, False, {}, (), CAPACITY, allocatable))
         snapshots[name] = taken.data
 
-    async def take(node: NodeObject, *_: object) -> Taken:
-        return Taken(snapshots[node.name])
+    async def take(node: NodeObject, *_: object) -> NodeSnapshot:
+        return NodeSnapshot(snapshots[node.name])
 
     return Fleet(nodes, take)

@@ -16,7 +16,7 @@ from dpctl.settings import Settings
 _T = TypeVar("_T")
 
 
-class Taken(NamedTuple):
+class NodeSnapshot(NamedTuple):
     snapshot: bytes
     warnings: Sequence[str] = ()
 
@@ -37,7 +37,7 @@ class LiveCommand(NamedTuple):
 class Fleet:
     nodes: Sequence[NodeObject]
     # The last argument limits the plugins that `direct` asks.
-    take: Callable[[NodeObject, Settings, Sequence[str]], Awaitable[Taken]]
+    take: Callable[[NodeObject, Settings, Sequence[str]], Awaitable[NodeSnapshot]]
     # Nodes that the DaemonSet is not meant for.
     left_out: Sequence[str] = ()
     api_server: ApiServer | None = None

@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 
 from dpctl.errors import MAX_SNAPSHOT_BYTES, ConnectionLost, DpctlError, NotFound, Refused, Unresponsive
-from dpctl.fleet import supervisor as minder
+from dpctl.fleet import supervisor
 from dpctl.fleet.daemonset import NAME
-from dpctl.fleet.gather import LiveCommand, Taken
+from dpctl.fleet.gather import LiveCommand, NodeSnapshot
 from dpctl.fleet.objects import Agent
 from dpctl.model.cluster import NodeObject
 from dpctl.model.frozen import frozen
@@ -36,14 +36,14 @@ class Pods:
     namespace: str
     by_node: Mapping[str, Agent]
 
-    async def snapshot(self, node: NodeObject, settings: Settings, resources: Sequence[str]) -> Taken:
+    async def snapshot(self, node: NodeObject, settings: Settings, resources: Sequence[str]) -> NodeSnapshot:
         calls_plugins = bool(settings.direct or settings.socket)
         reply = await self._exec(node, _snapshot_words(settings, resources), _same_version_if(calls_plugins))
         warnings = [line.removeprefix("warning: ") for line in reply.lines if line.startswith("warning: ")]
         saved_by = _SAVED_BY.search(reply.data, 0, 4096)
         if saved_by and (version := saved_by[1].decode()) != __version__:
             warnings.insert(0, f"its pod runs dpctl {version}, and this is {__version__}. {_ROLL_OUT}")
-        return Taken(reply.data, warnings)
+        return NodeSnapshot(reply.data, warnings)
 
     async def run(
         self, node: NodeObject, command: LiveCommand, show: Callable[[bytes], None], say: Callable[[str], None]
@@ -58,7 +58,7 @@ class Pods:
                 return
             *lines, unfinished = (unfinished + data).split(b"\n")
             for line in (each.decode(errors="replace") for each in lines):
-                if ending := re.fullmatch(f"{minder.ENDED}([0-9]+)", line):
+                if ending := re.fullmatch(f"{supervisor.ENDED}([0-9]+)", line):
                     statuses.append(int(ending[1]))
                 elif not line:
                     is_running = True  # until this first sign of life, the lines are kubectl's own
@@ -93,7 +93,7 @@ class Pods:
         if agent.trouble:
             raise NotFound(f"its dpctl pod is not running ({agent.trouble})", see_pods)
         place = ["--namespace", self.namespace, agent.name, "--container", NAME, "--stdin"]
-        command = ["python3", "-Ic", _minders_source(), json.dumps(wish or {}), NAME, *words]
+        command = ["python3", "-Ic", _supervisors_source(), json.dumps(wish or {}), NAME, *words]
         try:
             return await self.kubectl.run(
                 "exec", *place, "--", *command, limit=MAX_SNAPSHOT_BYTES, standard_input=given, on_output=on_output
@@ -112,8 +112,8 @@ def _same_version_if(calls_plugins: bool) -> dict[str, str]:
 
 
 @functools.cache
-def _minders_source() -> str:
-    return inspect.getsource(minder)
+def _supervisors_source() -> str:
+    return inspect.getsource(supervisor)
 
 
 def _snapshot_words(settings: Settings, resources: Sequence[str]) -> list[str]:
@@ -126,10 +126,10 @@ def _snapshot_words(settings: Settings, resources: Sequence[str]) -> list[str]:
 
 
 def _explain(error: KubectlFailed, node: NodeObject, pod: str) -> DpctlError:
-    if refusal := next((line for line in error.lines if line.startswith(minder.OTHER_VERSION)), None):
-        found = refusal.removeprefix(minder.OTHER_VERSION)[:60]
+    if refusal := next((line for line in error.lines if line.startswith(supervisor.OTHER_VERSION)), None):
+        found = refusal.removeprefix(supervisor.OTHER_VERSION)[:60]
         return Refused(f"refused to call a plugin, as its pod runs {found} and this is {__version__}", _ROLL_OUT)
-    *before, last = [line for line in error.lines if not line.startswith(minder.ENDED)] or [""]
+    *before, last = [line for line in error.lines if not line.startswith(supervisor.ENDED)] or [""]
     own = [index for index, line in enumerate(before) if line.startswith("error: ")]
     if own and last.endswith("exit code 3"):  # dpctl's own cause and next step, and then kubectl's line
         return DpctlError(before[own[-1]].removeprefix("error: ")[:500], " ".join(before[own[-1] + 1 :])[:500])

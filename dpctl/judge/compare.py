@@ -1,24 +1,27 @@
 """Compares two diagnosed nodes in meaning. What either could not read is named, and never taken for a change."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from dpctl.capture import Capture
 from dpctl.errors import NotFound
+from dpctl.model.api import ApiKind, at
 from dpctl.model.changes import ChangeType, Comparison, NodeChange, Side
 from dpctl.model.devices import Device, Resource
-from dpctl.model.diagnosis import Diagnosis
 from dpctl.model.events import EventType, device_events, resource_key
+from dpctl.model.findings import Diagnosis
 from dpctl.model.hardware import GONE, HostDevice
 from dpctl.model.kubelet import KubeletConfig
 from dpctl.model.node import NodeState
 from dpctl.model.ordering import format_ranges
 from dpctl.model.wording import some
+from dpctl.subjects.api.sources import api_objects
 from dpctl.subjects.kernel_log.sources import KERNEL_LOG
-from dpctl.subjects.kubelet.sources import ALLOCATABLE, CHECKPOINT
+from dpctl.subjects.kubelet.sources import ALLOCATABLE, CHECKPOINT, KUBELET_VERSION
 from dpctl.subjects.pci.sources import HOST_DEVICES
 from dpctl.subjects.plugins.sources import SOCKETS
-from dpctl.subjects.versions.known import versions_of
+from dpctl.subjects.versions import VERSIONS
 
 # The sentences stand for what could not be compared.
 _Found = Iterator[NodeChange | str]
@@ -36,7 +39,7 @@ def compare(before: Diagnosed, after: Diagnosed) -> Comparison:
     found = [each for part in parts for each in part(before, after)]
     order = list(ChangeType)
     changes = sorted((each for each in found if isinstance(each, NodeChange)), key=lambda each: order.index(each.type))
-    sides = [Side(each.state.name, each.capture.taken, versions_of(each.capture)) for each in (before, after)]
+    sides = [Side(each.state.name, each.capture.taken, _versions_of(each.capture)) for each in (before, after)]
     return Comparison(sides[0], sides[1], tuple(changes), tuple(dict.fromkeys(e for e in found if isinstance(e, str))))
 
 
@@ -47,7 +50,7 @@ def _between(kind: ChangeType, old: Mapping[str, str], new: Mapping[str, str]) -
 
 
 def _versions(before: Diagnosed, after: Diagnosed) -> _Found:
-    old, new = versions_of(before.capture), versions_of(after.capture)
+    old, new = _versions_of(before.capture), _versions_of(after.capture)
     yield from (each for each in _between(ChangeType.VERSION, old, new) if each.before and each.after)
     for side, lacking in ((before, new.keys() - old.keys()), (after, old.keys() - new.keys())):
         if lacking:
@@ -201,3 +204,16 @@ def _findings(before: Diagnosed, after: Diagnosed) -> _Found:
         earlier, later = was.severity if was else None, now.severity if now else None
         if earlier != later:
             yield NodeChange(ChangeType.FINDING, key[1], earlier, later, finding=now or was)
+
+
+def _versions_of(capture: Capture) -> dict[str, str]:
+    """A pod can ask neither the runtime nor, on some nodes, the kubelet."""
+    reported = {}
+    for node in api_objects(capture).of(ApiKind.NODES) or ():
+        reported["runtime"] = at(node, "status.nodeInfo.containerRuntimeVersion", "").replace("://", " ")
+        reported["kernel"] = at(node, "status.nodeInfo.kernelVersion", "")
+    versions = {"kubelet": str(capture[KUBELET_VERSION].value or ""), **reported, **(capture[VERSIONS].value or {})}
+    # The Node object leaves out a packager's suffix, as in 1.6.20~ds1, and the two must compare equal.
+    if "runtime" in versions:
+        versions["runtime"] = re.sub(r"~[\w.+-]*", "", versions["runtime"])
+    return {name: text for name, text in versions.items() if text}

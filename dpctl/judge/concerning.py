@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from dpctl.errors import Blocked
 from dpctl.judge.case import KUBELET
-from dpctl.model.diagnosis import Diagnosis
-from dpctl.model.findings import Finding, Severity
+from dpctl.model.findings import Diagnosis, Finding, Severity
 from dpctl.model.hardware import Physical
 from dpctl.model.node import NodeState
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from dpctl.judge.case import Case
+from dpctl.judge.case import Case, shared
 from dpctl.model.findings import Severity
 from dpctl.reading.source import Source
 
@@ -33,7 +33,7 @@ class Fault(NamedTuple):
     troubles: Mapping[str, str] | None = None
 
 
-class Gap(NamedTuple):
+class Skipped(NamedTuple):
     """Why something could not be checked."""
 
     why: str
@@ -43,15 +43,15 @@ class Gap(NamedTuple):
     is_partial: bool = False
 
 
-class Need(NamedTuple):
+class SourceNeed(NamedTuple):
     """Sources that a check reads, and what says that they fall short."""
 
     sources: tuple[Source[Any], ...]
-    gaps: Callable[[Case], Iterable[Gap]]
+    gaps: Callable[[Case], Iterable[Skipped]]
 
 
-# A check yields a Gap only for a single subject that it cannot judge. Missing sources are its entry's business.
-Check: TypeAlias = Callable[[Case], Iterable[Fault | Gap]]
+# A check yields a Skipped only for a single subject that it cannot judge. Missing sources are its entry's business.
+Check: TypeAlias = Callable[[Case], Iterable[Fault | Skipped]]
 
 
 class Entry(NamedTuple):
@@ -60,8 +60,8 @@ class Entry(NamedTuple):
     means: str
     remedy: str
     rank: int
-    needs: tuple[Need, ...]
-    uses: tuple[Need, ...]
+    needs: tuple[SourceNeed, ...]
+    uses: tuple[SourceNeed, ...]
     consults: tuple[Source[Any], ...]
     marks_device: bool
     causes: tuple[str, ...]
@@ -82,8 +82,8 @@ def code(
     means: str,
     remedy: str,
     rank: int,
-    needs: Sequence[Need | Source[Any]] = (),
-    uses: Sequence[Need | Source[Any]] = (),
+    needs: Sequence[SourceNeed | Source[Any]] = (),
+    uses: Sequence[SourceNeed | Source[Any]] = (),
     consults: Sequence[Source[Any]] = (),
     marks_device: bool = False,
     causes: Sequence[str] = (),
@@ -125,16 +125,21 @@ def code(
     return entry
 
 
-def _as_needs(given: Sequence[Need | Source[Any]]) -> tuple[Need, ...]:
+def _as_needs(given: Sequence[SourceNeed | Source[Any]]) -> tuple[SourceNeed, ...]:
     return tuple(_whole(each) if isinstance(each, Source) else each for each in given)
 
 
-def _whole(source: Source[Any]) -> Need:
-    def gaps(case: Case) -> Iterable[Gap]:
+def _whole(source: Source[Any]) -> SourceNeed:
+    def gaps(case: Case) -> Iterable[Skipped]:
         reading = case.capture[source]
         if reading.error:
-            yield Gap(reading.error.cause, is_partial=reading.value is not None)
+            yield Skipped(reading.error.cause, is_partial=reading.value is not None)
         elif reading.value is None:
-            yield Gap(f"{source.name} was not read")
+            yield Skipped(f"{source.name} was not read")
 
-    return Need((source,), gaps)
+    return SourceNeed((source,), gaps)
+
+
+def need(*sources: Source[Any]) -> Callable[[Callable[[Case], Iterable[Skipped]]], SourceNeed]:
+    """For sources whose failure is not always a reason to skip: an absent file may be an answer, or not matter."""
+    return lambda gaps: SourceNeed(sources, shared(lambda case: list(gaps(case))))

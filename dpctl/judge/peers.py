@@ -8,14 +8,13 @@ from typing import NamedTuple, TypeVar
 from dpctl.capture import Capture
 from dpctl.judge.entry import INFO, WARNING
 from dpctl.model.devices import Device, Health, Resource
-from dpctl.model.diagnosis import Diagnosis
-from dpctl.model.findings import Explanation, Finding, Severity
+from dpctl.model.findings import Diagnosis, Explanation, Finding, Severity
 from dpctl.model.hardware import Kind
 from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import NodeState
 from dpctl.model.wording import plural, some
 from dpctl.subjects.pci.sources import HOST_DEVICES
-from dpctl.subjects.versions.sources import VERSIONS
+from dpctl.subjects.versions import VERSIONS
 from dpctl.vendors.device_ids import units_of
 from dpctl.vendors.known import VENDORS
 

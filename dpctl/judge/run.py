@@ -4,13 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from dpctl.capture import Capture
+from dpctl.capture import STATE_FILE_INVALID, Capture
 from dpctl.judge.case import Case
 from dpctl.judge.catalogue import all_checks, device_checks
-from dpctl.judge.entry import Entry, Fault, Gap
+from dpctl.judge.entry import Entry, Fault, Skipped
 from dpctl.judge.plugin_evidence import with_plugin
-from dpctl.model.diagnosis import Diagnosis, SkippedCheck
-from dpctl.model.findings import Finding, Severity
+from dpctl.model.findings import Diagnosis, Finding, Severity, SkippedCheck
 from dpctl.model.hardware import HostDevice
 from dpctl.model.node import NodeState
 from dpctl.model.ordering import natural
@@ -18,7 +17,6 @@ from dpctl.node.join import NODE, join
 from dpctl.settings import Settings
 from dpctl.subjects.api.sources import API_OBJECTS
 from dpctl.subjects.kernel_log.sources import KERNEL_LOG
-from dpctl.subjects.kubelet.state_files import STATE_FILE_INVALID
 from dpctl.subjects.pci.sources import HOST_DEVICES, PCI_FUNCTIONS
 
 # A code, and a subject or something that a fault explains.
@@ -48,7 +46,7 @@ def _judge(checks: Mapping[str, Entry], case: Case) -> tuple[NodeState, Diagnosi
         if code in ignored:
             continue
         for outcome in run_check(entry, case):
-            if isinstance(outcome, Gap):
+            if isinstance(outcome, Skipped):
                 skipped[SkippedCheck(code, outcome.why)] = outcome.expected
             elif f"{code}={outcome.subject}" in ignored:
                 continue
@@ -107,7 +105,7 @@ def _with_troubles(state: NodeState, found: Sequence[tuple[str, str]]) -> NodeSt
     return replace(state, hardware=replace(hardware, physicals=physicals, troubles=by_id))
 
 
-def run_check(entry: Entry, case: Case) -> Iterator[Fault | Gap]:
+def run_check(entry: Entry, case: Case) -> Iterator[Fault | Skipped]:
     """The gaps in its sources and, unless one that it needs has any, what the check yields."""
     declared = frozenset(source.name for source in (*_OPEN_TO_ALL, *entry.sources, *entry.consults))
     own = replace(case, capture=replace(case.capture, declared=declared))

@@ -5,7 +5,7 @@ from dpctl.model.frozen import frozen
 
 
 @frozen
-class Funnel:
+class DevicesLeft:
     """How many devices are left after each test."""
 
     published: int
@@ -24,7 +24,7 @@ class RequestFit:
     # None for all that match.
     count: int | None
     # None if the claim is allocated already.
-    funnel: Funnel | None
+    funnel: DevicesLeft | None
     has_selector: bool = False
     # What the counts do not tell: the taints, a selector's error, a constraint.
     details: tuple[str, ...] = ()

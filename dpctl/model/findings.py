@@ -1,4 +1,4 @@
-"""One thing that dpctl has to say about a node, a pod or a trial."""
+"""What dpctl has to say about a node, a pod or a trial."""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -42,3 +42,22 @@ class Explanation(NamedTuple):
     means: str
     remedy: str
     must_last: int = 0
+
+
+class SkippedCheck(NamedTuple):
+    code: str
+    why: str
+
+
+@frozen
+class Diagnosis:
+    # The gravest root cause first, each followed by its consequences.
+    findings: tuple[Finding, ...]
+    skipped: tuple[SkippedCheck, ...]
+    # Those of `skipped` that were left out by choice, or do not apply here. The others were denied, or failed.
+    expected_skips: frozenset[SkippedCheck] = frozenset()
+
+    @property
+    def is_grave(self) -> bool:
+        """Whether it has a warning or an error."""
+        return any(finding.severity is not Severity.INFO for finding in self.findings)

@@ -40,7 +40,7 @@ class Published(NamedTuple):
             yield from _amounts(self.key[:2], each.get("counterSet", ""), each)
 
 
-class Taken(NamedTuple):
+class ClaimResult(NamedTuple):
     claim: ApiObject
     # The entry for this device in its allocation.
     result: ApiObject
@@ -60,12 +60,12 @@ def published_devices(api: ApiObjects) -> Iterator[Published]:
             yield Published(key, entry, spec, tuple(map(_taint, taints)))
 
 
-def taken_devices(api: ApiObjects) -> Mapping[DeviceKey, list[Taken]]:
+def taken_devices(api: ApiObjects) -> Mapping[DeviceKey, list[ClaimResult]]:
     """By device, its allocations. One with admin access is among them, although it leaves the device free."""
     taken = defaultdict(list)
     for claim in api.of(ApiKind.CLAIMS) or ():
         for result in results_of(claim):
-            taken[device_key(result)].append(Taken(claim, result))
+            taken[device_key(result)].append(ClaimResult(claim, result))
     return dict(taken)
 
 

@@ -13,7 +13,7 @@ from dpctl.subjects.plugins.sources import SOCKETS
 FOR_GRANTS = (*KUBELET_VIEW, DRA_STATE, KUBELET_VERSION, SOCKETS)
 
 
-class Grant(NamedTuple):
+class LiveGrant(NamedTuple):
     pod_uid: str
     # As a finding names it.
     pod: str
@@ -27,20 +27,20 @@ class Grant(NamedTuple):
     claim: str | None = None
 
 
-def live_grants(capture: Capture) -> list[Grant]:
+def live_grants(capture: Capture) -> list[LiveGrant]:
     """Less those of pods that are known to have ended."""
     pods, grants = PodIndex(capture), []
     for entry in checkpoint_entries(capture):
         uid, identity = entry.pod_uid, pods.identify(entry.pod_uid)
         if identity.active is not False:
             ids, response = tuple(entry.device_ids), entry.response or ContainerResponse()
-            grants.append(Grant(uid, identity.label(uid), entry.container, entry.resource, ids, response))
+            grants.append(LiveGrant(uid, identity.label(uid), entry.container, entry.resource, ids, response))
     if not claim_entries(capture):
         return grants
     for each in claimed_devices(capture, pods):
         holder, response = each.holder, ContainerResponse(cdi_devices=each.device.cdi_devices)
         container, driver = holder.container if each.is_sure else "", each.device.driver or ""
         grants.append(
-            Grant(holder.pod_uid or "", holder.pod_label, container, driver, (each.id,), response, each.claim)
+            LiveGrant(holder.pod_uid or "", holder.pod_label, container, driver, (each.id,), response, each.claim)
         )
     return grants

@@ -5,9 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from dpctl.model.diagnosis import Diagnosis, SkippedCheck
-from dpctl.model.findings import Explanation, Finding, Severity
-from dpctl.model.node import NodeState
+from dpctl.model.findings import Diagnosis, Explanation, Finding, Severity, SkippedCheck
 from dpctl.model.wording import MOST_ALIKE, plural, some
 from dpctl.render import documents
 from dpctl.render.documents import Json
@@ -168,10 +166,6 @@ def _summary(subject: str, findings: Sequence[Finding], width: int | None) -> li
     text = " and ".join(plural(roots[severity], severity.value) for severity in Severity if roots[severity])
     text += f", with {plural(len(grave) - roots.total(), 'consequence')}" if len(grave) > roots.total() else ""
     return paragraph(f"{subject}: {text or 'no error or warning'}.", width, "" if grave else GOOD)
-
-
-def diagnosis_document(state: NodeState, diagnosis: Diagnosis) -> Json:
-    return documents.document("Diagnosis", state, **diagnosis_keys(diagnosis))
 
 
 def diagnosis_keys(diagnosis: Diagnosis) -> Json:

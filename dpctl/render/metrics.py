@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
 from dpctl.model.devices import Device, Health, Resource
-from dpctl.model.diagnosis import Diagnosis
-from dpctl.model.findings import Severity
+from dpctl.model.findings import Diagnosis, Severity
 from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import NodeState
 from dpctl.model.plugins import PluginState

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 from dpctl.checkpoint.checksum import Checksum
-from dpctl.checkpoint.problems import Effect, Skipped, Target
+from dpctl.checkpoint.problems import Effect, Target
 from dpctl.checkpoint.verify import FileVerdict
+from dpctl.model.findings import SkippedCheck
 from dpctl.model.node import NodeState, PodIdentity
 from dpctl.render import documents, state_documents
 from dpctl.render.documents import Json
@@ -47,7 +48,7 @@ def verdict_lines(verdict: FileVerdict, width: int | None, *, wide: bool) -> lis
     return lines + (field("More", [f"{hidden}; -o wide shows them"], width) if hidden else [])
 
 
-def all_skipped(verdicts: Sequence[FileVerdict]) -> list[Skipped]:
+def all_skipped(verdicts: Sequence[FileVerdict]) -> list[SkippedCheck]:
     return list(dict.fromkeys(each for verdict in verdicts for each in verdict.skipped))
 
 

@@ -16,9 +16,8 @@ from dpctl.proto import v1beta1 as api
 from dpctl.rpc.codec import DeviceList, decode
 from dpctl.rpc.connection import Connection, wire_timeout
 from dpctl.rpc.responses import container_response
-from dpctl.safety.context import CallContext
 from dpctl.safety.recognise import Evidence
-from dpctl.safety.rules import Call, judge, permit, require_unused
+from dpctl.safety.rules import Call, CallContext, judge, permit, require_unused
 
 ALLOCATION_TIMEOUT = 30.0
 _LIST_AND_WATCH = "/v1beta1.DevicePlugin/ListAndWatch"

@@ -23,7 +23,7 @@ class Evidence:
 
 
 @frozen
-class Match:
+class FamilyMatch:
     family: Family
     # How many of the socket, resource, process and IDs point to it.
     signs: int
@@ -31,7 +31,7 @@ class Match:
     convincing: bool
 
 
-def recognise(evidence: Evidence) -> list[Match]:
+def recognise(evidence: Evidence) -> list[FamilyMatch]:
     """Every family that the evidence does not rule out, the likeliest first."""
     ids = evidence.device_ids[:: max(1, len(evidence.device_ids) // _ID_SAMPLE)]
     matches = []
@@ -49,7 +49,7 @@ def recognise(evidence: Evidence) -> list[Match]:
         signs = names
         if any(shaped):
             signs += 1
-        matches.append(Match(family, signs, convincing=(distinctive or signs > 1) and not contradicted))
+        matches.append(FamilyMatch(family, signs, convincing=(distinctive or signs > 1) and not contradicted))
     return sorted(matches, key=lambda match: (match.convincing, match.signs), reverse=True)
 
 

@@ -1,7 +1,7 @@
 """Whether a call may be made. The clients ask here, so the library and the commands obey the same rules."""
 
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 
 from dpctl.errors import Refused
@@ -9,6 +9,18 @@ from dpctl.model.devices import Device, Health, Holder
 from dpctl.model.frozen import frozen
 from dpctl.safety.recognise import Evidence, recognise
 from dpctl.vendors.vendor import Risk
+
+
+@frozen
+class CallContext:
+    """What the caller knows of a plugin, for the safety rules. Left out, they go by the socket alone."""
+
+    resource: str | None = None
+    device_ids: Sequence[str] = ()
+    beside_kubelet: bool | None = None
+    force: bool = False
+    # `resource` and `device_ids` are only the worst that the socket might serve.
+    assumed: bool = False
 
 
 class Call(StrEnum):

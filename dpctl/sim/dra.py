@@ -25,7 +25,7 @@ class _Refuser(v1beta1.DevicePluginBase):
     """Answers UNIMPLEMENTED as a Go server does. grpclib's own answer to an unknown method lacks a content type."""
 
 
-class DraDriver(registry.RegistrationBase):
+class SimulatedDriver(registry.RegistrationBase):
     """It names a GPU by its minor number, as NVIDIA's does."""
 
     def __init__(self, root: Path, minors: Sequence[int]) -> None:

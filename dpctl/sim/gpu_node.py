@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import os
 import random
+import time
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +16,7 @@ from dpctl.model.ordering import format_ranges, natural
 from dpctl.model.pods import Container, KubeletDevice, MemoryBlock, Pod
 from dpctl.reading.host import Host
 from dpctl.sim import board
-from dpctl.sim.history import HOUR, INFO, MINUTE, UPTIME, WARNING, History
+from dpctl.sim.board import write_files
 from dpctl.sim.kubelet import SimKubelet
 from dpctl.sim.plugin import DevicePlugin
 from dpctl.sim.scenarios import Scenario
@@ -32,7 +34,8 @@ _GPU, _SHARED, _NIC, _KVM = (
     "devices.kubevirt.io/kvm",
 )
 _DRIVER_SOCKET = "/run/nvidia-persistenced"
-_POD_AGES = {"train-0": 7 * HOUR, "train-1": 5 * HOUR, "notebook": 2 * HOUR, "eval-42": 50 * MINUTE}
+_MINUTE, _HOUR = 60, 3600
+_POD_AGES = {"train-0": 7 * _HOUR, "train-1": 5 * _HOUR, "notebook": 2 * _HOUR, "eval-42": 50 * _MINUTE}
 CAPACITY = {_GPU: 7, _SHARED: 8, _NIC: 4, _KVM: 40}
 SOCKETS = {
     _GPU: "device-plugins/nvidia-gpu.sock",
@@ -40,6 +43,28 @@ SOCKETS = {
     _NIC: "plugins_registry/intel.com_sriov_rdma.sock",
     _KVM: "device-plugins/kubevirt-kvm.sock",
 }
+
+
+UPTIME = 9 * _HOUR
+# The kernel's priorities.
+WARNING, INFO = 4, 6
+
+
+class History:
+    """Times are in seconds before it was made. The log's lines must be added in the order of their times."""
+
+    def __init__(self, root: Path) -> None:
+        self._root, self._now, self._lines = root, int(time.time()), 0
+        write_files(root, {"proc/stat": f"btime {self._now - UPTIME}", "proc/uptime": f"{UPTIME}.00 {UPTIME * 60}.00"})
+
+    def log(self, ago: float, priority: int, text: str) -> None:
+        """Adds a record to the file that stands for /dev/kmsg."""
+        with (self._root / "dev/kmsg").open("a") as log:
+            log.write(f"{priority},{self._lines},{round((UPTIME - ago) * 1e6)},-;{text}\n")
+        self._lines += 1
+
+    def date(self, path: Path, ago: float) -> None:
+        os.utime(path, (self._now - ago, self._now - ago))
 
 
 class GpuNode:
@@ -88,12 +113,12 @@ class GpuNode:
 
     async def _start_with_a_driver(self, scenario: Scenario) -> None:
         """A DRA driver serves the GPUs, in place of their two plugins."""
-        from dpctl.sim.dra import DraDriver
+        from dpctl.sim.dra import SimulatedDriver
 
         del self._plugins[_GPU], self._plugins[_SHARED]
         for resource in self._plugins:
             await self._start_plugin(resource)
-        driver = self._driver = DraDriver(self._root, board.MINORS)
+        driver = self._driver = SimulatedDriver(self._root, board.MINORS)
         await driver.start()
         minors = {"train-0": board.MINORS[0:2], "train-1": board.MINORS[4:6]}
         if scenario is Scenario.STUCK_CLAIM:
@@ -104,7 +129,7 @@ class GpuNode:
             await self._kubelet.start_pod(uid, Pod("ml", name, (container,)))
         self._write_history()
         for path in driver.sockets:
-            self._history.date(path, UPTIME - MINUTE)
+            self._history.date(path, UPTIME - _MINUTE)
         if scenario is Scenario.STUCK_CLAIM:
             self._kubelet.folders_of(uid)[1].rmdir()  # logs come with the sandbox
         elif scenario is Scenario.DEAD_DRIVER:
@@ -115,10 +140,10 @@ class GpuNode:
         history.log(UPTIME, INFO, "Linux version 6.8.0-demo")
         history.log(UPTIME - 2, INFO, "PCI host bridge to bus 0000:00")
         history.log(UPTIME - 14, WARNING, "NVRM: loading NVIDIA UNIX x86_64 Kernel Module  570.86.15")
-        history.date(kubelet.root / "config.yaml", UPTIME + HOUR)
+        history.date(kubelet.root / "config.yaml", UPTIME + _HOUR)
         history.date(kubelet.plugin_dir / "kubelet.sock", UPTIME - 40)
         for place, plugin in enumerate(self._plugins.values()):
-            history.date(plugin.socket, UPTIME - MINUTE - place)
+            history.date(plugin.socket, UPTIME - _MINUTE - place)
         for uid, pod in kubelet.pods.items():
             for folder in kubelet.folders_of(uid):
                 history.date(folder, _POD_AGES[pod.name])
@@ -148,15 +173,15 @@ class GpuNode:
             case Scenario.XID:
                 # The plugin has restarted since, and so calls the GPU healthy again.
                 gpu = f"PCI:{board.GPUS[5].removesuffix('.0')}"
-                self._history.log(25 * MINUTE, WARNING, f"NVRM: GPU at {gpu}: {self._gpus[5]}")
+                self._history.log(25 * _MINUTE, WARNING, f"NVRM: GPU at {gpu}: {self._gpus[5]}")
                 text = "48, pid=48213, name=python3, An uncorrectable double bit error (DBE) has been detected on GPU"
-                self._history.log(25 * MINUTE, WARNING, f"NVRM: Xid ({gpu}): {text}")
+                self._history.log(25 * _MINUTE, WARNING, f"NVRM: Xid ({gpu}): {text}")
                 for resource in (_GPU, _SHARED):
-                    self._history.date(self._plugins[resource].socket, 18 * MINUTE)
+                    self._history.date(self._plugins[resource].socket, 18 * _MINUTE)
             case Scenario.VANISHED_DEVICE:
                 port = board.unplug(self._root, board.GPUS[5])
-                self._history.log(25 * MINUTE, INFO, f"pcieport {port}: pciehp: Slot(6): Link Down")
-                self._history.log(25 * MINUTE, INFO, f"pcieport {port}: pciehp: Slot(6): Card not present")
+                self._history.log(25 * _MINUTE, INFO, f"pcieport {port}: pciehp: Slot(6): Link Down")
+                self._history.log(25 * _MINUTE, INFO, f"pcieport {port}: pciehp: Slot(6): Card not present")
             case Scenario.KUBELET_DOWN:
                 await kubelet.stop()
                 config = kubelet.root / "config.yaml"

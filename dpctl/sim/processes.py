@@ -27,7 +27,7 @@ from dpctl.subjects.cdi.sources import CDI_SPECS
 from dpctl.subjects.containers.grants import grants_with_files
 from dpctl.subjects.containers.sources import CONTAINER_VARIABLES, DEVICE_USE, PLUGIN_PODS, RUNNING_CONTAINERS
 from dpctl.subjects.pci.sources import PAST_RESOURCES
-from dpctl.subjects.versions.sources import VERSIONS
+from dpctl.subjects.versions import VERSIONS
 
 _GPUS = {f"/dev/nvidia{minor}": DeviceNumber("c", 195, minor) for minor in range(8)}
 _NUMBERS = {

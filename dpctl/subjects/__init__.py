@@ -6,24 +6,22 @@ A module with sources or checks takes one line here. All else follows from what 
 # Those with a code that marks devices. Every command that shows a device imports them, and reads what they need.
 MARKING_DEVICES = (
     "dpctl.subjects.kernel_log.checks",
-    "dpctl.subjects.pci.checks.presence",
     "dpctl.subjects.kubelet.checks.holders",
     "dpctl.subjects.pci.checks.links",
+    "dpctl.subjects.pci.checks.presence",
     "dpctl.subjects.pci.checks.uncounted",
 )
 OTHERS = (
-    "dpctl.subjects.containers.checks.access",
     "dpctl.subjects.cdi.checks",
+    "dpctl.subjects.containers.checks.access",
+    "dpctl.subjects.containers.checks.users",
     "dpctl.subjects.dra.checks.claims",
-    "dpctl.subjects.kubelet.checks.configuration",
     "dpctl.subjects.dra.checks.drivers",
-    "dpctl.subjects.plugins.checks.expectations",
+    "dpctl.subjects.kubelet.checks.configuration",
     "dpctl.subjects.kubelet.checks.presence",
+    "dpctl.subjects.machine.checks",
     "dpctl.subjects.plugins.checks.lists",
     "dpctl.subjects.plugins.checks.resources",
     "dpctl.subjects.plugins.checks.sockets",
-    "dpctl.subjects.kubelet.checks.state_files",
-    "dpctl.subjects.machine.checks",
-    "dpctl.subjects.containers.checks.users",
-    "dpctl.subjects.versions.sources",
+    "dpctl.subjects.versions",
 )

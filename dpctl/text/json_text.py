@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any
 
 from dpctl.errors import MAX_NESTING
-from dpctl.text.fences import FENCE_MARK
+from dpctl.text.decoding import FENCE_MARK
 
 # At most the stump of a word such as `false` or of an escape, and then a closing fence.
 _STUMP = re.compile(rf"[-a-z]{{0,4}}(?:\\u?\w{{0,3}})?\s*(?:{FENCE_MARK}\s*)?")

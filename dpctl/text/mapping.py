@@ -4,8 +4,7 @@ import json
 from typing import Any
 
 from dpctl.errors import MAX_BYTES, MAX_NESTING, LimitExceeded, Unreadable
-from dpctl.text.decoding import decode_text
-from dpctl.text.fences import without_fence
+from dpctl.text.decoding import decode_text, without_fence
 from dpctl.text.json_text import TooDeep, check_depth
 
 

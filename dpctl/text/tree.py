@@ -39,18 +39,18 @@ class Map(dict[str, "Value"]):
 Value: TypeAlias = Map | list["Value"] | str | None
 
 
-class Subject(NamedTuple):
+class InputKind(NamedTuple):
     """What is being read, in the words that a refusal of its size needs."""
 
     noun: str
     next_step: str
 
 
-MANIFEST = Subject("a manifest", "Give just the pods in question.")
-HOST_YAML = Subject("YAML", "Check the path.")
+MANIFEST = InputKind("a manifest", "Give just the pods in question.")
+HOST_YAML = InputKind("YAML", "Check the path.")
 
 
-class Fault(Enum):
+class SyntaxKind(Enum):
     JSON_SYNTAX = auto()
     YAML_SYNTAX = auto()
     CONTROL_CHARACTER = auto()
@@ -60,14 +60,14 @@ class Fault(Enum):
 class Malformed(Exception):
     """For the caller to word. `begun_at` is the line where the broken construct starts."""
 
-    def __init__(self, line: int, fault: Fault, detail: str, *, begun_at: int | None = None) -> None:
+    def __init__(self, line: int, fault: SyntaxKind, detail: str, *, begun_at: int | None = None) -> None:
         self.line = line
         self.fault = fault
         self.detail = detail
         self.begun_at = begun_at or line
 
 
-def parse(blocks: Sequence[tuple[int, str]], name: str, subject: Subject) -> list[Value]:
+def parse(blocks: Sequence[tuple[int, str]], name: str, subject: InputKind) -> list[Value]:
     """Every document in the texts, each given with the lines before it. Raises Malformed or LimitExceeded."""
     size = sum(len(text) for _, text in blocks)
     if size > MAX_MANIFEST_BYTES:
@@ -82,7 +82,7 @@ def parse(blocks: Sequence[tuple[int, str]], name: str, subject: Subject) -> lis
     return documents
 
 
-def _documents(text: str, before: int, size: int, name: str, subject: Subject) -> tuple[list[Value], int]:
+def _documents(text: str, before: int, size: int, name: str, subject: InputKind) -> tuple[list[Value], int]:
     """`size` is that of the whole file, with the aliases so far expanded. Its new value is returned too."""
     if not _JSON.match(text):
         return _yaml_documents(text, before, size, name, subject)
@@ -113,8 +113,8 @@ def _json_documents(text: str, name: str) -> Iterator[Value]:
         except json.JSONDecodeError as error:
             # An error at the very start is a stray word after a complete document.
             if error.pos > at and is_cut_short(error):
-                raise Malformed(error.lineno, Fault.JSON_SYNTAX, "it is cut short") from None
-            raise Malformed(error.lineno, Fault.JSON_SYNTAX, error.msg.removesuffix(" at").lower()) from None
+                raise Malformed(error.lineno, SyntaxKind.JSON_SYNTAX, "it is cut short") from None
+            raise Malformed(error.lineno, SyntaxKind.JSON_SYNTAX, error.msg.removesuffix(" at").lower()) from None
         yield value
 
 
@@ -131,7 +131,7 @@ class _Open:
     merged: set[str] = field(default_factory=set)
 
 
-def _yaml_documents(text: str, before: int, size: int, name: str, subject: Subject) -> tuple[list[Value], int]:
+def _yaml_documents(text: str, before: int, size: int, name: str, subject: InputKind) -> tuple[list[Value], int]:
     """From the parser's events: PyYAML's own loaders recurse, and let aliases multiply without bound."""
     import yaml
 
@@ -158,7 +158,7 @@ def _yaml_documents(text: str, before: int, size: int, name: str, subject: Subje
                 anchors[event.anchor] = value, end - start, 0
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchors:
-                raise Malformed(line, Fault.YAML_SYNTAX, f"no anchor &{event.anchor} comes before this alias")
+                raise Malformed(line, SyntaxKind.YAML_SYNTAX, f"no anchor &{event.anchor} comes before this alias")
             value, added, height = anchors[event.anchor]
             if (size := size + added) > MAX_MANIFEST_BYTES:
                 raise too_large(name, subject, _EXPANDED)
@@ -173,7 +173,7 @@ def _yaml_documents(text: str, before: int, size: int, name: str, subject: Subje
     return documents, size
 
 
-def _scalar(event: Any, subject: Subject) -> str | None:
+def _scalar(event: Any, subject: InputKind) -> str | None:
     if not event.style and event.value in _NULLS:
         return None
     if subject is MANIFEST and _NUMERAL.fullmatch(event.value):
@@ -195,11 +195,11 @@ def _events(text: str, name: str) -> Iterator[Any]:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         begun_at = error.context_mark.line + 1 if error.context_mark else None
         problem = " ".join(filter(None, [error.problem, error.context]))
-        raise Malformed(line, Fault.YAML_SYNTAX, problem, begun_at=begun_at) from None
+        raise Malformed(line, SyntaxKind.YAML_SYNTAX, problem, begun_at=begun_at) from None
     except yaml.YAMLError:
         control = re.search(r"[\0-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]", text)
         line = text.count("\n", 0, control.start() if control else 0) + 1
-        raise Malformed(line, Fault.CONTROL_CHARACTER, "it has a control character") from None
+        raise Malformed(line, SyntaxKind.CONTROL_CHARACTER, "it has a control character") from None
 
 
 def _add(parent: _Open, value: Value, before: int, line: int, height: int) -> None:
@@ -208,7 +208,7 @@ def _add(parent: _Open, value: Value, before: int, line: int, height: int) -> No
         parent.value.append(value)
     elif parent.key is None:
         if isinstance(value, Map | list):
-            raise Malformed(line, Fault.COLLECTION_AS_KEY, "a mapping or list stands where a key belongs")
+            raise Malformed(line, SyntaxKind.COLLECTION_AS_KEY, "a mapping or list stands where a key belongs")
         parent.key = value or "null"
         parent.value.lines[parent.key] = before + line
     else:
@@ -237,7 +237,7 @@ def _merge(target: Map, value: Value) -> set[str]:
     return merged
 
 
-def too_large(name: str, subject: Subject, when: str = "") -> LimitExceeded:
+def too_large(name: str, subject: InputKind, when: str = "") -> LimitExceeded:
     cause = f"{name} is over the limit of {MAX_MANIFEST_BYTES >> 20} MiB for {subject.noun}{when}"
     return LimitExceeded(cause, subject.next_step)
 

@@ -8,7 +8,7 @@ from dpctl.workload.cursor import Cursor
 from dpctl.workload.strays import lost_a_device
 
 
-def slips_in(at: Cursor, *, is_judged: bool) -> Iterator[ManifestNote]:
+def misreadings_in(at: Cursor, *, is_judged: bool) -> Iterator[ManifestNote]:
     """In an object that gives no pod, only those that may be why it gives none."""
     for key, child in at.children():
         if isinstance(at.value, Map) and key in at.value.replaced and (is_judged or lost_a_device(at, key)):
@@ -17,7 +17,7 @@ def slips_in(at: Cursor, *, is_judged: bool) -> Iterator[ManifestNote]:
         if key in ("requests", "limits"):
             yield from _in_amounts(child, is_judged=is_judged)
         if key != "status" and isinstance(child.value, Map | list):
-            yield from slips_in(child, is_judged=is_judged)
+            yield from misreadings_in(child, is_judged=is_judged)
 
 
 def _in_amounts(at: Cursor, *, is_judged: bool) -> Iterator[ManifestNote]:

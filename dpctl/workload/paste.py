@@ -4,15 +4,14 @@ import re
 from itertools import pairwise, takewhile
 
 from dpctl.errors import MAX_MANIFEST_BYTES, Unreadable
-from dpctl.text.decoding import decode_text
-from dpctl.text.fences import code_spans
-from dpctl.text.tree import MANIFEST, Fault, Malformed, Value, parse, too_large
+from dpctl.text.decoding import code_spans, decode_text
+from dpctl.text.tree import MANIFEST, Malformed, SyntaxKind, Value, parse, too_large
 
 _FAULTS = {
-    Fault.JSON_SYNTAX: "is not valid JSON",
-    Fault.YAML_SYNTAX: "is not valid YAML",
-    Fault.CONTROL_CHARACTER: "is not text",
-    Fault.COLLECTION_AS_KEY: "is not a manifest",
+    SyntaxKind.JSON_SYNTAX: "is not valid JSON",
+    SyntaxKind.YAML_SYNTAX: "is not valid YAML",
+    SyntaxKind.CONTROL_CHARACTER: "is not text",
+    SyntaxKind.COLLECTION_AS_KEY: "is not a manifest",
 }
 # A prompt with whatever was typed at it, the start and end of a here-document, or a tool's warning.
 _SHELL = re.compile(
@@ -77,7 +76,7 @@ def _explain(error: Malformed, lines: list[str], name: str) -> Unreadable:
         line = lines[suspect - 1].strip()
         if (found := template_in(line)) and (line.startswith(found) or found.startswith(("{{", "{%"))):
             return Unreadable(f"line {suspect} of {name} is an unrendered template: {found}", RENDER_IT)
-    if re.match(r" *\t", lines[number - 1]) and error.fault is Fault.YAML_SYNTAX:
+    if re.match(r" *\t", lines[number - 1]) and error.fault is SyntaxKind.YAML_SYNTAX:
         return Unreadable(f"line {number} of {name} is indented with a tab, which YAML forbids", "Use spaces.")
     cause = f"line {number} of {name} {_FAULTS[error.fault]}: {error.detail}"
     return Unreadable(cause, "Correct it there, or just above.")

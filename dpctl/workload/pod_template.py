@@ -5,9 +5,9 @@ from dataclasses import replace
 from difflib import get_close_matches
 from fractions import Fraction
 
+from dpctl.model.cluster import NodeChoice, Requirement, Toleration
 from dpctl.model.podspec import ContainerSpec, PodSpec, Role, is_extended, is_memory
 from dpctl.workload.amounts import REFUSED, check_against_limits, quantities
-from dpctl.workload.choice import node_choice
 from dpctl.workload.claims import check_claims_used, pod_claims
 from dpctl.workload.cursor import Cursor
 
@@ -76,3 +76,21 @@ def _belongs_under_resources(key: str) -> bool:
     if key == "resources":
         return False
     return is_extended(key) or bool(get_close_matches(key.lower()[:20], ("resources", "limits", "requests"), 1, 0.85))
+
+
+def node_choice(spec: Cursor) -> NodeChoice:
+    selector = spec["nodeSelector"]
+    required = spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+    return NodeChoice(
+        tuple((key, selector[key].text()) for key in selector.names()),
+        tuple(map(_term, required["nodeSelectorTerms"])) if required else None,
+        tuple(Toleration(*(each[key].text() for key in Toleration._fields)) for each in spec["tolerations"]),
+    )
+
+
+def _term(term: Cursor) -> tuple[Requirement, ...]:
+    return tuple(
+        Requirement(each["key"].text(), each["operator"].text(), tuple(v.text() for v in each["values"]), on_name)
+        for key, on_name in (("matchExpressions", False), ("matchFields", True))
+        for each in term[key]
+    )

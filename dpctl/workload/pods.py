@@ -11,13 +11,12 @@ from dpctl.model.podspec import ContainerSpec, ManifestNote, PodSpec, Role, is_e
 from dpctl.model.quantity import parse_quantity
 from dpctl.workload.amounts import amount_problem
 from dpctl.workload.blocks import with_blocks
-from dpctl.workload.choice import node_choice
 from dpctl.workload.claims import ClaimIndex, claim_spec, device_classes, is_claim
 from dpctl.workload.cursor import Cursor
 from dpctl.workload.kinds import kind_of
-from dpctl.workload.misreadings import slips_in
+from dpctl.workload.misreadings import misreadings_in
 from dpctl.workload.paste import load_documents
-from dpctl.workload.pod_template import with_template
+from dpctl.workload.pod_template import node_choice, with_template
 from dpctl.workload.strays import strays_in
 from dpctl.workload.templates import PodPlace, objects_in, places_in
 
@@ -120,7 +119,7 @@ def _read_object(owner: Cursor, found: _Found) -> None:
         except Unreadable as error:
             found.errors[place.where] = error
     found.pods += pods
-    found.notes += slips_in(owner, is_judged=bool(places))
+    found.notes += misreadings_in(owner, is_judged=bool(places))
     read = {at.path for place in places for at in place.parts_read}
     has_devices = any(is_extended(name) for pod in pods for name in pod.resource_names)
     for at, stray in strays_in(owner, read, has_devices=has_devices):

@@ -13,9 +13,8 @@ from dpctl.admission.claims.search import CRASH
 from dpctl.capture import Reading
 from dpctl.fit.predictor import Predictor
 from dpctl.model.api import ApiKind, ApiObjects
-from dpctl.model.node_object import node_object
 from dpctl.node.join import join
-from dpctl.subjects.api.requests import with_node_object
+from dpctl.subjects.api.requests import node_object, with_node_object
 from dpctl.subjects.api.sources import API_OBJECTS
 from dpctl.text.api_objects import trimmed
 from tests.differential.claim_cases import cluster, workload

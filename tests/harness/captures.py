@@ -34,7 +34,7 @@ from dpctl.node.selection import Selection
 from dpctl.reading.host import Host
 from dpctl.reading.source import Node
 from dpctl.render.device_documents import device_document
-from dpctl.render.diagnosis import diagnosis_document
+from dpctl.render.diagnosis import diagnosis_keys
 from dpctl.subjects.api.sources import API_OBJECTS
 from dpctl.subjects.cdi.sources import CDI_SPECS, HOST_PATHS
 from dpctl.subjects.containers.sources import CONTAINER_VARIABLES, DEVICE_USE, PLUGIN_PODS, RUNNING_CONTAINERS
@@ -58,7 +58,7 @@ from dpctl.subjects.machine.sources import CGROUP_VERSION, CPUS, MACHINE
 from dpctl.subjects.pci.sources import HOST_DEVICES, PAST_RESOURCES, PCI_FUNCTIONS, PCI_TREE
 from dpctl.subjects.plugins.read import failed
 from dpctl.subjects.plugins.sources import DEVICE_LISTS, SOCKET_FILES, SOCKETS, STRAYS
-from dpctl.subjects.versions.sources import VERSIONS
+from dpctl.subjects.versions import VERSIONS
 from dpctl.text.api_objects import trimmed
 from tests.harness.machine import gpu_uuid
 
@@ -261,7 +261,7 @@ class BuiltNode:
 
     def doctor(self, *ignore: str) -> dict:
         """As `Dpctl.doctor`: the JSON, with each finding also under its code."""
-        document = json.loads(json.dumps(diagnosis_document(self.state(), self.diagnose(*ignore))))
+        document = json.loads(json.dumps(diagnosis_keys(self.diagnose(*ignore))))
         grave = [finding["code"] for finding in document["findings"] if finding["severity"] != "info"]
         return document | {"grave": grave} | {finding["code"]: finding for finding in document["findings"][::-1]}
 

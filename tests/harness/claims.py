@@ -6,10 +6,9 @@ from dpctl import Settings
 from dpctl.capture import Reading
 from dpctl.fit.predictor import Predictor
 from dpctl.model.api import ApiKind, ApiObjects
-from dpctl.model.node_object import node_object
 from dpctl.model.plugins import DRA_PLUGIN, PluginInfo
 from dpctl.node.join import join
-from dpctl.subjects.api.requests import with_node_object
+from dpctl.subjects.api.requests import node_object, with_node_object
 from dpctl.subjects.api.sources import API_OBJECTS
 from dpctl.text.api_objects import trimmed
 from dpctl.workload.pods import read_manifests

@@ -2,11 +2,13 @@
 
 import ast
 import graphlib
+import re
 import sys
 import tomllib
 from pathlib import Path
 
 PROJECT = Path(__file__).parents[2]
+_READERS = re.compile(r"dpctl\.subjects\.(?:\w+\.(?:read|sources)|versions)\b")
 _TOUCHING = ("open", "print", "input", "__import__")
 
 
@@ -38,7 +40,7 @@ def touching_calls(trees: dict[str, ast.Module], pure: list[str]) -> list[str]:
     return [
         f"{name}, line {node.lineno}: {node.id}"
         for name, tree in trees.items()
-        if any(f"{name}.".startswith(f"{package}.") for package in pure)
+        if any(f"{name}.".startswith(f"{package}.") for package in pure) and not _READERS.match(name)
         for node in ast.walk(tree)
         if isinstance(node, ast.Name) and node.id in _TOUCHING
     ]

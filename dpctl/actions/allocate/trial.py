@@ -27,12 +27,10 @@ from dpctl.model.plugins import Plugin
 from dpctl.model.podspec import Role
 from dpctl.node.accounts import Account, accounts
 from dpctl.rpc.plugin import ALLOCATION_TIMEOUT
-from dpctl.safety.context import CallContext
 from dpctl.safety.recognise import Evidence
-from dpctl.safety.rules import Call, permit, require_unused
+from dpctl.safety.rules import Call, CallContext, permit, require_unused
 from dpctl.settings import DEFAULTS, Settings
-from dpctl.subjects.cdi.host_paths import read_host_paths
-from dpctl.subjects.cdi.read import read_cdi
+from dpctl.subjects.cdi.read import read_cdi, read_host_paths
 from dpctl.subjects.cdi.responses import check_response
 from dpctl.subjects.kubelet.sources import CHECKPOINT, KUBELET_CONFIG, KUBELET_VIEW
 from dpctl.subjects.plugins.infer_resource import BY_HINT

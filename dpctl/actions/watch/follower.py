@@ -14,7 +14,7 @@ from dpctl.model.frozen import frozen
 from dpctl.model.plugins import Plugin, PluginState
 from dpctl.reading.host import Host, file_identity
 from dpctl.rpc.plugin import PluginClient
-from dpctl.safety.context import CallContext
+from dpctl.safety.rules import CallContext
 from dpctl.subjects.plugins.read import failed, probe
 
 # Together, a frozen plugin is noticed within 8. HTTP/2 pings this frequent

@@ -22,16 +22,16 @@ _SHORTEST_GAP, _QUIET_GAP, _LONGEST_GAP, _CPU_SHARE = 1.0, 5.0, 30.0, 0.002
 
 
 @frozen
-class Hardware:
+class HardwareReadings:
     readings: Mapping[Source[Any], Reading[Any]]
 
-    def keeping(self, earlier: "Hardware | None") -> "Hardware":
-        """With the earlier value of each source that now fails: hardware that cannot be read has not gone, nor has its fault."""
+    def keeping(self, earlier: "HardwareReadings | None") -> "HardwareReadings":
+        """With the earlier value of each source that now fails: what cannot be read has neither gone nor mended."""
         readings = dict(self.readings)
         for source, reading in self.readings.items():
             if earlier and reading.value is None:
                 readings[source] = Reading(earlier.readings[source].value, reading.error)
-        return Hardware(readings)
+        return HardwareReadings(readings)
 
 
 class HardwareReader:
@@ -45,7 +45,7 @@ class HardwareReader:
         if devices_changed:
             self._due.set()
 
-    async def run(self, post: Callable[[Hardware], Awaitable[None]]) -> None:
+    async def run(self, post: Callable[[HardwareReadings], Awaitable[None]]) -> None:
         await self._due.wait()
         while self._latest:
             self._due.clear()
@@ -53,7 +53,7 @@ class HardwareReader:
             cpu = time.process_time()
             later = await live.read(HARDWARE, earlier)
             gap = min(max(_QUIET_GAP, (time.process_time() - cpu) / _CPU_SHARE), _LONGEST_GAP)
-            await post(Hardware({source: later[source] for source in HARDWARE}))
+            await post(HardwareReadings({source: later[source] for source in HARDWARE}))
             await asyncio.sleep(_SHORTEST_GAP)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(gap):

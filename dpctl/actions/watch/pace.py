@@ -1,8 +1,9 @@
-"""When a watch next asks the kubelet, which has one limit for all its clients: 100 calls a second, 10 at once.
+"""When a watch next asks the kubelet, which has one limit for all its clients: 100 calls a second, 10 at once."""
 
-Pure: times go in, and a time comes out.
-"""
-
+import asyncio
+import fcntl
+import os
+import time
 from dataclasses import replace
 
 from dpctl.model.frozen import frozen
@@ -18,8 +19,61 @@ _FIRST_BACKOFF, _LONGEST_BACKOFF = 1.0, 16.0
 _NEVER = float("-inf")
 
 
+# A watch that was suspended in its turn must not stop the others.
+_PATIENCE = 6.0
+
+
+class Turns:
+    """Makes the watches on one node ask the kubelet one at a time.
+
+    One change wakes them all at the same instant, and six that asked together would use up the kubelet's burst.
+    The turn is an advisory lock on the folder of the kubelet's socket: that writes nothing, works across containers,
+    and ends with its holder.
+    """
+
+    def __init__(self) -> None:
+        self._held: int | None = None
+        self._waiting_since: float | None = None
+
+    def take(self, folder: str | None) -> bool:
+        """Whether the kubelet may be asked now. Where the folder cannot be locked, it always may."""
+        now = time.monotonic()
+        try:
+            if folder:
+                self._lock(folder)
+        except BlockingIOError:
+            self._waiting_since = self._waiting_since or now
+            if now - self._waiting_since < _PATIENCE:
+                return False
+        except OSError:
+            pass
+        self._waiting_since = None
+        return True
+
+    async def pass_on(self, rest: float) -> None:
+        """Ends the turn after `rest` seconds, in which the kubelet's limit recovers."""
+        if self._held is not None:
+            await asyncio.sleep(rest)
+        self.close()
+
+    def close(self) -> None:
+        if self._held is not None:
+            os.close(self._held)
+        self._held = None
+
+    def _lock(self, folder: str) -> None:
+        self._held = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fcntl.flock(self._held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            self.close()
+            raise
+
+
 @frozen
 class Pace:
+    """Pure: times go in, and a time comes out."""
+
     last_read: float = _NEVER
     last_change: float = _NEVER
     storm_began: float = _NEVER

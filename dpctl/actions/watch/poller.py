@@ -13,8 +13,7 @@ from dpctl.actions.capture import read_sources
 from dpctl.actions.watch.hardware import HARDWARE
 from dpctl.actions.watch.health import Counted, counted_so_far, with_health
 from dpctl.actions.watch.notify import Notifier
-from dpctl.actions.watch.pace import Pace
-from dpctl.actions.watch.turns import Turns
+from dpctl.actions.watch.pace import Pace, Turns
 from dpctl.capture import Capture, Reading, try_read_async
 from dpctl.checkpoint.devices import DeviceCheckpoint
 from dpctl.deadlines import in_thread

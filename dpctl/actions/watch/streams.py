@@ -6,13 +6,12 @@ from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import NodeState
 from dpctl.model.plugins import Plugin
 from dpctl.reading.host import Host, file_identity
-from dpctl.safety.context import CallContext
-from dpctl.safety.rules import Call
+from dpctl.safety.rules import Call, CallContext
 from dpctl.settings import Settings
 from dpctl.subjects.plugins.stream_policy import call_context, forced_resource, plugins_to_stream
 
 
-class StreamPermits:
+class StreamRequests:
     def __init__(self, opening: NodeState, settings: Settings, resource: str | None) -> None:
         self._settings, self._resource = settings, resource
         # Settled now, so that --force cannot pass to a namesake that appears later.
@@ -31,15 +30,15 @@ class StreamPermits:
             for endpoint, asked in self._asked.items()
             if asked[1:] in alive or file_identity(host.stat(endpoint)) == asked[0]
         }
-        permits = []
+        requests = []
         for plugin in plugins_to_stream(state, self._settings, wanted, search=not self._ever_tied):
             report = reports[plugin.socket]
             if not plugin.answers or report.listing or (report.starting and _kubelet_is_due(state, plugin)):
                 continue
             asker = (file_identity(host.stat(plugin.endpoint)), plugin.socket, plugin.created)
             if self._asked.setdefault(plugin.endpoint, asker)[1:] == asker[1:]:
-                permits.append((plugin, call_context(Call.STREAM, state, plugin, self._settings, self._forced)))
-        return permits
+                requests.append((plugin, call_context(Call.STREAM, state, plugin, self._settings, self._forced)))
+        return requests
 
 
 def _kubelet_is_due(state: NodeState, plugin: Plugin) -> bool:

@@ -11,11 +11,11 @@ from typing import Any
 
 from dpctl.actions.capture import require_live
 from dpctl.actions.watch.follower import Follower, PluginReport
-from dpctl.actions.watch.hardware import Hardware, HardwareReader
+from dpctl.actions.watch.hardware import HardwareReader, HardwareReadings
 from dpctl.actions.watch.kernel_log import LogReport, follow_kernel_log
 from dpctl.actions.watch.notify import Notifier
 from dpctl.actions.watch.poller import Poll, Poller
-from dpctl.actions.watch.streams import StreamPermits
+from dpctl.actions.watch.streams import StreamRequests
 from dpctl.capture import Capture, Reading
 from dpctl.errors import DpctlError, InvalidRequest, LeftOut, NotListening
 from dpctl.judge.catalogue import check_ignored
@@ -72,17 +72,19 @@ class _Watch:
 
     def __init__(self, settings: Settings, resource: str | None) -> None:
         self._settings, self._resource = settings, resource
-        self._inbox: asyncio.Queue[Poll | Hardware | LogReport | PluginReport | Exception] = asyncio.Queue(_BACKLOG)
+        self._inbox: asyncio.Queue[Poll | HardwareReadings | LogReport | PluginReport | Exception] = asyncio.Queue(
+            _BACKLOG
+        )
         self._tasks: set[asyncio.Task[None]] = set()
         self._followers: dict[str, Follower] = {}
         self._reports: dict[str, PluginReport] = {}
         self._names: dict[str, str] = {}
         self._poll: Poll | None = None
-        self._hardware: Hardware | None = None
+        self._hardware: HardwareReadings | None = None
         self._hardware_reader = HardwareReader()
         self._log: Reading[KernelLog] | None = None
         self._unshown_faults: list[LoggedFault] = []
-        self._permits: StreamPermits | None = None
+        self._stream_requests: StreamRequests | None = None
         self._kubelet_instance: tuple[int, ...] | None = None
         self._state: NodeState | None = None
         self._shown: NodeState | None = None
@@ -103,7 +105,7 @@ class _Watch:
         if isinstance(message, Poll):
             if self._take_poll(message):
                 return None  # a new plugin's own report should come before its devices
-        elif isinstance(message, Hardware):
+        elif isinstance(message, HardwareReadings):
             self._hardware = message.keeping(self._hardware)
         elif isinstance(message, LogReport):
             self._take_log(message)
@@ -239,8 +241,8 @@ class _Watch:
 
     def _request_streams(self, host: Host, state: NodeState) -> bool:
         """Whether a first list is still to come."""
-        self._permits = self._permits or StreamPermits(state, self._settings, self._resource)
-        due = self._permits.due(host, state, self._reports)
+        self._stream_requests = self._stream_requests or StreamRequests(state, self._settings, self._resource)
+        due = self._stream_requests.due(host, state, self._reports)
         for plugin, context in due:
             self._followers[plugin.socket].request_stream(context)
         return bool(due)

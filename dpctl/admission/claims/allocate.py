@@ -6,9 +6,9 @@ from itertools import groupby, islice, permutations
 from typing import NamedTuple
 
 from dpctl.admission.claims.candidates import Option
-from dpctl.admission.claims.doubt import Doubt
-from dpctl.admission.claims.search import CRASH, Faults, Outcome, Search
+from dpctl.admission.claims.search import CRASH, Faults, Search, SearchResult
 from dpctl.admission.claims.supply import Supply
+from dpctl.admission.claims.undecided import Undecided
 from dpctl.admission.masks import Effort
 from dpctl.admission.rules import Rules
 from dpctl.errors import LimitExceeded
@@ -20,17 +20,17 @@ _MOST_PERMUTED = 4
 _MOST_TRIES = 10_000_000
 
 
-class Allocation(NamedTuple):
-    outcome: Outcome
+class SchedulersAnswer(NamedTuple):
+    outcome: SearchResult
     # Set if the outcome is against the rules: what the scheduler does wrong.
     fault: str | None = None
 
 
-def allocate(requests: Sequence[Sequence[Option]], supply: Supply, rules: Rules, effort: Effort) -> Allocation:
+def allocate(requests: Sequence[Sequence[Option]], supply: Supply, rules: Rules, effort: Effort) -> SchedulersAnswer:
     """Up to 1.34 the scheduler is taken to be of the kubelet's release, whose faults are known. Which of those a
     later one still has is not, so the verdict must then be the same with and without them.
 
-    Raises Doubt and LimitExceeded.
+    Raises Undecided and LimitExceeded.
     """
     options = [option for alternatives in requests for option in alternatives]
     is_known = not rules.since(35)
@@ -38,7 +38,7 @@ def allocate(requests: Sequence[Sequence[Option]], supply: Supply, rules: Rules,
     faults = Faults(early=True, ignores_values=is_known, checks_wrong_device=checks_wrong_device)
     most_orders = None if faults.checks_wrong_device or _order_matters(options, supply) else 1
 
-    def outcomes_with(own: Faults) -> list[Outcome]:
+    def outcomes_with(own: Faults) -> list[SearchResult]:
         orders = islice(_orders(options, supply), most_orders)
         return [Search(requests, supply, order, effort, own).run() for order in orders]
 
@@ -48,25 +48,25 @@ def allocate(requests: Sequence[Sequence[Option]], supply: Supply, rules: Rules,
         faulty = outcomes_with(faults)
     except LimitExceeded:
         if is_hopeless:
-            return Allocation(sound[0])
+            return SchedulersAnswer(sound[0])
         raise
     outcomes = faulty if is_known else [*sound, *faulty]
     fault = _faults_at_work(options, supply, faults)
     if not any(map(_succeeds, outcomes)):
         crash = next((each for each in faulty if each.error == CRASH), None)
-        return Allocation(crash or outcomes[0], fault if all(map(_succeeds, sound)) else None)
+        return SchedulersAnswer(crash or outcomes[0], fault if all(map(_succeeds, sound)) else None)
     if all(map(_succeeds, outcomes)):
         if any(each.tries > _MOST_TRIES for each in faulty):
-            raise Doubt("the devices are there, but the scheduler may run out of time before it finds them")
+            raise Undecided("the devices are there, but the scheduler may run out of time before it finds them")
         is_sound = any(map(_succeeds, sound)) and _keeps_distinct(outcomes[0])
-        return Allocation(outcomes[0], None if is_sound else fault)
+        return SchedulersAnswer(outcomes[0], None if is_sound else fault)
     if not is_known and len(set(map(_succeeds, sound))) == 1:
-        raise Doubt(f"releases of the scheduler differ here: in some, {fault}")
+        raise Undecided(f"releases of the scheduler differ here: in some, {fault}")
     error = next((each.error for each in outcomes if each.error), None)
     if error == CRASH:
-        raise Doubt("the scheduler takes slices in no fixed order, and in some orders this crashes that of 1.34")
+        raise Undecided("the scheduler takes slices in no fixed order, and in some orders this crashes that of 1.34")
     hazard = f"it first meets this: {error}" if error else f"it misses the devices, as {fault}"
-    raise Doubt(f"the scheduler takes slices in no fixed order, and in some orders {hazard}")
+    raise Undecided(f"the scheduler takes slices in no fixed order, and in some orders {hazard}")
 
 
 def _has_consumable_capacity(options: Sequence[Option], supply: Supply, rules: Rules) -> bool:
@@ -75,11 +75,11 @@ def _has_consumable_capacity(options: Sequence[Option], supply: Supply, rules: R
     return bool(is_shared or rules.gate("DRAConsumableCapacity") or any(each.request.capacity for each in options))
 
 
-def _succeeds(outcome: Outcome) -> bool:
+def _succeeds(outcome: SearchResult) -> bool:
     return outcome.picks is not None
 
 
-def _keeps_distinct(outcome: Outcome) -> bool:
+def _keeps_distinct(outcome: SearchResult) -> bool:
     values = [
         (option.claim, number, value)
         for option, candidate in outcome.picks or ()

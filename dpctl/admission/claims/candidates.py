@@ -5,9 +5,9 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from dpctl.admission.claims.capacity import consumption
-from dpctl.admission.claims.doubt import Doubt
 from dpctl.admission.claims.selectors import Selectors
 from dpctl.admission.claims.supply import Supply
+from dpctl.admission.claims.undecided import Undecided
 from dpctl.admission.node_choice import tolerates
 from dpctl.model.claim_spec import ClaimSpec, Constraint, DeviceClass, DeviceRequest
 from dpctl.model.cluster import Taint
@@ -47,7 +47,7 @@ class Option(NamedTuple):
 def options_of(
     claim: int, spec: ClaimSpec, supply: Supply, classes: Mapping[str, DeviceClass], selectors: Selectors
 ) -> list[list[Option]]:
-    """For each of the claim's requests. Raises Doubt."""
+    """For each of the claim's requests. Raises Undecided."""
 
     def option(request: DeviceRequest) -> Option:
         of_class, candidates = 0, {}
@@ -82,6 +82,6 @@ def _attribute(device: Published, qualified: str) -> Attribute | None:
     if typed is None:
         return None
     if not typed:
-        raise Doubt(f"the attribute {qualified} is of a type that dpctl does not know")
+        raise Undecided(f"the attribute {qualified} is of a type that dpctl does not know")
     found: Attribute = next(iter(typed.items()))
     return found

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from fractions import Fraction
 
-from dpctl.admission.claims.doubt import Doubt
+from dpctl.admission.claims.undecided import Undecided
 from dpctl.model.api import ApiObject
 from dpctl.model.published import Published
 from dpctl.model.quantity import parse_quantity
@@ -14,7 +14,7 @@ def amount(text: str) -> Fraction:
     try:
         return parse_quantity(text)
     except ValueError as error:
-        raise Doubt(f"in a slice or a claim, {error}") from None
+        raise Undecided(f"in a slice or a claim, {error}") from None
 
 
 def capacity_of(device: Published) -> dict[str, Fraction]:

@@ -1,6 +1,6 @@
 """Evaluates a selector with cel-python, which is slow to import and may be absent.
 
-Only what is known to behave as in the scheduler is evaluated. Anything else raises Doubt.
+Only what is known to behave as in the scheduler is evaluated. Anything else raises Undecided.
 """
 
 import functools
@@ -14,7 +14,7 @@ from celpy.celtypes import BoolType, IntType, MapType, StringType
 from celpy.evaluation import CELEvalError
 
 from dpctl.admission.claims.cel_functions import FUNCTIONS, Failure, Unmodelled, quantity, semver
-from dpctl.admission.claims.doubt import Doubt, SelectorError
+from dpctl.admission.claims.undecided import SelectorError, Undecided
 from dpctl.model.api import ApiObject
 from dpctl.model.published import Published
 
@@ -35,7 +35,7 @@ class Selector:
         try:
             tree = environment.compile(expression)
         except CELParseError as error:
-            raise Doubt(f"cel-python cannot parse it at line {error.line}, column {error.column}") from None
+            raise Undecided(f"cel-python cannot parse it at line {error.line}, column {error.column}") from None
         nodes = list(tree.iter_subtrees())
         for node in nodes:
             _check(node, expression)
@@ -47,7 +47,7 @@ class Selector:
         self._results: dict[str, bool] = {}
 
     def matches(self, device: Published) -> bool:
-        """Raises SelectorError or Doubt."""
+        """Raises SelectorError or Undecided."""
         seen = repr([device.key[0], *map(device.entry.get, self._fields)])
         if seen not in self._results:
             if len(self._results) >= _MOST_KEPT:
@@ -61,7 +61,7 @@ class Selector:
         except CELEvalError as error:
             raise _meaning_of(error) from None
         except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-            raise Doubt(f"cel-python fails on it with {type(error).__name__}") from None
+            raise Undecided(f"cel-python fails on it with {type(error).__name__}") from None
         if not isinstance(result, BoolType):
             raise SelectorError("the result is not true or false")
         return bool(result)
@@ -78,19 +78,19 @@ def _is_macro(node: Any) -> bool:
 
 def _check(node: Any, expression: str) -> None:
     if node.data in ("member_object", "dot_ident", "dot_ident_arg", "map_lit"):
-        raise Doubt("it builds a map or an object, or has a name that starts with a dot")
+        raise Undecided("it builds a map or an object, or has a name that starts with a dot")
     if _is_macro(node):
         if sum(map(_is_macro, node.iter_subtrees())) > 1:
-            raise Doubt("it nests all() or exists()")
+            raise Undecided("it nests all() or exists()")
     elif node.data == "member_dot_arg":
         if (name := node.children[1]) not in FUNCTIONS or name in _GLOBALS:
-            raise Doubt(f"it calls .{name}()")
+            raise Undecided(f"it calls .{name}()")
     elif node.data == "ident_arg":
         if (name := node.children[0]) not in (*_GLOBALS, *_EITHER_FORM):
-            raise Doubt(f"it calls {name}()")
+            raise Undecided(f"it calls {name}()")
         call = "".join(expression[node.meta.start_pos : node.meta.end_pos].split())
         if name == "has" and not _SAFE_FOR_HAS.fullmatch(call[len("has(") : -1]):
-            raise Doubt("it applies has() to something other than an attribute or a capacity")
+            raise Undecided("it applies has() to something other than an attribute or a capacity")
 
 
 def _meaning_of(error: CELEvalError) -> Exception:
@@ -101,7 +101,7 @@ def _meaning_of(error: CELEvalError) -> Exception:
         return SelectorError(f"no such key: {missing[1]}")
     if text == "no such key":
         return SelectorError(f"no such key: {error.args[2][0]}")
-    return Doubt(f"cel-python reports: {text.partition(' (in activation')[0][:80]}")
+    return Undecided(f"cel-python reports: {text.partition(' (in activation')[0][:80]}")
 
 
 class _Domains(MapType):

@@ -1,6 +1,6 @@
 """Kubernetes' functions for selectors, and the operators where cel-python departs from the scheduler's CEL.
 
-Each returns a Failure where the scheduler would fail too, and raises Doubt where that is not known.
+Each returns a Failure where the scheduler would fail too, and raises Undecided where that is not known.
 """
 
 import operator
@@ -12,7 +12,7 @@ from typing import Any
 from celpy.celtypes import BoolType, DoubleType, IntType, ListType, MapType, StringType, UintType
 from celpy.evaluation import CELEvalError, base_functions
 
-from dpctl.admission.claims.doubt import Doubt
+from dpctl.admission.claims.undecided import Undecided
 from dpctl.model.frozen import frozen
 from dpctl.model.quantity import parse_quantity
 
@@ -50,12 +50,12 @@ def quantity(text: str) -> Quantity:
             return Quantity(parse_quantity(text))
     except ValueError:
         pass
-    raise Doubt(f"{str(text)[:40]!r} is not a quantity such as 80Gi")
+    raise Undecided(f"{str(text)[:40]!r} is not a quantity such as 80Gi")
 
 
 def semver(text: str) -> Semver:
     if not (match := _SEMVER.fullmatch(text)):
-        raise Doubt(f"{str(text)[:40]!r} is not a version such as 1.2.3")
+        raise Undecided(f"{str(text)[:40]!r} is not a version such as 1.2.3")
     labels = match[4].split(".") if match[4] else []
     ranks = tuple((0, int(each), "") if each.isdecimal() else (1, 0, each) for each in labels)
     return Semver((int(match[1]), int(match[2]), int(match[3]), not labels, ranks))
@@ -64,19 +64,19 @@ def semver(text: str) -> Semver:
 def _kind(value: object) -> type:
     """Numbers of all three types compare with one another."""
     if isinstance(value, Unmodelled):
-        raise Doubt(f"the attribute {value.name} is of a type that dpctl does not know")
+        raise Undecided(f"the attribute {value.name} is of a type that dpctl does not know")
     if isinstance(value, IntType | UintType | DoubleType):
         return float
     for kind in (BoolType, str, Quantity, Semver, ListType, MapType):
         if isinstance(value, kind):
             return kind
-    raise Doubt(f"it has a value of the type {type(value).__name__}")
+    raise Undecided(f"it has a value of the type {type(value).__name__}")
 
 
 def _plain(value: Any) -> Any:
     """Without cel-python's own comparisons, which refuse mixed types."""
     if isinstance(value, ListType | MapType):
-        raise Doubt("it compares whole lists or maps")
+        raise Undecided("it compares whole lists or maps")
     if isinstance(value, Quantity | Semver):
         return value.rank
     return next(kind(value) for kind in (str, int, float) if isinstance(value, kind))
@@ -149,7 +149,7 @@ def _arithmetic(name: str) -> _Function:
             return StringType(str(left) + str(right))
         if isinstance(left, IntType) and isinstance(right, IntType):
             return base_functions[name](left, right)
-        raise Doubt("it does arithmetic on something other than integers")
+        raise Undecided("it does arithmetic on something other than integers")
 
     return call
 
@@ -157,7 +157,7 @@ def _arithmetic(name: str) -> _Function:
 def _typed(function: _Function, *signatures: tuple[type, ...]) -> _Function:
     def call(*values: Any) -> Any:
         if all(len(each) != len(values) for each in signatures):
-            raise Doubt("it calls a function with arguments that dpctl does not know")
+            raise Undecided("it calls a function with arguments that dpctl does not know")
         kinds = tuple(IntType if isinstance(each, IntType) else _kind(each) for each in values)
         return function(*values) if kinds in signatures else _no_overload()
 
@@ -171,19 +171,19 @@ def _ranking(result: _Function) -> _Function:
 def _as_int(value: Any) -> Any:
     if isinstance(value, IntType) or (isinstance(value, str) and re.fullmatch("-?[0-9]{1,18}", value)):
         return IntType(int(_plain(value)))
-    raise Doubt("it converts something other than digits to an integer")
+    raise Undecided("it converts something other than digits to an integer")
 
 
 def _as_string(value: Any) -> Any:
     if isinstance(value, IntType | str):
         return StringType(str(_plain(value)))
-    raise Doubt("it converts something other than an integer to a string")
+    raise Undecided("it converts something other than an integer to a string")
 
 
 def _whole(amount: Quantity) -> Any:
     # Whether a larger one converts depends on how it was spelt.
     if amount.rank.denominator > 1 or abs(amount.rank) >= 1 << 40:
-        raise Doubt("it converts a fraction or a very large quantity to an integer")
+        raise Undecided("it converts a fraction or a very large quantity to an integer")
     return IntType(int(amount.rank))
 
 

@@ -7,7 +7,7 @@ from dpctl.admission.claims.candidates import Candidate, Option
 from dpctl.admission.claims.search import has_room
 from dpctl.admission.claims.supply import Supply
 from dpctl.model.api import ApiObject, at, label_of
-from dpctl.model.claim_fit import Funnel, RequestFit
+from dpctl.model.claim_fit import DevicesLeft, RequestFit
 from dpctl.model.devices import Holder
 from dpctl.model.wording import plural, some
 
@@ -26,7 +26,7 @@ def request_fit(claim: str, option: Option, supply: Supply) -> RequestFit:
         request.name,
         request.device_class,
         request.count,
-        Funnel(len(supply.devices), option.of_class, len(selected), len(untainted), len(free)),
+        DevicesLeft(len(supply.devices), option.of_class, len(selected), len(untainted), len(free)),
         bool(request.selectors or request.capacity),
         tuple(details),
         tuple(dict.fromkeys(pod for each in claims for pod in users_of(each))),

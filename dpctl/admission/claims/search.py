@@ -37,7 +37,7 @@ class Pick(NamedTuple):
     candidate: Candidate
 
 
-class Outcome(NamedTuple):
+class SearchResult(NamedTuple):
     # None if the claims cannot be allocated.
     picks: tuple[Pick, ...] | None
     # The scheduler's error, if it gave up on meeting one.
@@ -86,14 +86,14 @@ class Search:
         self._leaks = 0
         self._tries = 0
 
-    def run(self) -> Outcome:
+    def run(self) -> SearchResult:
         """Raises LimitExceeded."""
         try:
             self._check_sizes()
             found = self._serve(0)
         except _Aborted as aborted:
-            return Outcome(None, aborted.error, cause=aborted.cause)
-        return Outcome(tuple(self._picks) if found else None, tries=self._tries)
+            return SearchResult(None, aborted.error, cause=aborted.cause)
+        return SearchResult(tuple(self._picks) if found else None, tries=self._tries)
 
     def _likeness_of(self, key: DeviceKey, options: Sequence[Option]) -> Hashable:
         """Equal for devices that no request can tell apart."""

@@ -12,9 +12,9 @@ from dpctl.model.claim_spec import DeviceClass
 from dpctl.model.cluster import NodeObject, Requirement, Taint
 from dpctl.model.published import (
     BLOCKING,
+    ClaimResult,
     DeviceKey,
     Published,
-    Taken,
     counters_left,
     names_allow,
     published_devices,
@@ -32,7 +32,7 @@ class Supply:
         self._api = api
         everywhere = list(published_devices(api))
         self.devices = [each for each in everywhere if _reaches(each, node)]
-        self.taken: dict[DeviceKey, list[Taken]] = {}
+        self.taken: dict[DeviceKey, list[ClaimResult]] = {}
         for key, takers in taken_devices(api).items():
             lasting = [each for each in takers if label_of(each.claim) not in released]
             if holding := [each for each in lasting if not each.result.get("adminAccess")]:
@@ -55,7 +55,7 @@ class Supply:
                     left[name] -= amount(text)
         return left
 
-    def rivals_for_counters(self, device: Published) -> Iterator[Taken]:
+    def rivals_for_counters(self, device: Published) -> Iterator[ClaimResult]:
         """The allocations of other partitions, which draw on a counter that this one finds too low."""
         short = {key for key, need in device.counters() if need > self.counters.get(key, 0)}
         for other in self._in_use:

@@ -1,11 +1,15 @@
-"""What each command needs of the API server, given what the node itself has shown."""
+"""What each command needs of the API server, given what the node has shown, and what its Node object adds."""
 
+import contextlib
+from collections.abc import Mapping
 from dataclasses import replace
 
 from dpctl.capture import Capture, Reading
-from dpctl.model.api import ApiKind, ApiRequest
-from dpctl.model.cluster import NodeObject
+from dpctl.model.api import ApiKind, ApiObject, ApiRequest, at, name_of
+from dpctl.model.cluster import NodeObject, Taint
 from dpctl.model.kubelet import Version
+from dpctl.model.podspec import is_extended
+from dpctl.model.quantity import parse_quantity
 from dpctl.subjects.api.sources import api_objects
 from dpctl.subjects.dra.sources import DRA_HEALTH
 from dpctl.subjects.kubelet.sources import KUBELET_VERSION, NEXT_START, POD_RESOURCES, checkpoint_entries, claim_entries
@@ -48,3 +52,27 @@ def with_node_object(capture: Capture, node: NodeObject) -> Capture:
         if (start := capture[NEXT_START].value) and start.version is None:
             capture = capture.with_readings({NEXT_START: Reading(replace(start, version=version))})
     return capture
+
+
+def node_object(item: ApiObject) -> NodeObject:
+    conditions = {each.get("type"): each.get("status") for each in at(item, "status.conditions", ())}
+    taints = at(item, "spec.taints", ())
+    return NodeObject(
+        name_of(item),
+        at(item, "status.nodeInfo.kubeletVersion", ""),
+        {"True": True, "False": False}.get(conditions.get("Ready") or ""),
+        at(item, "spec.unschedulable", False),
+        at(item, "metadata.labels", {}),
+        tuple(Taint(each.get("key", ""), each.get("value", ""), each.get("effect", "")) for each in taints),
+        {name: count for name, count in _amounts(at(item, "status.capacity", {})).items() if is_extended(name)},
+        _amounts(at(item, "status.allocatable", {})),
+    )
+
+
+def _amounts(quantities: Mapping[str, str]) -> dict[str, int]:
+    """The API server writes 3000 as 3k."""
+    amounts = {}
+    for name, text in quantities.items():
+        with contextlib.suppress(ValueError):
+            amounts[name] = int(parse_quantity(str(text)) * (1000 if name == "cpu" else 1))
+    return amounts

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from dpctl.judge import needs
 from dpctl.judge.case import Case
 from dpctl.judge.device_words import physical_names
-from dpctl.judge.entry import ERROR, Fault, Gap, code
+from dpctl.judge.entry import ERROR, Fault, Skipped, code
 from dpctl.model.allocation import ContainerResponse
 from dpctl.model.host import CdiSpecs, HostPaths, Inventory
 from dpctl.model.wording import some
-from dpctl.node.live_grants import Grant, live_grants
+from dpctl.node.live_grants import LiveGrant, live_grants
 from dpctl.subjects.cdi.responses import NOT_CHECKED, cdi_names_in_env, check_cdi_names, check_response
 from dpctl.subjects.cdi.sources import CDI_SPECS, HOST_PATHS
 from dpctl.subjects.dra.checks.claims import forgotten_claims
@@ -36,7 +36,7 @@ _MOST_REASONS = 8
     causes=["held-device-unhealthy", "device-vanished", "device-wrong"],
     must_last=1,
 )
-def allocation_broken(case: Case) -> Iterator[Fault | Gap]:
+def allocation_broken(case: Case) -> Iterator[Fault | Skipped]:
     paths, specs = case.capture[HOST_PATHS].value or HostPaths(), case.capture[CDI_SPECS].value or CdiSpecs()
     uuids = _all_gpu_uuids(case.capture[HOST_DEVICES].value or Inventory())
     reasons: dict[str, list[str]] = defaultdict(list)
@@ -50,7 +50,7 @@ def allocation_broken(case: Case) -> Iterator[Fault | Gap]:
             if fault.code in _UNRESOLVED:
                 found.append(fault.fact)
             elif fault.code == NOT_CHECKED:
-                yield Gap(fault.fact)
+                yield Skipped(fault.fact)
             if fault.lacks_spec:
                 lacking_specs.add(pod)
         found += [*_renumbered(grant, paths), *_departed_gpus(response, uuids)]
@@ -58,7 +58,7 @@ def allocation_broken(case: Case) -> Iterator[Fault | Gap]:
             reasons[pod] += found
             affected[pod].update((grant.resource, device_id) for device_id in grant.device_ids)
         if case.capture.redacted and NVIDIA_VARIABLE in dict(response.envs):
-            yield Gap(f"what {NVIDIA_VARIABLE} names is redacted", expected=True)
+            yield Skipped(f"what {NVIDIA_VARIABLE} names is redacted", expected=True)
 
     version = case.state.kubelet.version
     may_have_finished = case.why_no_view or version is None or version.before(1, 32)
@@ -87,7 +87,7 @@ def _all_gpu_uuids(inventory: Inventory) -> set[str]:
     return set() if any(gpu.id == gpu.pci.address for gpu in gpus) else {gpu.id for gpu in gpus}
 
 
-def _renumbered(grant: Grant, paths: HostPaths) -> Iterator[str]:
+def _renumbered(grant: LiveGrant, paths: HostPaths) -> Iterator[str]:
     response = grant.response
     groups = {match[1] for node in response.devices if (match := _VFIO_GROUP.fullmatch(node.host_path))}
     files = {node.host_path for node in response.devices if node.host_path.startswith(_IOMMUFD)}

@@ -1,12 +1,17 @@
-"""The host's CDI devices, resolved as a container runtime resolves them."""
+"""What stands on the host behind a response: its paths, and its CDI devices as a runtime resolves them."""
 
+import re
 from collections.abc import Iterable
 
 from dpctl.errors import DpctlError, NotFound
-from dpctl.files import Files
+from dpctl.files import Files, link_name, names_if_any
 from dpctl.model.allocation import ContainerResponse, cdi_names
+from dpctl.model.hardware import PCI_DEVICES
 from dpctl.model.host import CDI_FOLDERS, CdiDevice, CdiSpecs, HostPaths
+from dpctl.model.machine import PCI_ADDRESS, pci_address
 from dpctl.subjects.cdi.responses import cdi_names_in_env
+
+_ADDRESS = re.compile(PCI_ADDRESS)
 
 
 def read_cdi(files: Files, responses: Iterable[ContainerResponse]) -> CdiSpecs:
@@ -66,3 +71,19 @@ class _Registry:
             self.dropped |= dict.fromkeys(spec.devices, f"its spec {path} {spec.flaw}")
             return {}
         return spec.devices
+
+
+def read_host_paths(files: Files, responses: Iterable[ContainerResponse], device_ids: Iterable[str] = ()) -> HostPaths:
+    paths: set[str] = set()
+    for response in responses:
+        paths.update(mount.host_path for mount in response.mounts)
+        paths.update(device.host_path for device in response.devices)
+    kinds = {path: files.kind(path) for path in sorted(paths) if path.startswith("/")}
+    groups, iommufd_names = {}, {}
+    for device_id in device_ids:
+        folder = f"{PCI_DEVICES}/{pci_address(device_id)}"
+        if _ADDRESS.fullmatch(pci_address(device_id)) and (group := link_name(files, f"{folder}/iommu_group")):
+            groups[device_id] = group
+            if names := names_if_any(files, f"{folder}/vfio-dev"):
+                iommufd_names[device_id] = names[0]
+    return HostPaths(kinds, groups, iommufd_names)

@@ -14,7 +14,7 @@ from dpctl.text.mapping import load_mapping
 
 
 def _read_host_paths(files: Files, capture: Capture) -> HostPaths:
-    from dpctl.subjects.cdi.host_paths import read_host_paths
+    from dpctl.subjects.cdi.read import read_host_paths
 
     grants = live_grants(capture)
     device_ids = [device_id for grant in grants for device_id in grant.device_ids]

@@ -9,7 +9,7 @@ from dpctl.model.allocation import ContainerResponse, DeviceNode, cdi_names
 from dpctl.model.hardware import HostDevice
 from dpctl.model.host import CdiSpecs
 from dpctl.node.host_index import HostIndex
-from dpctl.node.live_grants import Grant, live_grants
+from dpctl.node.live_grants import LiveGrant, live_grants
 from dpctl.subjects.cdi.responses import cdi_names_in_env, device_variables
 from dpctl.subjects.cdi.sources import CDI_SPECS
 from dpctl.vendors.nvidia import NVIDIA_VARIABLE
@@ -19,7 +19,7 @@ _OPTIONAL = re.compile(r"/dev/(?:infiniband/(?:issm|umad|ucm)\d+|dri/(?:controlD
 _DRM_CARD, _RENDER_NODE = "/dev/dri/card", "/dev/dri/renderD"
 
 
-def grants_with_files(capture: Capture) -> list[tuple[Grant, list[GrantedFile]]]:
+def grants_with_files(capture: Capture) -> list[tuple[LiveGrant, list[GrantedFile]]]:
     host, specs = HostIndex(capture), capture[CDI_SPECS].value or CdiSpecs()
     return [(grant, granted_files(grant.response, host, specs)) for grant in live_grants(capture)]
 

@@ -22,7 +22,7 @@ def _read_running(host: Host, capture: Capture) -> RunningContainers:
 
 
 def _read_variables(host: Host, capture: Capture) -> tuple[ContainerVariable, ...]:
-    from dpctl.subjects.containers.read.variables import read_container_variables
+    from dpctl.subjects.containers.read.running import read_container_variables
 
     return read_container_variables(capture[RUNNING_CONTAINERS].required())
 

@@ -10,7 +10,7 @@ from dpctl.model.devices import Device, Health, Holder, Numa, Resource
 from dpctl.model.dra import DraDevice, DraDriver
 from dpctl.model.ordering import natural
 from dpctl.model.plugins import Plugin
-from dpctl.model.published import Published, Taken, counters_left, published_devices, taken_devices
+from dpctl.model.published import ClaimResult, Published, counters_left, published_devices, taken_devices
 from dpctl.node.holders import PodIndex
 from dpctl.node.host_index import HostIndex
 from dpctl.subjects.api.sources import api_objects
@@ -83,7 +83,7 @@ class _Known:
             dra=DraDriver(facts, is_complete, knows_free),
         )
 
-    def _holders(self, held: Sequence[ClaimedBy], taken: Sequence[Taken]) -> tuple[Holder, ...]:
+    def _holders(self, held: Sequence[ClaimedBy], taken: Sequence[ClaimResult]) -> tuple[Holder, ...]:
         """A pod holds a claim's devices from when it is scheduled, before the node hears of them."""
         holders = [each.holder for each in held]
         seen = {holder.pod_label for holder in holders} | {holder.pod_uid for holder in holders}
@@ -108,7 +108,7 @@ class _Known:
         return next((host.numa for host in hosts if host), None)
 
 
-def _excludes(taken: Sequence[Taken]) -> bool:
+def _excludes(taken: Sequence[ClaimResult]) -> bool:
     """Admin access leaves a device free. So does a share of its capacity, although `fit` may find too little left."""
     return any(not (each.result.get("adminAccess") or each.result.get("shareID")) for each in taken)
 

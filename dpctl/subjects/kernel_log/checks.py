@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from dpctl.judge import needs
+from dpctl.errors import LeftOut
 from dpctl.judge.case import Case
 from dpctl.judge.device_words import describe
-from dpctl.judge.entry import ERROR, INFO, WARNING, Fault, code
+from dpctl.judge.entry import ERROR, INFO, WARNING, Fault, Skipped, code, need
 from dpctl.model.devices import Health
 from dpctl.model.faults import Gravity, KernelLog, LoggedFault, worst_of
 from dpctl.model.hardware import Physical
@@ -18,6 +18,14 @@ from dpctl.vendors.known import reporter_named
 from dpctl.vendors.nvidia import MIG_RESOURCES
 
 
+@need(KERNEL_LOG)
+def _kernel_log(case: Case) -> Iterator[Skipped]:
+    reading = case.capture[KERNEL_LOG]
+    if reading.value is None:
+        why = reading.error.cause if reading.error else "the kernel log was not read"
+        yield Skipped(why, expected=isinstance(reading.error, LeftOut))
+
+
 @code(
     "device-fault",
     ERROR,
@@ -27,7 +35,7 @@ from dpctl.vendors.nvidia import MIG_RESOURCES
     remedy="Cordon the node before you delete any pod, or the new pod may get the same device. Then reset the device"
     " or reboot.",
     rank=115,
-    needs=[needs.kernel_log],
+    needs=[_kernel_log],
     marks_device=True,
     loses_a_device=True,
 )

@@ -17,7 +17,7 @@ from dpctl.checkpoint.files import Contents, StateFile, read_state_files
 from dpctl.checkpoint.memory import MemoryState
 from dpctl.errors import DpctlError
 from dpctl.reading.aliases import Aliases
-from dpctl.rpc.rewrite import with_values_replaced
+from dpctl.rpc.responses import with_values_replaced
 from dpctl.text.decoding import decode_text
 
 REDACTED = "<redacted>"

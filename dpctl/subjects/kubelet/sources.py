@@ -57,7 +57,7 @@ def _decode_allocatable(reply: bytes) -> Allocatable:
 
 
 def _redact_pods(reply: bytes, aliases: Aliases) -> bytes:
-    from dpctl.rpc.rewrite import with_names_replaced
+    from dpctl.rpc.responses import with_names_replaced
 
     return with_names_replaced(reply, aliases.of)
 

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 from dpctl.admission.cpu_pick import CpuLayout
 from dpctl.admission.cpus import MODELLED_OPTIONS, reserved_cpus
-from dpctl.capture import Capture
+from dpctl.capture import STATE_FILE_INVALID, Capture
 from dpctl.checkpoint.files import StateFile, pod_uids
-from dpctl.checkpoint.problems import Problem, Skipped, Target
+from dpctl.checkpoint.problems import FileFinding, Target
 from dpctl.checkpoint.raw_file import RawFile
 from dpctl.checkpoint.verify import FileVerdict, verify, verify_damaged
 from dpctl.errors import Damaged, DpctlError, NotFound
+from dpctl.model.findings import SkippedCheck
 from dpctl.model.kubelet import KubeletConfig, StartFacts
 from dpctl.model.machine import Cpu
 from dpctl.model.node import NodeState, PodIdentity
@@ -23,8 +24,6 @@ from dpctl.subjects.kubelet.sources import KUBELET_CONFIG, KUBELET_VIEW, NEXT_ST
 from dpctl.subjects.machine.sources import CGROUP_VERSION, CPUS, MACHINE
 from dpctl.subjects.plugins.sources import SOCKET_FILES
 
-# Under this code, `Capture.unconfirmed` has the path of a file that was rewritten between all looks at it.
-STATE_FILE_INVALID = "state-file-invalid"
 # What `next_start` goes by.
 FOR_NEXT_START: frozenset[Source[Any]] = frozenset({KUBELET_CONFIG, NEXT_START, MACHINE, CPUS, CGROUP_VERSION})
 # The kubelet saves a container's CPUs or memory and the pool in two writes, so for a moment these are true.
@@ -89,10 +88,10 @@ def pods_behind(capture: Capture, raws: Iterable[RawFile], files: Iterable[State
 
 
 def _without_passing_problems(verdict: FileVerdict) -> FileVerdict:
-    lasting: list[Problem] = [problem for problem in verdict.problems if problem.code not in _BETWEEN_WRITES]
+    lasting: list[FileFinding] = [problem for problem in verdict.problems if problem.code not in _BETWEEN_WRITES]
     if len(lasting) == len(verdict.problems):
         return verdict
-    doubt = Skipped("sums", f"{verdict.path} did not add up, but the kubelet rewrote it between every two looks")
+    doubt = SkippedCheck("sums", f"{verdict.path} did not add up, but the kubelet rewrote it between every two looks")
     return replace(verdict, problems=tuple(lasting), skipped=(*verdict.skipped, doubt))
 
 

@@ -11,18 +11,33 @@ from dpctl.admission.masks import Effort, mask_of, nodes_of
 from dpctl.admission.rules import NEWEST, Rules
 from dpctl.admission.stall import count_hints, too_many_combinations, too_many_sets
 from dpctl.admission.stock import Stock
-from dpctl.errors import LimitExceeded
-from dpctl.judge import needs
+from dpctl.errors import LimitExceeded, NotServed
 from dpctl.judge.case import KUBELET, Case
-from dpctl.judge.entry import ERROR, INFO, WARNING, Fault, Gap, code
+from dpctl.judge.entry import ERROR, INFO, WARNING, Fault, Skipped, code, need
 from dpctl.model.devices import Device, Health, Resource
 from dpctl.model.machine import Machine
 from dpctl.model.podspec import Role
 from dpctl.model.wording import some
-from dpctl.subjects.kubelet.sources import ALLOCATABLE
+from dpctl.subjects.kubelet.sources import ALLOCATABLE, KUBELET_CONFIG
 from dpctl.subjects.machine.sources import MACHINE
 
 _REJECTING = ("restricted", "single-numa-node")
+
+
+@need(KUBELET_CONFIG)
+def _configuration(case: Case) -> Iterator[Skipped]:
+    reading = case.capture[KUBELET_CONFIG]
+    if reading.error and case.state.resources:
+        yield Skipped(reading.error.cause)
+    elif reading.value and case.state.resources:
+        yield from map(Skipped, reading.value.gaps)
+
+
+@need(ALLOCATABLE)
+def _device_topologies(case: Case) -> Iterator[Skipped]:
+    error = case.capture[ALLOCATABLE].error
+    if error and not all(resource.direct or resource.dra for resource in case.state.resources):
+        yield Skipped(case.why_no_view or error.cause, expected=isinstance(error, NotServed))
 
 
 @code(
@@ -32,7 +47,7 @@ _REJECTING = ("restricted", "single-numa-node")
     "rejects pods for it.",
     remedy="Check the firmware's NUMA settings, or report it to the plugin's authors.",
     rank=220,
-    uses=[MACHINE, needs.device_topologies],
+    uses=[MACHINE, _device_topologies],
     must_last=1,
 )
 def topology_invalid(case: Case) -> Iterator[Fault]:
@@ -49,10 +64,10 @@ def topology_invalid(case: Case) -> Iterator[Fault]:
     " them together.",
     remedy="`dpctl fit` says which pods must end, or which policy would admit it.",
     rank=250,
-    needs=[MACHINE, needs.configuration],
-    uses=[needs.device_topologies],
+    needs=[MACHINE, _configuration],
+    uses=[_device_topologies],
 )
-def numa_fragmented(case: Case) -> Iterator[Fault | Gap]:
+def numa_fragmented(case: Case) -> Iterator[Fault | Skipped]:
     config, machine = case.state.kubelet.config, case.state.machine
     if config is None or machine is None or config.topology_policy not in _REJECTING:
         return
@@ -62,7 +77,7 @@ def numa_fragmented(case: Case) -> Iterator[Fault | Gap]:
             try:
                 yield from _fragments(resource, rules, nodes)
             except LimitExceeded as error:
-                yield Gap(f"for {resource.label}, {error.cause}", expected=True)
+                yield Skipped(f"for {resource.label}, {error.cause}", expected=True)
 
 
 @code(
@@ -72,8 +87,8 @@ def numa_fragmented(case: Case) -> Iterator[Fault | Gap]:
     " admits no other.",
     remedy="Change the topology policy as the finding says.",
     rank=215,
-    needs=[MACHINE, needs.configuration],
-    uses=[needs.device_topologies],
+    needs=[MACHINE, _configuration],
+    uses=[_device_topologies],
 )
 def admission_stalls(case: Case) -> Iterator[Fault]:
     config, machine = case.state.kubelet.config, case.state.machine

@@ -1,10 +1,10 @@
-"""Finds plugin sockets and asks each how it is, with calls that change nothing."""
+"""Finds plugin sockets, also in the wrong places, and asks each how it is with calls that change nothing."""
 
 import contextlib
 import os
 import re
 import stat
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import replace
 
 from dpctl.capture import KubeletPaths, Reading, try_read
@@ -16,7 +16,10 @@ from dpctl.model.ordering import natural
 from dpctl.model.plugins import Plugin, PluginState
 from dpctl.reading.host import Host
 from dpctl.rpc.plugin import PluginClient
+from dpctl.settings import DEFAULT_PLUGIN_DIR
 from dpctl.subjects.kubelet.read.connections import KubeletConnection
+from dpctl.subjects.kubelet.read.locate import USUAL_ROOTS
+from dpctl.subjects.kubelet.read.presence import is_served
 
 _MAX_DEPTH = 4
 _DRA_SOCKET = re.compile(r"dra(?:-.+)?\.sock|plugin\.sock")
@@ -210,3 +213,24 @@ def _is_csi(plugin: Plugin) -> bool:
 def _same_file(host: Host, first: str, second: str) -> bool:
     one, other = host.stat(first), host.stat(second)
     return bool(one and other and os.path.samestat(one, other))
+
+
+def find_strays(host: Host, paths: KubeletPaths) -> list[str]:
+    found = [socket for folder in _unused_folders(host, paths) for socket in sockets_in(host, folder).value or ()]
+    return [socket for socket in found if os.path.basename(socket) != "kubelet.sock"]
+
+
+def _unused_folders(host: Host, paths: KubeletPaths) -> Iterator[str]:
+    roots = [paths.root.value] if paths.root.value else []
+    # A plugin directory that the user named may be that of a second kubelet, which has no use for the usual places.
+    if paths.plugin_dir == DEFAULT_PLUGIN_DIR:
+        roots += USUAL_ROOTS
+    seen = [status for folder in (paths.plugin_dir, paths.registry) if folder and (status := host.stat(folder))]
+    for root in roots:
+        for name, sign in (("device-plugins", "device-plugins"), ("plugins_registry", "pod-resources")):
+            status = host.stat(f"{root}/{name}")
+            if status is None or any(os.path.samestat(status, other) for other in seen):
+                continue
+            seen.append(status)
+            if not is_served(host, f"{root}/{sign}/kubelet.sock"):
+                yield f"{root}/{name}"

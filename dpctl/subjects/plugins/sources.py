@@ -16,18 +16,18 @@ from dpctl.reading.host import Host
 from dpctl.reading.source import Form, Look, Node, Source, as_value, public
 from dpctl.rpc.codec import decode_devices
 from dpctl.rpc.plugin import PluginClient
-from dpctl.safety.context import CallContext
+from dpctl.safety.rules import CallContext
 from dpctl.subjects.kubelet.read.connections import KubeletConnection, kubelet_connections
 from dpctl.subjects.kubelet.sources import KUBELET_STATUS, kubelet_status, status_beside
 from dpctl.subjects.plugins.read import (
     Probe,
     find_sockets,
+    find_strays,
     probe,
     with_checkpoint_written_since,
     with_registration,
     without_csi_and_aliases,
 )
-from dpctl.subjects.plugins.strays import find_strays
 
 # By socket.
 DeviceLists: TypeAlias = Mapping[str, Reading[tuple[ListedDevice, ...]]]

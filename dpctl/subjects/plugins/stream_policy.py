@@ -7,9 +7,8 @@ from dpctl.model.devices import Resource, resource_matches
 from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import NodeState
 from dpctl.model.plugins import Plugin, PluginState
-from dpctl.safety.context import CallContext
 from dpctl.safety.recognise import Evidence
-from dpctl.safety.rules import Call, CallVerdict, judge
+from dpctl.safety.rules import Call, CallContext, CallVerdict, judge
 from dpctl.settings import Settings
 from dpctl.subjects.plugins.infer_resource import BY_HINT
 from dpctl.vendors.vendor import Risk

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import fcntl
 import os
 import re
 import signal
@@ -12,7 +13,6 @@ from dataclasses import KW_ONLY
 
 from dpctl.errors import DpctlError, LimitExceeded, NotFound, Unresponsive, shortage_behind
 from dpctl.model.frozen import frozen
-from dpctl.subjects.api.read.pipes import discard_the_rest, read_waiting
 
 # What kubectl has said by then is shown, since a login plugin may be waiting for the user.
 _PATIENCE = 2.0
@@ -173,7 +173,7 @@ class _Child(asyncio.SubprocessProtocol):
     def leave_pipes(self) -> None:
         for pipe in self._open_pipes().values():
             pipe.pause_reading()
-            discard_the_rest(pipe.get_extra_info("pipe").fileno())
+            _discard_the_rest(pipe.get_extra_info("pipe").fileno())
 
     def _open_pipes(self) -> dict[int, asyncio.ReadTransport]:
         pipes = {fd: self._transport.get_pipe_transport(fd) for fd in (1, 2)}
@@ -187,7 +187,7 @@ class _Child(asyncio.SubprocessProtocol):
 
     def _take_the_rest(self) -> None:
         for fd, pipe in self._open_pipes().items():
-            self.pipe_data_received(fd, read_waiting(pipe.get_extra_info("pipe").fileno()))
+            self.pipe_data_received(fd, _read_waiting(pipe.get_extra_info("pipe").fileno()))
         self._end()
 
     def _tell(self, data: bytes) -> None:
@@ -206,3 +206,21 @@ def is_log(line: str) -> bool:
 
 def _without_log(said: bytes) -> str:
     return "".join(line for line in said.decode(errors="replace").splitlines(True) if not is_log(line))
+
+
+def _read_waiting(pipe: int) -> bytes:
+    """All that is in a non-blocking pipe now."""
+    try:
+        return os.read(pipe, fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ))
+    except BlockingIOError:
+        return b""
+
+
+def _discard_the_rest(pipe: int) -> None:
+    """Leaves a `cat` to read the pipe until its writers are gone. With no reader, SIGPIPE would kill them."""
+    os.set_blocking(pipe, True)
+    # The shell would give a background command /dev/null as its input, so the pipe goes by another number.
+    script = "exec 3<&0; cat <&3 &"
+    nowhere = subprocess.DEVNULL
+    with contextlib.suppress(OSError):
+        subprocess.run(["/bin/sh", "-c", script], stdin=pipe, stdout=nowhere, stderr=nowhere, start_new_session=True)

@@ -2,20 +2,80 @@
 
 from collections.abc import Iterator, Sequence
 
+from dpctl.errors import NotFound
 from dpctl.judge import needs
 from dpctl.judge.case import Case, shared
-from dpctl.judge.entry import ERROR, INFO, WARNING, Fault, Gap, code
-from dpctl.model.access import Access, ContainerState, FileAccess, Refuser, Route
+from dpctl.judge.entry import ERROR, INFO, WARNING, Fault, Skipped, code, need
+from dpctl.model.access import FILES_UNSEEN, Access, ContainerState, FileAccess, Refuser, Route
+from dpctl.model.allocation import cdi_names
 from dpctl.model.ordering import format_ranges
+from dpctl.model.processes import RunningContainer
 from dpctl.model.wording import MOST_ALIKE, listed, some
 from dpctl.node.live_grants import live_grants
+from dpctl.subjects.cdi.responses import device_variables
+from dpctl.subjects.containers.checks.needs import (
+    container_variables,
+    live_responses,
+    meaning_of_grants,
+    unread_processes,
+)
 from dpctl.subjects.containers.sources import CONTAINER_VARIABLES, RUNNING_CONTAINERS
+from dpctl.subjects.kubelet.sources import CPU_STATE, MEMORY_STATE
 from dpctl.vendors.nvidia import NVIDIA_VARIABLE
 
-_NEEDS = (needs.checkpoint, needs.granted_containers)
 # A device that has left the host explains whatever became of its files.
 _CAUSES = ("device-vanished", "device-fault")
 _SWITCHED_OFF = ("none", "void", "")
+
+
+@need(RUNNING_CONTAINERS)
+def _granted_containers(case: Case) -> Iterator[Skipped]:
+    """They matter only if a live pod was given something that can mean a device file."""
+    reading = case.capture[RUNNING_CONTAINERS]
+    if reading.value is None and any(
+        each.devices or cdi_names(each) or device_variables(each) for each in live_responses(case)
+    ):
+        yield unread_processes(case, reading.error)
+
+
+@need(RUNNING_CONTAINERS)
+def _pinned_containers(case: Case) -> Iterator[Skipped]:
+    if case.capture[RUNNING_CONTAINERS].value is None and case.state.pinnings:
+        yield unread_processes(case, case.capture[RUNNING_CONTAINERS].error)
+
+
+@need(CPU_STATE, MEMORY_STATE)
+def _pinnings(case: Case) -> Iterator[Skipped]:
+    for reading in (case.capture[CPU_STATE], case.capture[MEMORY_STATE]):
+        if reading.error and not isinstance(reading.error, NotFound) and case.state.containers:
+            yield Skipped(reading.error.cause)
+
+
+@need(RUNNING_CONTAINERS)
+def _container_files(case: Case) -> Iterator[Skipped]:
+    if any(each.files is None for each in _with_granted_files(case)):
+        yield Skipped(FILES_UNSEEN)
+
+
+@need(RUNNING_CONTAINERS)
+def _device_rules(case: Case) -> Iterator[Skipped]:
+    yield from (Skipped(each.rules.unread_because) for each in _with_granted_files(case) if each.rules.unread_because)
+    files = (file for container in case.state.containers or () for file in container.files)
+    if any(each.access is Access.UNKNOWN and not each.was_unread for each in files):
+        yield Skipped("a container has device rules that dpctl cannot follow")
+
+
+@need(RUNNING_CONTAINERS)
+def _systemd_units(case: Case) -> Iterator[Skipped]:
+    scopes = (each.scope for each in _with_granted_files(case) if each.scope)
+    yield from (Skipped(each.unread_because) for each in scopes if each.unread_because)
+
+
+def _with_granted_files(case: Case) -> Iterator[RunningContainer]:
+    return (each.running for each in case.state.containers or () if each.running and each.files)
+
+
+_NEEDS = (needs.checkpoint, _granted_containers)
 
 
 @code(
@@ -26,7 +86,7 @@ _SWITCHED_OFF = ("none", "void", "")
     remedy="Fix the runtime, the `runtimeClassName` or the variable, and make the pod again.",
     rank=142,
     needs=_NEEDS,
-    uses=[needs.meaning_of_grants, needs.container_files, needs.containers],
+    uses=[meaning_of_grants, _container_files, container_variables],
     causes=["allocation-bypassed"],
     must_last=1,
 )
@@ -45,7 +105,7 @@ def device_not_in_container(case: Case) -> Iterator[Fault]:
     remedy="Restart the plugin's pod, then delete this pod.",
     rank=138,
     needs=_NEEDS,
-    uses=[needs.meaning_of_grants, needs.container_files],
+    uses=[meaning_of_grants, _container_files],
     causes=_CAUSES,
     must_last=1,
 )
@@ -76,7 +136,7 @@ def device_wrong(case: Case) -> Iterator[Fault]:
     " plugin pass device specs, or use CDI.",
     rank=144,
     needs=_NEEDS,
-    uses=[needs.meaning_of_grants, needs.container_files, needs.device_rules],
+    uses=[meaning_of_grants, _container_files, _device_rules],
     must_last=1,
 )
 def device_access_lost(case: Case) -> Iterator[Fault]:
@@ -98,7 +158,7 @@ def device_access_lost(case: Case) -> Iterator[Fault]:
     remedy="Run the command that the finding prints. For new pods, have the plugin pass device specs, or use CDI.",
     rank=270,
     needs=[needs.checkpoint],
-    uses=[needs.granted_containers, needs.meaning_of_grants, needs.systemd_units],
+    uses=[_granted_containers, meaning_of_grants, _systemd_units],
 )
 def device_access_at_risk(case: Case) -> Iterator[Fault]:
     if case.capture[RUNNING_CONTAINERS].value is None:
@@ -119,15 +179,15 @@ def device_access_at_risk(case: Case) -> Iterator[Fault]:
     means="A container with pinned CPUs or memory runs on others than the kubelet recorded.",
     remedy="Run the command that the finding prints, unless a tool moves containers on purpose.",
     rank=225,
-    needs=[needs.pinned_containers],
-    uses=[needs.pinnings],
+    needs=[_pinned_containers],
+    uses=[_pinnings],
     must_last=1,
 )
-def cpuset_drift(case: Case) -> Iterator[Fault | Gap]:
+def cpuset_drift(case: Case) -> Iterator[Fault | Skipped]:
     version = case.state.kubelet.version
     if version and version.before(1, 21):
         if case.state.pinnings:
-            yield Gap("before 1.21, the kubelet pins a container only some time after its start", expected=True)
+            yield Skipped("before 1.21, the kubelet pins a container only some time after its start", expected=True)
         return
     running = {each.holder: each for each in case.state.containers or () if each.running}
     for pinning in case.state.pinnings:

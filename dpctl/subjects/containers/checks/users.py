@@ -5,15 +5,36 @@ from collections.abc import Iterator, Sequence
 
 from dpctl.judge import needs
 from dpctl.judge.case import Case
-from dpctl.judge.entry import INFO, WARNING, Fault, code
-from dpctl.model.access import User
+from dpctl.judge.entry import INFO, WARNING, Fault, Skipped, code, need
+from dpctl.model.access import PROCESSES_HIDDEN, User
 from dpctl.model.devices import Holder
 from dpctl.model.hardware import Kind
 from dpctl.model.wording import MOST_ALIKE, listed, some
 from dpctl.node.live_grants import live_grants
 from dpctl.subjects.cdi.responses import device_variables
+from dpctl.subjects.containers.checks.needs import (
+    container_variables,
+    live_responses,
+    meaning_of_grants,
+    unread_processes,
+)
 from dpctl.subjects.containers.grants import main_files
-from dpctl.subjects.containers.sources import CONTAINER_VARIABLES
+from dpctl.subjects.containers.sources import CONTAINER_VARIABLES, DEVICE_USE
+
+
+@need(DEVICE_USE)
+def _device_users(case: Case) -> Iterator[Skipped]:
+    """They matter only if a device that pods can have has a file."""
+    reading, physicals = case.capture[DEVICE_USE], case.state.hardware.physicals.values()
+    has_files = any(each.entries and each.host and each.host.device_nodes for each in physicals)
+    if reading.value is None and (has_files or any(each.devices for each in live_responses(case))):
+        yield unread_processes(case, reading.error)
+
+
+@need(DEVICE_USE)
+def _every_process(case: Case) -> Iterator[Skipped]:
+    if case.state.use and case.state.use.hidden:
+        yield Skipped(PROCESSES_HIDDEN)
 
 
 @code(
@@ -23,8 +44,8 @@ from dpctl.subjects.containers.sources import CONTAINER_VARIABLES
     " monitors are not reported.",
     remedy="Stop the process, or run it in a pod that requests the device.",
     rank=122,
-    needs=[needs.checkpoint, needs.device_users],
-    uses=[needs.every_process, needs.meaning_of_grants],
+    needs=[needs.checkpoint, _device_users],
+    uses=[_every_process, meaning_of_grants],
     must_last=2,
 )
 def device_used_without_grant(case: Case) -> Iterator[Fault]:
@@ -56,8 +77,8 @@ def device_used_without_grant(case: Case) -> Iterator[Fault]:
     "it merely sees every GPU, as exporters do.",
     remedy="Remove the variable from the pod's spec, or set it to `void`, or have the pod request its GPUs.",
     rank=230,
-    needs=[needs.checkpoint, needs.containers],
-    uses=[needs.device_users],
+    needs=[needs.checkpoint, container_variables],
+    uses=[_device_users],
     must_last=1,
 )
 def allocation_bypassed(case: Case) -> Iterator[Fault]:

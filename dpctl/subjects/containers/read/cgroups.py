@@ -1,20 +1,27 @@
-"""A container's cgroup: its device rules, and its CPUs and memory nodes."""
+"""A container's cgroup: its device rules, systemd's copy of those, and its CPUs and memory nodes."""
 
 import os
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
 from functools import cached_property
 
 from dpctl.deadlines import Watched
 from dpctl.errors import DpctlError
-from dpctl.files import text_if_readable
-from dpctl.model.processes import DeviceRules
+from dpctl.files import names_if_any, text_if_readable
+from dpctl.model.processes import DeviceRules, Scope
 from dpctl.reading.host import Host
 from dpctl.subjects.containers.read.proc import Cgroup
 from dpctl.subjects.machine.sources import CGROUPS
 
 # From the top to kubepods, as under kind's kubelet.slice; and from there to a container.
 _LEVELS_ABOVE, _LEVELS_BELOW = 3, 3
+
+
+_UNITS = "/run/systemd/transient"
+_SETTING = re.compile(r"^(DevicePolicy|DeviceAllow)=(.*)$", re.MULTILINE)
+_NAMED_CLASS = re.compile(r"(char|block)-(?![0-9]+$|\*$)(.+)")
 
 
 class Cgroups:
@@ -79,3 +86,41 @@ class Cgroups:
             except OSError:
                 continue
             yield from (f"{path}/{name}" for name in names)
+
+
+def read_scope(host: Host, name: str) -> Scope:
+    try:
+        drop_ins = [each for each in names_if_any(host, f"{_UNITS}/{name}.d") if each.endswith(".conf")]
+        texts = [host.read(path) for path in (f"{_UNITS}/{name}", *(f"{_UNITS}/{name}.d/{each}" for each in drop_ins))]
+    except DpctlError as error:
+        return Scope(name, unread_because=f"systemd's units cannot be read: {error.cause.replace(name, 'UNIT')}")
+    allowed = allowed_devices(b"\n".join(texts).decode(errors="replace"))
+    return Scope(
+        name, None if allowed is None else tuple(with_numbered_classes(allowed, Host().text("/proc/devices") or ""))
+    )
+
+
+def allowed_devices(unit: str) -> list[str] | None:
+    """None if the unit restricts nothing."""
+    policy, allowed = "auto", []
+    for key, value in _SETTING.findall(unit):
+        if key == "DevicePolicy":
+            policy = value.strip()
+        elif value.strip():
+            allowed.append(value.strip())
+        else:
+            allowed.clear()
+    return None if policy == "auto" and not allowed else allowed
+
+
+def with_numbered_classes(entries: Iterable[str], proc_devices: str) -> Iterator[str]:
+    """`char-pts rw` as `char-136 rw`."""
+    characters, _, blocks = proc_devices.partition("Block devices:")
+    for entry in entries:
+        device, _, permissions = entry.partition(" ")
+        if not (match := _NAMED_CLASS.fullmatch(device)):
+            yield entry
+            continue
+        for major, name in re.findall(r"^ *([0-9]+) (.+)$", characters if match[1] == "char" else blocks, re.MULTILINE):
+            if fnmatchcase(name, match[2]):
+                yield f"{match[1]}-{major} {permissions}"

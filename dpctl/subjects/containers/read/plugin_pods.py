@@ -1,22 +1,23 @@
 """The pods behind the plugins, live or not, and the ends of their logs."""
 
+import contextlib
 import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from dpctl.capture import Capture
+from dpctl.deadlines import Watched
 from dpctl.errors import DpctlError
 from dpctl.files import names_if_readable
-from dpctl.model.plugin_pods import PluginContainer, PluginPods
+from dpctl.model.plugin_pods import Listener, PluginContainer, PluginPods
 from dpctl.model.processes import RunningContainers
 from dpctl.node.holders import PodIndex
 from dpctl.reading.host import Host
 from dpctl.subjects.containers.pod_log import last_lines, troubled_lines
 from dpctl.subjects.containers.read import proc
-from dpctl.subjects.containers.read.listeners import rival_listeners
 from dpctl.subjects.kubelet.sources import POD_LOGS, pod_logs_dir
 from dpctl.subjects.plugins.sources import SOCKETS, STRAYS
 from dpctl.vendors.known import known_plugin
@@ -24,6 +25,9 @@ from dpctl.vendors.known import known_plugin
 _END_OF_LOG = 64 << 10
 # The kubelet numbers a container's logs by its restarts.
 _LOG_NAME = re.compile(r"([0-9]{1,9})\.log")
+
+
+_LISTENING = "00010000"
 
 
 def read_plugin_pods(host: Host, capture: Capture, running: RunningContainers | None) -> PluginPods:
@@ -46,7 +50,7 @@ def read_plugin_pods(host: Host, capture: Capture, running: RunningContainers | 
         return PluginPods(tuple(found))
     pids = [os.getpid(), *(containers[key].pid for key in mounting), *(p.process.pid for p in plugins if p.process)]
     names = {posixpath.basename(plugin.socket) for plugin in capture[SOCKETS].value or ()}
-    return PluginPods(tuple(found), tuple(rival_listeners([*pids, *filter(None, [capture.paths.pid])], names)))
+    return PluginPods(tuple(found), tuple(_rival_listeners([*pids, *filter(None, [capture.paths.pid])], names)))
 
 
 def _named_like_plugins(host: Host, capture: Capture) -> Iterator[tuple[tuple[str, str], str]]:
@@ -87,3 +91,33 @@ def _end_of(host: Host, path: str) -> bytes:
         return host.read_end(path, _END_OF_LOG)
     except DpctlError:
         return b""  # it was rotated meanwhile, or is a link to a folder that is not mounted
+
+
+def _rival_listeners(pids: Iterable[int], socket_names: Collection[str]) -> Iterator[Listener]:
+    """Looks in the network namespaces of those processes."""
+    inodes: dict[str, set[str]] = defaultdict(set)
+    for pid in {proc.link(pid, "ns/net") or pid: pid for pid in pids}.values():
+        for columns in (row.split(None, 7) for row in proc.read_text(pid, "net/unix").splitlines()):
+            folder, name = posixpath.split(columns[7]) if len(columns) == 8 else ("", "")
+            if name in socket_names and columns[3] == _LISTENING and "device-plugin" in posixpath.basename(folder):
+                inodes[name].add(f"socket:[{columns[6]}]")
+    contested = {name: own for name, own in inodes.items() if len(own) > 1}
+    owners = _owners({inode for own in contested.values() for inode in own}) if contested else {}
+    for name, own in sorted(contested.items()):
+        # A plugin that listens anew without closing its old socket is no rival to itself.
+        rivals = sorted({owners[inode] for inode in own if inode in owners})
+        if len(rivals) > 1:
+            for pid in rivals:
+                mounts = proc.mounts_of(pid)
+                yield Listener(name, pid, proc.name_of(pid), mounts.pod_uid if mounts else None)
+
+
+def _owners(sockets: Collection[str]) -> dict[str, int]:
+    owners: dict[str, int] = {}
+    for pid in proc.process_ids():
+        with contextlib.suppress(OSError), Watched(f"/proc/{pid}/fd"):
+            for name in os.listdir(f"/proc/{pid}/fd"):
+                with contextlib.suppress(FileNotFoundError):
+                    if (target := os.readlink(f"/proc/{pid}/fd/{name}")) in sockets:
+                        owners.setdefault(target, pid)
+    return owners

@@ -12,20 +12,24 @@ from typing import NamedTuple
 from dpctl.capture import Capture
 from dpctl.deadlines import Watched
 from dpctl.model.access import GrantedFile
+from dpctl.model.host import DEVICE_VARIABLE, ContainerVariable
 from dpctl.model.ordering import parse_ranges
 from dpctl.model.processes import ContainerFile, Credentials, RunningContainer, RunningContainers
 from dpctl.node.host_index import HostIndex
 from dpctl.reading.host import Host, resolved_within
 from dpctl.subjects.containers.grants import grants_with_files, main_files
 from dpctl.subjects.containers.read import proc
-from dpctl.subjects.containers.read.cgroups import Cgroups
+from dpctl.subjects.containers.read.cgroups import Cgroups, read_scope
 from dpctl.subjects.containers.read.numbers import host_numbers, number_of
-from dpctl.subjects.containers.read.scopes import read_scope
+from dpctl.subjects.containers.read.proc import processes_unseen, read_bytes
 from dpctl.vendors.known import is_sandbox
 
 _CAP_DAC_OVERRIDE = 1
 # A runtime's own process, which is still setting the container up.
 _STARTING = re.compile(r"runc:\[.*|crun")
+
+
+_MOST_BYTES = 1 << 20
 
 
 class _Found(NamedTuple):
@@ -146,3 +150,19 @@ def _existing(host: Host, root: str, paths: Iterable[str]) -> Iterator[tuple[str
             path,
             ContainerFile(number_of(status), stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid, is_hosts),
         )
+
+
+def read_container_variables(running: RunningContainers) -> tuple[ContainerVariable, ...]:
+    return tuple(each for container in running.containers for each in _variables(container))
+
+
+def _variables(container: RunningContainer) -> Iterator[ContainerVariable]:
+    try:
+        environment = read_bytes(container.pid, "environ", _MOST_BYTES).decode(errors="replace")
+    except PermissionError:
+        raise processes_unseen() from None
+    except OSError:
+        return  # it has ended
+    for name, _, value in sorted(entry.partition("=") for entry in environment.split("\0")):
+        if DEVICE_VARIABLE.fullmatch(name):
+            yield ContainerVariable(container.pod_uid, container.name, name, value)

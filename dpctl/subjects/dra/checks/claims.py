@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dpctl.checkpoint.claims import ClaimEntry
 from dpctl.judge import needs
 from dpctl.judge.case import Case, shared
-from dpctl.judge.entry import ERROR, WARNING, Fault, code
+from dpctl.judge.entry import ERROR, WARNING, Fault, Skipped, code, need
 from dpctl.model.api import (
     FAILED_PREPARE,
     ApiKind,
@@ -21,12 +21,24 @@ from dpctl.node.holders import PodIndex
 from dpctl.subjects.api.sources import api_objects
 from dpctl.subjects.containers.sources import RUNNING_CONTAINERS
 from dpctl.subjects.dra.claims import claim_label, distinct_devices
-from dpctl.subjects.kubelet.sources import POD_FOLDERS, POD_LOGS, claim_entries
+from dpctl.subjects.kubelet.sources import KUBELET_STATUS, POD_FOLDERS, POD_LOGS, POD_RESOURCES, claim_entries
 
 _DRIVER_FAULTS = ("driver-down", "driver-unresponsive", "driver-unregistered")
 # In seconds. A prepare can partition a GPU, and a deleted pod's containers take a moment to be gone.
 _TIME_TO_PREPARE, _TIME_TO_RELEASE = 15, 15
 _MOST_QUOTED = 300
+
+
+@need(KUBELET_STATUS, POD_RESOURCES, POD_FOLDERS, RUNNING_CONTAINERS)
+def _pods_behind_claims(case: Case) -> Iterator[Skipped]:
+    """Their containers only help to tell a pod that is still ending."""
+    if claim_entries(case.capture):
+        yield from needs.kubelets_answers.gaps(case)
+
+
+@need()
+def _warning_events(case: Case) -> Iterator[Skipped]:
+    yield from needs.without_api(case, ApiKind.PODS, ApiKind.EVENTS, ApiKind.CLAIMS)
 
 
 @code(
@@ -37,7 +49,7 @@ _MOST_QUOTED = 300
     remedy="Read the driver's log. With `--api` or `--node`, the finding quotes the error.",
     rank=125,
     needs=[needs.claims],
-    uses=[needs.pod_logs, needs.warning_events],
+    uses=[needs.pod_logs, _warning_events],
     causes=_DRIVER_FAULTS,
     must_last=1,
     quotes_the_plugin=True,
@@ -74,7 +86,7 @@ def claim_unprepared(case: Case) -> Iterator[Fault]:
     "to another pod.",
     remedy="Get the driver running; the kubelet keeps trying.",
     rank=126,
-    needs=[needs.claims, needs.pods_behind_claims],
+    needs=[needs.claims, _pods_behind_claims],
     causes=_DRIVER_FAULTS,
     must_last=4,
 )

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from dpctl.judge import needs
 from dpctl.judge.case import KUBELET, Case, about_process, shared
-from dpctl.judge.entry import ERROR, WARNING, Fault, Gap, code
+from dpctl.judge.entry import ERROR, WARNING, Fault, Skipped, code, need
 from dpctl.model.api import ApiKind, at
 from dpctl.model.devices import Device
 from dpctl.model.kubelet import Version
@@ -19,6 +19,21 @@ from dpctl.vendors.device_ids import units_of
 # A starting kubelet deletes the node's slices, and the usual driver library restores them 30 s later.
 _AFTER_THE_KUBELET, _AFTER_THE_DRIVER = 35, 5
 _NO_NEW_PODS = "new pods with its claims stay ContainerCreating, and deleted ones Terminating"
+
+
+@need()
+def _slices(case: Case) -> Iterator[Skipped]:
+    yield from needs.without_api(case, ApiKind.SLICES)
+
+
+@need(SOCKETS)
+def _drivers_connections(case: Case) -> Iterator[Skipped]:
+    version = case.state.kubelet.version
+    if any(each.driver and each.answers and each.registered is None for each in case.state.plugins):
+        if version and version.before(1, 34):
+            yield Skipped("before 1.34, the kubelet connects to a DRA driver only at its first claim", expected=True)
+        else:
+            yield Skipped("nothing shows whether the kubelet is connected to a DRA driver")
 
 
 @code(
@@ -70,7 +85,7 @@ def driver_unresponsive(case: Case) -> Iterator[Fault]:
     remedy="Restart the driver's pod, or install a version that suits the kubelet. On 1.34.0 and 1.34.1, restart the"
     " kubelet.",
     rank=102,
-    uses=[needs.sockets, needs.drivers_connections],
+    uses=[needs.sockets, _drivers_connections],
     causes=["kubelet-down"],
     must_last=2,
     quotes_the_plugin=True,
@@ -104,12 +119,12 @@ def driver_unregistered(case: Case) -> Iterator[Fault]:
     "no claim here. Only `--api` or `--node` shows this.",
     remedy="Restart the driver's pod, and read its log.",
     rank=112,
-    needs=[needs.slices],
+    needs=[_slices],
     uses=[needs.sockets],
     causes=["driver-unregistered", "driver-unresponsive"],
     quotes_the_plugin=True,
 )
-def slice_missing(case: Case) -> Iterator[Fault | Gap]:
+def slice_missing(case: Case) -> Iterator[Fault | Skipped]:
     capture = case.capture
     published = {at(each, "spec.driver") for each in api_objects(capture).of(ApiKind.SLICES) or ()}
     for name, sockets in _drivers(case).items():
@@ -117,9 +132,9 @@ def slice_missing(case: Case) -> Iterator[Fault | Gap]:
         if name in published or not live:
             continue
         if capture.taken - (kubelet_status(capture).started or 0) < _AFTER_THE_KUBELET:
-            yield Gap(f"{name} has no slice, which is normal for 30 s after the kubelet's start")
+            yield Skipped(f"{name} has no slice, which is normal for 30 s after the kubelet's start")
         elif capture.taken - max(each.created or 0 for each in live) < _AFTER_THE_DRIVER:
-            yield Gap(f"{name} has no slice, and has only just started")
+            yield Skipped(f"{name} has no slice, and has only just started")
         else:
             message = f"the DRA driver {name} runs, but the API server has no slice of it for this node"
             evidence = ['the scheduler gives this node no claim, and says only "cannot allocate all claims"']
@@ -133,7 +148,7 @@ def slice_missing(case: Case) -> Iterator[Fault | Gap]:
     "is an error once both have given it to a pod.",
     remedy="Cordon the node, and remove the plugin or the driver from it.",
     rank=121,
-    uses=[needs.claims, needs.host_devices, needs.slices],
+    uses=[needs.claims, needs.host_devices, _slices],
     must_last=1,
 )
 def device_served_twice(case: Case) -> Iterator[Fault]:

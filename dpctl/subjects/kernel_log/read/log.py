@@ -5,6 +5,7 @@ import os
 import re
 import stat
 import time
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
@@ -14,12 +15,20 @@ from dpctl.files import text_if_readable
 from dpctl.model.faults import KernelLog
 from dpctl.reading.host import Host
 from dpctl.subjects.kernel_log.lines import marked_lines
-from dpctl.subjects.kernel_log.read.records import KMSG_RECORD, SYSLOG_RECORD, kernels_records, time_of_first
 
 KMSG = "/dev/kmsg"
 # Of the actions of klogctl(2), these two change nothing.
 _READ_ALL, _SIZE_BUFFER = 3, 10
 _CAP_SYSLOG = 34
+
+
+# Each gives the priority, the time since the boot to the microsecond, and the text.
+# klogctl: <3>[  812.004211] TEXT, on some kernels with the caller, such as [ T812], after the time.
+_SYSLOG_RECORD = re.compile(rb"<([0-9]{1,4})>\[ *([0-9]{1,9}\.[0-9]{6})\](?:\[ *[TC][0-9]+\])? ?(.*)")
+# /dev/kmsg: 3,1056,812004211,-;TEXT. The lines that begin with a space belong to the record above.
+_KMSG_RECORD = re.compile(rb"([0-9]{1,4}),[0-9]+,([0-9]{1,15}),[^;\n]*;(.*)")
+# The kernel gives whatever a program writes to the log a facility, and so a priority of at least this.
+_FROM_USER_SPACE = 8
 
 
 class Clock(NamedTuple):
@@ -32,7 +41,7 @@ class Clock(NamedTuple):
 def read_kernel_log(host: Host, *, in_daemonset: bool = False) -> KernelLog:
     is_ours = host.is_this_machine
     if has_stand_in(host):
-        return _parsed(_stand_in(host), KMSG_RECORD, _own_clock() if is_ours else _clock_in_files(host))
+        return _parsed(_stand_in(host), _KMSG_RECORD, _own_clock() if is_ours else _clock_in_files(host))
     if not is_ours:
         cause = f"the tree under {host.root} has no kernel log"
         raise LeftOut(cause, f"Run dpctl on the node, or save the node's {KMSG} there as a file.")
@@ -40,7 +49,7 @@ def read_kernel_log(host: Host, *, in_daemonset: bool = False) -> KernelLog:
         data = kernel_buffer()
     except OSError as error:
         raise _explain(error, in_daemonset) from error
-    return _parsed(data, SYSLOG_RECORD, _own_clock())
+    return _parsed(data, _SYSLOG_RECORD, _own_clock())
 
 
 def has_stand_in(host: Host) -> bool:
@@ -72,7 +81,7 @@ def _parsed(data: bytes, shape: re.Pattern[bytes], clock: Clock) -> KernelLog:
     if not data:
         # A real log is empty only after `dmesg --clear`.
         return KernelLog(clock.now, clock.booted, begins=clock.now)
-    begins = clock.booted + time_of_first(data, shape)
+    begins = clock.booted + _time_of_first(data, shape)
     lines = marked_lines(data)
     if (first := next(lines, None)) is None:
         return KernelLog(clock.now, clock.booted, begins)
@@ -80,7 +89,7 @@ def _parsed(data: bytes, shape: re.Pattern[bytes], clock: Clock) -> KernelLog:
     from dpctl.subjects.kernel_log.incidents import Incidents
 
     incidents = Incidents()
-    incidents.read(kernels_records(chain([first], lines), shape))
+    incidents.read(_kernels_records(chain([first], lines), shape))
     faults = incidents.faults(clock.booted)
     now = max([clock.now, *(each.last_time for each in faults)])
     return KernelLog(now, clock.booted, begins, faults, incidents.gpu_addresses)
@@ -134,3 +143,32 @@ def _explain(error: OSError, in_daemonset: bool) -> DpctlError:
 def _has_syslog_capability() -> bool:
     found = re.search(r"^CapEff:\s*([0-9a-f]+)$", Host().text("/proc/self/status") or "", re.M)
     return bool(found and int(found[1], 16) >> _CAP_SYSLOG & 1)
+
+
+def _time_of_first(data: bytes, shape: re.Pattern[bytes]) -> float:
+    """In seconds since the boot."""
+    if not (match := shape.match(data)):
+        raise _no_record(shape, "the first line")
+    return float(match[2]) / _ticks_per_second(shape)
+
+
+def _kernels_records(lines: Iterable[bytes], shape: re.Pattern[bytes]) -> Iterator[tuple[float, bytes]]:
+    """The seconds since the boot and the text of each line, less those that a program wrote."""
+    ticks = _ticks_per_second(shape)
+    for match in map(shape.match, lines):
+        if match is None:  # to pass over it would be to call a log with a fault clean
+            raise _no_record(shape, "a line about a device")
+        priority, time, text = match.groups()
+        if int(priority) < _FROM_USER_SPACE:
+            yield float(time) / ticks, text
+
+
+def _ticks_per_second(shape: re.Pattern[bytes]) -> float:
+    return 1e6 if shape is _KMSG_RECORD else 1
+
+
+def _no_record(shape: re.Pattern[bytes], which: str) -> Unreadable:
+    if shape is _SYSLOG_RECORD:
+        return Unreadable("the kernel log has no times", "Write Y to /sys/module/printk/parameters/time.")
+    cause = f"{which} in the file /dev/kmsg is no record of the kernel log, such as 4,812,9004211,-;TEXT"
+    return Unreadable(cause, "Copy it from /dev/kmsg itself, unchanged, and not from the output of `dmesg`.")

@@ -7,10 +7,9 @@ from dpctl.judge import needs
 from dpctl.judge.case import Case
 from dpctl.judge.device_words import absences, name_each, physical_names, probable_failures
 from dpctl.judge.entry import ERROR, WARNING, Fault, code
-from dpctl.model.api import label_of
+from dpctl.model.api import ApiKind, label_of
 from dpctl.model.devices import Device, Health, Holder, Resource
 from dpctl.model.hardware import Hardware
-from dpctl.model.published import taken_devices
 from dpctl.model.wording import MOST_ALIKE, listed, plural
 from dpctl.subjects.api.sources import api_objects
 from dpctl.vendors.nvidia import MIG_RESOURCES
@@ -82,6 +81,10 @@ def held_device_unhealthy(case: Case) -> Iterator[Fault]:
 
 def _claimed_twice(case: Case) -> Iterator[Fault]:
     """Pods may share a claim, and claims a device. Only the API server tells when two claims each have it whole."""
+    if not api_objects(case.capture).of(ApiKind.CLAIMS):
+        return
+    from dpctl.model.published import taken_devices
+
     for (driver, *parts), taken in taken_devices(api_objects(case.capture)).items():
         resource, device_id = case.state.resource(driver), "/".join(parts)
         whole = {label_of(claim) for claim, result in taken if not (result.get("adminAccess") or result.get("shareID"))}

@@ -5,14 +5,35 @@ from collections.abc import Iterator
 from dpctl.errors import NotFound, NotListening
 from dpctl.judge import needs
 from dpctl.judge.case import KUBELET, Case
-from dpctl.judge.entry import ERROR, INFO, WARNING, Fault, code
+from dpctl.judge.entry import ERROR, INFO, WARNING, Fault, Skipped, code, need
 from dpctl.model.kubelet import KubeletState, Registration, Version
 from dpctl.model.wording import plural, some
-from dpctl.subjects.kubelet.sources import POD_LOGS, POD_RESOURCES, REGISTRATION, checkpoint_entries, kubelet_status
+from dpctl.subjects.kubelet.sources import (
+    KUBELET_STATUS,
+    KUBELET_VERSION,
+    POD_LOGS,
+    POD_RESOURCES,
+    REGISTRATION,
+    checkpoint_entries,
+    kubelet_status,
+)
 
 _RESTART_KILLS_PODS = (Version(1, 25, 10), Version(1, 26, 5), Version(1, 27, 2))
 # A kubelet that starts makes its two sockets one after the other, with the runtime's first answer in between.
 _STARTING = 3
+
+
+@need(KUBELET_STATUS)
+def _kubelet_state(case: Case) -> Iterator[Skipped]:
+    if case.state.kubelet.state is KubeletState.UNKNOWN:
+        yield Skipped(case.why_no_view or "the kubelet was not asked")
+
+
+@need(KUBELET_VERSION)
+def _version_where_devices_are_held(case: Case) -> Iterator[Skipped]:
+    error = case.capture[KUBELET_VERSION].error
+    if error and any(resource.allocated for resource in case.kubelets_resources()):
+        yield Skipped(error.cause, expected=True)  # only a remark on three old patch releases rests on it
 
 
 @code(
@@ -21,7 +42,7 @@ _STARTING = 3
     means="The kubelet is not running. Running pods carry on, but none can start.",
     remedy="See why with `journalctl -u kubelet`, and start it.",
     rank=20,
-    needs=[needs.kubelet_state],
+    needs=[_kubelet_state],
     uses=[REGISTRATION],
     causes=["kubelet-config-invalid", "state-file-invalid"],
     must_last=1,
@@ -130,7 +151,7 @@ def plugin_late(case: Case) -> Iterator[Fault]:
     means="A restart of kubelet 1.25.10, 1.26.5 or 1.27.2 rejects running pods that hold devices.",
     remedy="Drain the node, and upgrade to a later patch release.",
     rank=290,
-    needs=[needs.version_where_devices_are_held],
+    needs=[_version_where_devices_are_held],
 )
 def kubelet_known_bug(case: Case) -> Iterator[Fault]:
     version = case.state.kubelet.version

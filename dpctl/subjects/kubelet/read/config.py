@@ -11,15 +11,26 @@ from dpctl.reading.host import Host
 from dpctl.subjects.kubelet.read.config_values import FLAG_BY_KEY, config_from, is_true, pairs
 from dpctl.subjects.kubelet.read.process import parse_flags
 from dpctl.subjects.kubelet.read.startup import Startup
-from dpctl.subjects.kubelet.read.wrappers import Unwrapped, unwrap
+from dpctl.text.mapping import load_mapping, load_mappings
 
 _GIVE_IT = "Give its file, and its folder of drop-ins, with --kubelet-config."
 _UNSET = (None, "", "null", "~")
 
 
+_KIND = "KubeletConfiguration"
+_WHAT_IS_READ = f"Give a {_KIND}, OpenShift's KubeletConfig, EKS's NodeConfig or Talos's machine file."
+
+
+class _Unwrapped(NamedTuple):
+    values: dict[str, Any]
+    flags: Sequence[str] = ()
+    # Whether it holds only what it changes in the node's own configuration.
+    is_patch: bool = False
+
+
 class _Layer(NamedTuple):
     path: str
-    contents: Unwrapped
+    contents: _Unwrapped
     is_drop_in: bool
     is_named: bool
 
@@ -132,7 +143,7 @@ def _own_layer(host: Host, path: str, pid: int | None, *, is_drop_in: bool) -> _
     except DpctlError as error:
         raise Unreadable(f"the kubelet's configuration is unknown: {error.cause}", _GIVE_IT) from error
     try:
-        return _Layer(path, unwrap(data, path), is_drop_in, is_named=False)
+        return _Layer(path, _unwrap(data, path), is_drop_in, is_named=False)
     except Unreadable as error:
         raise InvalidConfiguration(error.cause, error.next_step) from None
 
@@ -148,8 +159,8 @@ def _as_the_kubelet_sees(host: Host, path: str, pid: int | None) -> tuple[Host, 
     return (Host(), inside) if pid and not host.stat(path) and Host().stat(inside) else (host, path)
 
 
-def _load(host: Host, path: str) -> Unwrapped:
-    return unwrap(host.read(path), path, pasted=True)
+def _load(host: Host, path: str) -> _Unwrapped:
+    return _unwrap(host.read(path), path, pasted=True)
 
 
 def _drop_ins_in(host: Host, folder: str) -> list[str]:
@@ -161,3 +172,55 @@ def _drop_ins_in(host: Host, folder: str) -> list[str]:
         elif name.endswith(".conf"):
             paths.append(path)
     return paths
+
+
+def _unwrap(data: bytes, path: str, *, pasted: bool = False) -> _Unwrapped:
+    """Raises for any other object, rather than take it for a configuration that sets nothing."""
+    documents = load_mappings(data, path, pasted=pasted)
+    documents = [item for each in documents for item in _items(each)]
+    found = [inner for document in documents if (inner := _inside(document, path)) is not None]
+    if len(found) > 1:
+        raise InvalidConfiguration(
+            f"{path} holds {len(found)} configurations of a kubelet", "Give the one for this node."
+        )
+    if found:
+        return found[0]
+    kind = next((document["kind"] for document in documents if isinstance(document.get("kind"), str)), None)
+    if kind:
+        raise InvalidConfiguration(f"{path} is a {kind[:60]}, and not a {_KIND} that dpctl can read", _WHAT_IS_READ)
+    raise InvalidConfiguration(f"{path} is not a {_KIND}", _WHAT_IS_READ)
+
+
+def _items(document: dict[str, Any]) -> list[dict[str, Any]]:
+    """Those of a list from kubectl, or else the document itself."""
+    items = document.get("items")
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else [document]
+
+
+def _inside(document: dict[str, Any], path: str) -> _Unwrapped | None:
+    kind = document.get("kind")
+    if kind == _KIND:
+        return _Unwrapped(document)
+    if served := _at(document, "kubeletconfig"):  # by /configz
+        return _Unwrapped(served)
+    if isinstance(text := _at(document, "data").get("kubelet"), str):  # kubeadm's ConfigMap
+        return _Unwrapped(load_mapping(text.encode(errors="replace"), path))
+    if kind == "KubeletConfig" and (spec := _at(document, "spec", "kubeletConfig")):
+        return _Unwrapped(spec, is_patch=True)
+    if kind == "NodeConfig":
+        flags = _at(document, "spec", "kubelet").get("flags")
+        words = [str(flag) for flag in flags] if isinstance(flags, list) else []
+        return _Unwrapped(_at(document, "spec", "kubelet", "config"), words, is_patch=True)
+    if kind is None and _at(document, "machine"):  # Talos
+        words = [f"--{name}={value}" for name, value in _at(document, "machine", "kubelet", "extraArgs").items()]
+        return _Unwrapped(_at(document, "machine", "kubelet", "extraConfig"), words, is_patch=True)
+    if kind is None and any(key in document for key in FLAG_BY_KEY):
+        return _Unwrapped(document)
+    return None
+
+
+def _at(document: dict[str, Any], *keys: str) -> dict[str, Any]:
+    for key in keys:
+        inner = document.get(key)
+        document = inner if isinstance(inner, dict) else {}
+    return document

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dpctl.judge.case import Case
 from dpctl.judge.device_words import describe
-from dpctl.judge.entry import WARNING, Fault, Gap, code
+from dpctl.judge.entry import WARNING, Fault, Skipped, code
 from dpctl.model.hardware import HostDevice
 from dpctl.model.pcie import LINK_ABOVE, OWN_LINK, Link
 from dpctl.model.wording import some
@@ -34,21 +34,21 @@ class _Wired(NamedTuple):
     marks_device=True,
     must_last=1,
 )
-def link_degraded(case: Case) -> Iterator[Fault | Gap]:
+def link_degraded(case: Case) -> Iterator[Fault | Skipped]:
     devices = list(_wired_devices(case))
     # By narrow link, a like device whose own is wider, and that width.
     narrow: dict[Link, tuple[HostDevice, int]] = {}
     for device in devices:
         like = [other for other in devices if other is not device and _model(other.host) == _model(device.host)]
-        yield from map(Gap, device.unread_because)
+        yield from map(Skipped, device.unread_because)
         for level, link in enumerate(device.links):
             widest = _widest(like, level)
             if like and level == 0 and link.width is None and not device.unread_because:
-                yield Gap(f"{device.host.label} is asleep, or does not tell its link's width", expected=True)
+                yield Skipped(f"{device.host.label} is asleep, or does not tell its link's width", expected=True)
             if widest is None or link.width is None or link.width >= widest[1]:
                 continue
             if link.expected is None:
-                yield Gap(f"sysfs does not tell how wide the link of {device.host.label} can be")
+                yield Skipped(f"sysfs does not tell how wide the link of {device.host.label} can be")
             elif link.is_narrow:
                 narrow.setdefault(link, widest)
 

@@ -7,14 +7,13 @@ from collections.abc import Iterator, Sequence
 from dpctl.judge import needs
 from dpctl.judge.case import KUBELET, Case
 from dpctl.judge.device_words import describe, probable_failures
-from dpctl.judge.entry import INFO, WARNING, Fault, Gap, code
+from dpctl.judge.entry import INFO, WARNING, Fault, Skipped, code
 from dpctl.model.devices import Device, Resource
 from dpctl.model.hardware import HostDevice, Kind, Physical, Uncounted
 from dpctl.model.wording import plural
 from dpctl.node.uncounted import NO_PLUGIN
 from dpctl.subjects.kubelet.checks.holders import MIG
-from dpctl.subjects.plugins.checks.lists import idle_devices_of
-from dpctl.subjects.plugins.checks.sockets import SOCKET_FAULTS, strays
+from dpctl.subjects.plugins.checks.topics import SOCKET_FAULTS, idle_devices_of, strays
 from dpctl.subjects.plugins.pods import pods_for_hardware
 from dpctl.subjects.plugins.sources import STRAYS
 from dpctl.vendors.known import vendor_of
@@ -46,7 +45,7 @@ _MOST_DESCRIBED = 8
     quotes_the_plugin=True,
     loses_a_device=True,
 )
-def device_not_advertised(case: Case) -> Iterator[Fault | Gap]:
+def device_not_advertised(case: Case) -> Iterator[Fault | Skipped]:
     if case.why_no_view and needs.has_devices_to_count(case):
         return
     for outcome in _not_counted(case):
@@ -55,7 +54,7 @@ def device_not_advertised(case: Case) -> Iterator[Fault | Gap]:
     yield from _missing_replicas(case)
 
 
-def _not_counted(case: Case) -> Iterator[Fault | Gap]:
+def _not_counted(case: Case) -> Iterator[Fault | Skipped]:
     hardware = case.state.hardware
     groups: dict[tuple[str, bool], list[Uncounted]] = defaultdict(list)
     for each in hardware.uncounted:
@@ -63,7 +62,7 @@ def _not_counted(case: Case) -> Iterator[Fault | Gap]:
         if each.excluded_because and not is_meant:
             continue
         if each.doubt:
-            yield Gap(each.doubt, expected=each.doubt_is_usual)
+            yield Skipped(each.doubt, expected=each.doubt_is_usual)
         else:
             groups[_subject(case, each), each.is_unserved and not is_meant].append(each)
     for (subject, is_unserved), group in groups.items():

@@ -16,8 +16,7 @@ from dpctl.model.hardware import EXCLUDED_IN_DRIVER, PCI_DEVICES, HostDevice, Ki
 from dpctl.model.host import Inventory
 from dpctl.model.machine import pci_address
 from dpctl.reading.host import Host
-from dpctl.subjects.pci.read.functions import host_device, pci_function
-from dpctl.subjects.pci.read.names import model_names
+from dpctl.subjects.pci.read.functions import host_device, model_names, pci_function
 from dpctl.vendors.known import VENDORS, vendor_of
 
 _T = TypeVar("_T")

@@ -1,7 +1,12 @@
-"""One PCI function, from sysfs."""
+"""One PCI function from sysfs, and its model's name from pci.ids."""
 
-from collections.abc import Iterator
+import contextlib
+import re
+from collections.abc import Collection, Iterator
+from functools import partial
+from typing import TypeAlias
 
+from dpctl.errors import DpctlError
 from dpctl.files import Files, link_name, names_if_any
 from dpctl.model.hardware import PCI_DEVICES, Adapter, HostDevice, Kind
 from dpctl.model.machine import PciFunction
@@ -10,6 +15,12 @@ from dpctl.vendors.vendor import drm_files
 
 # The display controllers of server boards and of hypervisors.
 _CONSOLE_VENDORS = ("1a03", "102b", "19e5", "1234", "1013", "1b36", "15ad", "1414", "1d0f")
+
+
+_PLACES = ("/usr/share/misc/pci.ids", "/usr/share/hwdata/pci.ids", "/usr/share/pci.ids")
+_NEXT_VENDOR = re.compile(rb"\n[0-9a-f]{4}  ")
+# A vendor's ID and a device's.
+Model: TypeAlias = tuple[str, str]
 
 
 def pci_function(files: Files, address: str) -> PciFunction:
@@ -76,3 +87,33 @@ def _adapter_of(function: PciFunction) -> Adapter | None:
     return next(
         (a for a in adapters if function.driver == a.driver or (function.device or "").startswith(a.device_ids)), None
     )
+
+
+def model_names(files: Files, wanted: Collection[Model]) -> dict[Model, str]:
+    if wanted:
+        for path in _PLACES:
+            with contextlib.suppress(DpctlError):
+                return dict(_names(files.excerpt(path, partial(_only, wanted)), wanted))
+    return {}
+
+
+def _only(wanted: Collection[Model], table: bytes) -> bytes:
+    """In the file's own format. The whole has over a megabyte, which no snapshot should carry."""
+    names, lines = dict(_names(table, wanted)), []
+    for vendor in sorted({vendor for vendor, _ in names}):
+        lines.append(f"{vendor}  -")
+        lines += [f"\t{device}  {name}" for (own, device), name in sorted(names.items()) if own == vendor]
+    return "".join(f"{line}\n" for line in lines).encode()
+
+
+def _names(table: bytes, wanted: Collection[Model]) -> Iterator[tuple[Model, str]]:
+    table = b"\n" + table + b"\n"
+    for vendor in {vendor for vendor, _ in wanted}:
+        if (start := table.find(f"\n{vendor}  ".encode())) < 0:
+            continue
+        following = _NEXT_VENDOR.search(table, start + 1)
+        section = table[start : following.start() if following else None]
+        for device in (device for own, device in wanted if own == vendor):
+            _, found, rest = section.partition(f"\n\t{device}  ".encode())
+            if found:
+                yield (vendor, device), rest.partition(b"\n")[0].decode(errors="replace").strip()

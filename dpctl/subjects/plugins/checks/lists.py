@@ -9,7 +9,7 @@ from dpctl.errors import KUBELET_MESSAGE_LIMIT, LimitExceeded
 from dpctl.judge import needs
 from dpctl.judge.case import Case, shared
 from dpctl.judge.device_words import name_each, physical_names
-from dpctl.judge.entry import ERROR, INFO, WARNING, Fault, code
+from dpctl.judge.entry import ERROR, INFO, WARNING, Fault, Skipped, code, need
 from dpctl.model.devices import Health, ListedDevice, Resource
 from dpctl.model.dra import DraDriver
 from dpctl.model.ordering import natural
@@ -17,7 +17,9 @@ from dpctl.model.plugins import Plugin
 from dpctl.model.wording import plural, some
 from dpctl.node.accounts import Account, accounts
 from dpctl.subjects.plugins.checks.resources import OFTEN_EMPTY
-from dpctl.subjects.plugins.sources import plugin_lists
+from dpctl.subjects.plugins.checks.topics import idle_devices_of
+from dpctl.subjects.plugins.sources import SOCKETS, plugin_lists
+from dpctl.subjects.plugins.stream_policy import may_stream
 
 _FIX_PLUGIN = "This is a fault in the plugin; report it to its authors."
 
@@ -33,6 +35,36 @@ class _List(NamedTuple):
         return posixpath.basename(self.plugin.socket)
 
 
+@need(SOCKETS)
+def _device_lists(case: Case) -> Iterator[Skipped]:
+    yield from _unasked_lists(case)
+    yield from needs.lists_that_were_asked_for.gaps(case)
+
+
+@need(SOCKETS)
+def _device_lists_or_capacity(case: Case) -> Iterator[Skipped]:
+    """The Node object's capacity tells how many devices are unhealthy, though not which."""
+    resources = [resource for resource in case.state.resources if not resource.dra]
+    if not resources or any(resource.unhealthy is None for resource in resources):
+        yield from _unasked_lists(case)
+    yield from needs.lists_that_were_asked_for.gaps(case)
+
+
+@shared
+def _unasked_lists(case: Case) -> list[Skipped]:
+    listings, gaps = plugin_lists(case.capture), []
+    unasked = [
+        each for each in case.state.plugins if each.serves_devices and each.answers and each.socket not in listings
+    ]
+    harmed = [posixpath.basename(plugin.socket) for plugin in unasked if not may_stream(case.state, plugin)]
+    if harmed:
+        gaps.append(Skipped(f"a stream would harm {some(harmed)}", expected=True))
+    if len(harmed) < len(unasked):
+        plugins = "other plugins" if harmed else "plugins"
+        gaps.append(Skipped(f"only --direct asks the {plugins} for their lists", expected=True))
+    return gaps
+
+
 @code(
     "list-too-large",
     ERROR,
@@ -40,7 +72,7 @@ class _List(NamedTuple):
     "Only `--direct` shows this.",
     remedy="Configure the plugin to advertise fewer, larger units.",
     rank=80,
-    uses=[needs.device_lists],
+    uses=[_device_lists],
 )
 def list_too_large(case: Case) -> Iterator[Fault]:
     for plugin in case.state.plugins:
@@ -64,7 +96,7 @@ def list_too_large(case: Case) -> Iterator[Fault]:
     "Only `--direct` shows this.",
     remedy="Report it to the plugin's authors.",
     rank=90,
-    uses=[needs.device_lists],
+    uses=[_device_lists],
 )
 def health_misspelled(case: Case) -> Iterator[Fault]:
     for each in _lists(case):
@@ -87,7 +119,7 @@ def health_misspelled(case: Case) -> Iterator[Fault]:
     means="A plugin lists one ID twice, and the kubelet counts it once. Only `--direct` shows this.",
     remedy="Report it to the plugin's authors.",
     rank=210,
-    uses=[needs.device_lists],
+    uses=[_device_lists],
 )
 def device_id_duplicate(case: Case) -> Iterator[Fault]:
     for each in _lists(case):
@@ -107,7 +139,7 @@ def device_id_duplicate(case: Case) -> Iterator[Fault]:
     "and `--direct` their names.",
     remedy="Read `dpctl events` and the plugin's log. Some plugins keep the mark until they are restarted.",
     rank=190,
-    uses=[needs.device_lists_or_capacity],
+    uses=[_device_lists_or_capacity],
     quotes_the_plugin=True,
     loses_a_device=True,
 )
@@ -133,7 +165,7 @@ def device_unhealthy(case: Case) -> Iterator[Fault]:
     " shows this.",
     remedy="Note which devices are faulty, since a restart may clear their marks. Then restart the plugin's pod.",
     rank=150,
-    uses=[needs.device_lists],
+    uses=[_device_lists],
     must_last=1,
 )
 def kubelet_view_stale(case: Case) -> Iterator[Fault]:
@@ -148,11 +180,6 @@ def kubelet_view_stale(case: Case) -> Iterator[Fault]:
             message = f"the kubelet has missed an update of {resource.label}, so it and the plugin disagree"
             fix = "Note which devices are faulty, since a restart may clear their marks; then restart the plugin."
             yield Fault(resource.label, message, evidence, fix)
-
-
-def idle_devices_of(resource: Resource) -> str:
-    """What `device-unhealthy` explains: those devices, and not all that may be wrong with the resource."""
-    return f"the idle unhealthy devices of {resource.label}"
 
 
 @shared

@@ -1,4 +1,4 @@
-"""Resources that have lost their plugin, or have no healthy device."""
+"""Resources that have lost their plugin, or have too few healthy devices."""
 
 import posixpath
 from collections.abc import Iterator
@@ -6,20 +6,30 @@ from collections.abc import Iterator
 from dpctl.judge import needs
 from dpctl.judge.case import KUBELET, Case, shared
 from dpctl.judge.device_words import describe
-from dpctl.judge.entry import ERROR, INFO, WARNING, Fault, Gap, code
-from dpctl.model.devices import Resource
+from dpctl.judge.entry import ERROR, INFO, WARNING, Fault, Skipped, code, need
+from dpctl.model.devices import Health, Resource, resource_matches
 from dpctl.model.wording import MOST_ALIKE, plural, some
 from dpctl.node.accounts import accounts, no_plugin_since_restart
-from dpctl.node.forgotten import idle_hardware, with_their_hardware
+from dpctl.node.require import unknown_resource
+from dpctl.node.uncounted import idle_hardware, with_their_hardware
 from dpctl.subjects.kubelet.sources import checkpoint_entries, registered_ids
 from dpctl.subjects.pci.sources import PAST_RESOURCES
-from dpctl.subjects.plugins.checks.sockets import SOCKET_FAULTS, keeps_its_resource_from_the_kubelet, strays
+from dpctl.subjects.plugins.checks.sockets import keeps_its_resource_from_the_kubelet
+from dpctl.subjects.plugins.checks.topics import SOCKET_FAULTS, strays
 from dpctl.subjects.plugins.sources import STRAYS
 
 # These plugins advertise a resource on every node, with or without its hardware.
 OFTEN_EMPTY = ("devices.kubevirt.io/", "squat.ai/", "devic.es/", "smarter-devices/")
 
 _RESTART = "Find the plugin's pod in `kubectl get pods -A -o wide`, read its log, and restart it."
+
+
+@need(PAST_RESOURCES)
+def _past_resources(case: Case) -> Iterator[Skipped]:
+    """They matter only if nothing hands out a device that is bound for passthrough."""
+    error = case.capture[PAST_RESOURCES].error
+    if error and any(device.pci.passed_through for device in idle_hardware(case.state.hardware)):
+        yield Skipped(error.cause, expected=True)  # as it is in a pod, where the Node object tells instead
 
 
 @code(
@@ -29,12 +39,12 @@ _RESTART = "Find the plugin's pod in `kubectl get pods -A -o wide`, read its log
     " ones get none.",
     remedy="See why the plugin's pod ended, and restart it.",
     rank=110,
-    uses=[needs.checkpoint, STRAYS, needs.past_resources],
+    uses=[needs.checkpoint, STRAYS, _past_resources],
     causes=["kubelet-down", "registration-unreachable", *SOCKET_FAULTS],
     must_last=1,
     quotes_the_plugin=True,
 )
-def resource_lost(case: Case) -> Iterator[Fault | Gap]:
+def resource_lost(case: Case) -> Iterator[Fault | Skipped]:
     yield from _connections_unknown(case)
     lost = [each for each in case.kubelets_resources() if each.connected is False or each.label in _lapsed(case)]
     for resource in lost:
@@ -59,7 +69,7 @@ def resource_lost(case: Case) -> Iterator[Fault | Gap]:
     must_last=1,
     quotes_the_plugin=True,
 )
-def resource_empty(case: Case) -> Iterator[Fault | Gap]:
+def resource_empty(case: Case) -> Iterator[Fault | Skipped]:
     yield from _connections_unknown(case)
     for resource in case.kubelets_resources():
         if not resource.connected or resource.allocatable != 0:
@@ -113,11 +123,11 @@ def _lapsed(case: Case) -> set[str]:
     return {name for name in unseen if name in known and known[name].lapsed}
 
 
-def _connections_unknown(case: Case) -> Iterator[Gap]:
+def _connections_unknown(case: Case) -> Iterator[Skipped]:
     for resource in case.kubelets_resources():
         if resource.connected is None and resource.label not in _lapsed(case):
             why = f"nothing shows whether the kubelet is connected to a plugin for {resource.label}"
-            yield Gap(case.why_no_view or why)
+            yield Skipped(case.why_no_view or why)
 
 
 def _faulty_nameless_sockets(case: Case) -> list[str]:
@@ -147,3 +157,52 @@ def _probably_disconnected(resource: Resource) -> Fault:
     message = f"the kubelet counts no device of {resource.label}, although its checkpoint has some"
     evidence = ["its plugin is disconnected, or sends an empty topology; the host's PID namespace would tell"]
     return Fault(resource.label, message, evidence, "Restart its plugin, and see its log.", severity=WARNING)
+
+
+@code(
+    "count-unexpected",
+    ERROR,
+    means="The kubelet counts fewer healthy devices than `--expect RESOURCE=N` asks for, or cannot be asked.",
+    remedy="`dpctl list --unhealthy` shows which are missing, and `dpctl events` why.",
+    rank=205,
+    causes=["kubelet-down", "kubelet-unresponsive", "resource-lost", "resource-empty"],
+    must_last=1,
+)
+def _count_unexpected(case: Case) -> Iterator[Fault]:
+    """It needs no source: a count that cannot be had does not meet the expectation either."""
+    drivers = [each for each in case.state.resources if each.dra]
+    for wanted, expected in case.expected.items():
+        resources = [each for each in (*case.kubelets_resources(), *drivers) if resource_matches(each.name, wanted)]
+        if not resources and expected:
+            message = (
+                f"{wanted} should have {plural(expected, 'healthy device')}, and the kubelet knows no such resource"
+            )
+            advice = unknown_resource(case.state, wanted).next_step
+            yield Fault(wanted, message, [], f"See `dpctl plugins`. {advice}", about=[wanted, KUBELET])
+        for resource in resources:
+            count = _healthy_to_kubelet(case, resource)
+            if (count or 0) < expected:
+                yield _too_few(case, resource, count, expected)
+
+
+def _healthy_to_kubelet(case: Case, resource: Resource) -> int | None:
+    if resource.dra and resource.dra.is_complete:
+        usable = (each for each in resource.devices if each.health is not Health.UNHEALTHY)
+        return sum(bool(resource.dra.about(each.id).is_offered) for each in usable)
+    if not resource.direct:
+        return resource.allocatable
+    return len(accounts(case.capture)[resource.label].healthy) if resource.connected else 0
+
+
+def _too_few(case: Case, resource: Resource, count: int | None, expected: int) -> Fault:
+    name = resource.label
+    evidence = ["its plugin is connected" if resource.connected else "no plugin for it is known to be connected"]
+    counted = "the kubelet's count cannot be had" if count is None else f"the kubelet counts {count}"
+    if resource.dra:
+        evidence = ["a DRA driver's count is that of its untainted devices in slices, which --api reads"]
+        counted = "its count cannot be had" if count is None else f"it has {count}"
+    if (on_host := case.state.hardware.on_host.get(name)) is not None:
+        evidence.append(f"the host has {plural(on_host, 'physical device')} of it")
+    message = f"{name} should have {plural(expected, 'healthy device')}, and {counted}"
+    fix = "`dpctl list --unhealthy` shows those that can be named, and `dpctl events` what the kernel logged."
+    return Fault(name, message, evidence, fix, about=[name, KUBELET])

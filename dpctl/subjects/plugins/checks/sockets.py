@@ -14,26 +14,34 @@ from dpctl.errors import (
     Unresponsive,
 )
 from dpctl.judge import needs
-from dpctl.judge.case import KUBELET, Case, about_process, shared
-from dpctl.judge.entry import ERROR, INFO, WARNING, Fault, code
+from dpctl.judge.case import KUBELET, Case, about_process
+from dpctl.judge.entry import ERROR, INFO, WARNING, Fault, Skipped, code, need
 from dpctl.judge.plugin_evidence import pod_evidence
 from dpctl.model.ordering import natural
 from dpctl.model.plugin_pods import PluginPod, PluginPods
 from dpctl.model.plugins import Plugin, PluginState
-from dpctl.subjects.containers.sources import PLUGIN_PODS
+from dpctl.subjects.containers.checks.needs import unread_processes
+from dpctl.subjects.containers.sources import PLUGIN_PODS, RUNNING_CONTAINERS
 from dpctl.subjects.kubelet.sources import kubelet_status
-from dpctl.subjects.plugins.infer_resource import Clues, has_registered_something, name_plugins
+from dpctl.subjects.plugins.checks.topics import strays
+from dpctl.subjects.plugins.infer_resource import has_registered_something
 from dpctl.subjects.plugins.pods import pods_for_hardware, pods_of_resource, without_sockets
-from dpctl.subjects.plugins.sources import STRAYS, plugin_lists
+from dpctl.subjects.plugins.sources import SOCKETS, STRAYS, plugin_lists
 
-# Faults of a socket that keep its resource from the kubelet, the deepest first.
-SOCKET_FAULTS = (
-    "list-too-large",
-    "plugin-wrong-directory",
-    "plugin-unresponsive",
-    "plugin-broken",
-    "plugin-unregistered",
-)
+
+@need(SOCKETS)
+def _kubelets_connections(case: Case) -> Iterator[Skipped]:
+    connected = {resource.name for resource in case.state.resources if resource.name and resource.connected}
+    for plugin in case.state.plugins:
+        if plugin.answers and plugin.serves_devices and plugin.registered is None and plugin.resource not in connected:
+            yield Skipped("the kubelet's connections cannot be seen without the host's PID namespace")
+
+
+@need(PLUGIN_PODS, RUNNING_CONTAINERS)
+def _listeners(case: Case) -> Iterator[Skipped]:
+    error = case.capture[PLUGIN_PODS].error or case.capture[RUNNING_CONTAINERS].error
+    if case.state.plugins and (error or case.capture[PLUGIN_PODS].value is None):
+        yield unread_processes(case, error)
 
 
 @code(
@@ -136,7 +144,7 @@ def plugin_broken(case: Case) -> Iterator[Fault]:
     means="A plugin is running, but the kubelet is not connected to it, so no pod can get its devices.",
     remedy="Restart the plugin's pod, so that it registers again.",
     rank=100,
-    uses=[needs.sockets, needs.kubelets_connections],
+    uses=[needs.sockets, _kubelets_connections],
     causes=["kubelet-down", "registration-unreachable", "list-too-large", "plugin-broken", "plugin-duplicate"],
     must_last=1,
     quotes_the_plugin=True,
@@ -161,7 +169,7 @@ def plugin_unregistered(case: Case) -> Iterator[Fault]:
     "them ends.",
     remedy="Stop the older one, then restart the other.",
     rank=170,
-    uses=[needs.sockets, needs.kubelets_connections, needs.listeners],
+    uses=[needs.sockets, _kubelets_connections, _listeners],
     must_last=1,
 )
 def plugin_duplicate(case: Case) -> Iterator[Fault]:
@@ -225,22 +233,6 @@ def _crashing(pod: PluginPod) -> Fault:
     label = pod.holder.pod_label
     fix = f"See `{pod.log_command}`. If this node has no such hardware, keep the plugin off it with a nodeSelector."
     return Fault(label, f"the plugin's pod {label} keeps ending", pod_evidence(pod), fix, WARNING, pods=[label])
-
-
-@shared
-def strays(case: Case) -> list[Plugin]:
-    """The device plugins that serve in a directory which the kubelet does not use."""
-    serving = [
-        plugin
-        for plugin in case.capture[STRAYS].value or ()
-        if plugin.serves_devices and (plugin.answers or plugin.info or plugin.state is PluginState.UNRESPONSIVE)
-    ]
-    if not serving:
-        return []
-    known = {resource.label: [device.id for device in resource.devices] for resource in case.kubelets_resources()}
-    # Each alone, and as unconnected, so that none is named by elimination.
-    clues = Clues(known, (), (), {}, {})
-    return [name_plugins([plugin], clues)[0] for plugin in serving]
 
 
 def keeps_its_resource_from_the_kubelet(case: Case, plugin: Plugin) -> bool:

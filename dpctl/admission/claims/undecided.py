@@ -1,7 +1,7 @@
 """The ways in which judging a claim is cut short."""
 
 
-class Doubt(Exception):
+class Undecided(Exception):
     """dpctl cannot tell what the scheduler would do, so the verdict is `depends`."""
 
     def __init__(self, cause: str, next_step: str = "") -> None:

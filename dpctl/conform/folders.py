@@ -22,7 +22,7 @@ _INSTEAD = "Leave out --plugin-dir and give the plugin's COMMAND, which then get
 
 
 @frozen
-class Place:
+class PluginFolders:
     plugin_dir: Path
     # None if the plugin directory is not laid out as a kubelet's.
     registry: Path | None
@@ -56,12 +56,12 @@ class Place:
 
 
 @contextlib.contextmanager
-def open_place(settings: Settings) -> Iterator[Place]:
+def open_place(settings: Settings) -> Iterator[PluginFolders]:
     if settings.plugin_dir:
         yield _given(settings)
         return
     with tempfile.TemporaryDirectory(prefix="dpctl-", ignore_cleanup_errors=True) as root:
-        place = Place(Path(root, "device-plugins"), Path(root, "plugins_registry"), root)
+        place = PluginFolders(Path(root, "device-plugins"), Path(root, "plugins_registry"), root)
         for name in ("device-plugins", "plugins_registry", "plugins", "pod-resources"):
             os.mkdir(f"{root}/{name}")
         yield place
@@ -77,7 +77,7 @@ def held_on_this_node(settings: Settings) -> set[str]:
     return {unit for entry in entries for unit in units_of(list(entry.device_ids)).values()}
 
 
-def _given(settings: Settings) -> Place:
+def _given(settings: Settings) -> PluginFolders:
     host = Host(settings.host_root)
     named = Path(host.local(host.own_path(settings.plugin_dir or "")))
     folder = named.resolve()
@@ -98,4 +98,4 @@ def _given(settings: Settings) -> Place:
             each.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise file_error(str(error.filename), error) from error
-    return Place(folder, registry)
+    return PluginFolders(folder, registry)

@@ -64,7 +64,7 @@ class Stream:
 
 
 @dataclass
-class Link:
+class PluginConnection:
     resource: str | None
     # Where the device plugin API is served, as dpctl sees it and as the plugin does.
     socket: Path

@@ -1,0 +1,46 @@
+"""What several checks need of the node's processes."""
+
+from collections.abc import Iterator
+
+from dpctl.errors import DpctlError, LeftOut, PermissionDenied
+from dpctl.judge.case import Case, shared
+from dpctl.judge.entry import Skipped, need
+from dpctl.model.allocation import ContainerResponse, cdi_names
+from dpctl.node.live_grants import live_grants
+from dpctl.subjects.cdi.responses import device_variables
+from dpctl.subjects.cdi.sources import CDI_SPECS
+from dpctl.subjects.containers.sources import CONTAINER_VARIABLES
+from dpctl.subjects.pci.sources import HOST_DEVICES
+
+
+@need(CONTAINER_VARIABLES)
+def container_variables(case: Case) -> Iterator[Skipped]:
+    """Their variables matter only if a live pod was given one, or if the host has GPUs that one could open up."""
+    reading = case.capture[CONTAINER_VARIABLES]
+    has_gpus = any(each.listed_by for each in case.state.hardware.host_devices)
+    if reading.value is None and (has_gpus or any(map(device_variables, live_responses(case)))):
+        yield unread_processes(case, reading.error)
+
+
+@need(HOST_DEVICES, CDI_SPECS)
+def meaning_of_grants(case: Case) -> Iterator[Skipped]:
+    """What tells which files a saved response means, and whose they are."""
+    responses, inventory, specs = list(live_responses(case)), case.capture[HOST_DEVICES], case.capture[CDI_SPECS]
+    if any(each.devices or cdi_names(each) or device_variables(each) for each in responses):
+        errors = inventory.value.unseen if inventory.value else filter(None, [inventory.error])
+        yield from (Skipped(error.cause) for error in errors)
+    if any(map(cdi_names, responses)):
+        if specs.error:
+            yield Skipped(specs.error.cause)
+        elif specs.value:
+            yield from map(Skipped, specs.value.unseen)
+
+
+def unread_processes(case: Case, error: DpctlError | None) -> Skipped:
+    is_by_choice = isinstance(error, LeftOut) or (case.capture.redacted and not isinstance(error, PermissionDenied))
+    return Skipped(error.cause if error else "the node's processes were not read", expected=is_by_choice)
+
+
+@shared
+def live_responses(case: Case) -> list[ContainerResponse]:
+    return [grant.response for grant in live_grants(case.capture)]

@@ -1,1 +1,0 @@
-"""The versions of a node's software, for comparing nodes."""
