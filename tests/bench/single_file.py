@@ -17,10 +17,8 @@ if __name__ == "__main__":
         subprocess.run([own, "snapshot", "--demo", "--quiet", f"{scratch}/node.json"], check=True)
         for command in ("list", "doctor --fail-on never"):
             words = [*command.split(), "--from", f"{scratch}/node.json"]
-            cached = ["env", f"XDG_CACHE_HOME={scratch}/{words[0]}", python, pyz, *words]
-            first = run(cached)
-            runs = in_turn({"installed": partial(run, [own, *words]), "cached": partial(run, cached)}, 15)
+            runs = in_turn({"installed": partial(run, [own, *words]), "pyz": partial(run, [python, pyz, *words])}, 15)
             print(
-                f"{words[0]}: installed {cost(runs['installed'])}; dpctl.pyz at first {cost([first])}, "
-                f"then {cost(runs['cached'])}, {ratio(runs['cached'], runs['installed'])}"
+                f"{words[0]}: installed {cost(runs['installed'])}; dpctl.pyz {cost(runs['pyz'])}, "
+                f"{ratio(runs['pyz'], runs['installed'])}"
             )

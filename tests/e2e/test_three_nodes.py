@@ -113,15 +113,12 @@ def test_an_interrupted_command_leaves_nothing_running(nodes, dpctl, number):
 
 
 @pytest.mark.skipif(not released.is_in_history(), reason="this clone lacks the last release")
-def test_the_last_release_works_against_this_daemonset(nodes, dpctl, tmp_path):
+def test_the_last_release_says_to_upgrade_against_this_daemonset(nodes, tmp_path):
     source = released.released_source(tmp_path)
     script = f"import sys; sys.path.insert(0, {str(source)!r}); from dpctl.cli.entry import main; main()"
     old = Dpctl(lambda _, *words: nodes[0].command(sys.executable, "-c", script, *words))
-    assert old("--version").stdout == "dpctl 0.1.0\n"
-    listed = old.json("list", GPU, "--node", "node2")
-    assert holders(listed) == holders(dpctl.json("list", GPU, "--node", "node2")) and len(by_id(listed)) == 8
-    for command in ("plugins", "topology", "doctor", f"fit --request {GPU}=1"):
-        assert [each["node"] for each in old.json(*command.split(), "--all-nodes")["items"]] == NAMES
+    assert old("--version").stdout == "dpctl 0.2.0\n"
+    assert "Upgrade dpctl" in old.fails("list", GPU, "--node", "node2")
 
 
 def test_a_frozen_node_holds_up_no_other_and_ends_a_watch(nodes, dpctl):
