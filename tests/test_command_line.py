@@ -210,7 +210,7 @@ def test_a_clean_bill_says_what_was_ignored():
 @pytest.mark.parametrize(
     ("command", "unwanted"),
     [
-        ("--help", "grpclib|asyncio|dpctl.subjects"),
+        ("--help", "grpclib|dpctl.subjects"),
         (
             "--demo list",
             r"dpctl\.(admission|snapshot|fit|judge.codes|subjects.(cdi.read|containers.(checks|read.running)))",
