@@ -70,6 +70,10 @@ class FileRecord:
     links: dict[str, str | DpctlError | None] = field(default_factory=dict)
     kinds: dict[str, PathKind | DpctlError] = field(default_factory=dict)
 
+    def errors(self) -> list[DpctlError]:
+        kinds_of_answers = (self.folders, self.contents, self.texts, self.links, self.kinds)
+        return [each for answers in kinds_of_answers for each in answers.values() if isinstance(each, DpctlError)]
+
 
 class RecordingFiles:
     """Asks each question once, and keeps the answer in `record`."""

@@ -28,6 +28,8 @@ class Settings:
     snapshot: str | bytes | None = None
     # What the API server knows of the snapshot's node.
     node_object: NodeObject | None = None
+    # By how many seconds that is older than the snapshot.
+    node_object_age: float = 0
     # Also ask the API server, through kubectl. `api_server` is one to ask in its place.
     api: bool = False
     api_server: ApiServer | None = None
@@ -41,6 +43,8 @@ class Settings:
     timeout: float | None = None
     # Doctor's codes, or CODE=SUBJECT for one finding. They then give no finding, and no device its trouble.
     ignore: Collection[str] = ()
+    # What the DaemonSet that dpctl runs in was made without, so that its lack is a choice and no failure.
+    left_out: Collection[str] = ()
     # For the demo alone: gives the stand-in for a source that reads the node's processes, and any other as it is.
     simulate: Callable[..., Any] | None = None
 

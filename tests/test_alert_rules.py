@@ -24,9 +24,11 @@ ALERTS = {
     "frozen-plugin": [("critical", "plugin-unresponsive on /var/lib/kubelet/device-plugins/nvidia-gpu.sock")],
     "wrong-directory": [("critical", "plugin-wrong-directory on /var/lib/k0s/kubelet/device-plugins/nvidia-gpu.sock")],
     "broken-allocation": [
-        ("critical", "allocation-broken on GPU 0 (0000:18:00.0), GPU 1 (0000:36:00.0), affecting ml/train-0"),
-        ("critical", f"allocation-broken on {GPU4}, {GPU5}, affecting ml/train-1"),
-        ("critical", "allocation-broken on GPU 7 (0000:ea:00.0), affecting lab/notebook"),
+        (
+            "critical",
+            "allocation-broken on GPU 7 (0000:ea:00.0), affecting lab/notebook; GPU 0 (0000:18:00.0), "
+            f"GPU 1 (0000:36:00.0), affecting ml/train-0; {GPU4}, {GPU5}, affecting ml/train-1",
+        )
     ],
     "kubelet-down": [("critical", "state-file-invalid on /var/lib/kubelet/cpu_manager_state")],
     "vanished-device": [("critical", f"device-vanished on {GPU5}, affecting ml/train-1")],
@@ -42,6 +44,10 @@ def alerts_at(folder, metrics: str, minute: int) -> list[tuple[str, str]]:
     samples = [line.rpartition(" ") for line in metrics.splitlines() if not line.startswith("#")]
     # promtool's clock starts at 0.
     series = [{"series": name, "values": f"{0 if 'timestamp' in name else value}+0x30"} for name, _, value in samples]
+    return alerts_on(folder, series, minute)
+
+
+def alerts_on(folder, series: list[dict], minute: int) -> list[tuple[str, str]]:
     (folder / "rules.yaml").write_text(Dpctl()("metrics", "--rules").stdout)
     names = [each["alert"] for each in Dpctl().json("metrics", "--rules")["groups"][0]["rules"]]
     expecting_none = [{"eval_time": f"{minute}m", "alertname": name, "exp_alerts": []} for name in names]
@@ -68,3 +74,19 @@ def test_a_file_that_stands_still_or_a_node_that_cannot_be_read(tmp_path):
     assert summary.startswith("demo: dpctl's metrics are 15m 0s old")
     [(_, summary)] = alerts_at(tmp_path, 'dpctl_up{instance="gpu7"} 0', 8)
     assert summary.startswith("gpu7: dpctl cannot read the node")
+
+
+def test_a_holder_that_changes_every_minute_does_not_restart_the_timer(tmp_path):
+    labels = 'node="n",code="device-fault",severity="error",subject="g",cause="",gravest="error",devices="GPU 5"'
+    series = [
+        {"series": f'dpctl_finding_info{{{labels},pods="ml/try-{minute}"}}', "values": "_ " * minute + "1 stale"}
+        for minute in range(9)
+    ]
+    assert alerts_on(tmp_path, series, 8) == [("critical", "n: device-fault on GPU 5, affecting ml/try-8")]
+
+
+def test_checks_that_fail_raise_an_alert(tmp_path, node):
+    node.replies["v1.List"] = b"\xff\xff"
+    metrics = [line for line in node.dpctl("metrics").stdout.splitlines() if "timestamp" not in line]
+    [(severity, summary)] = alerts_at(tmp_path, "\n".join(metrics), 12)
+    assert severity == "warning" and "checks are denied or fail" in summary

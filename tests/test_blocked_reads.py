@@ -170,5 +170,6 @@ def test_an_answer_that_rests_on_a_blocked_file_is_none(node, plugin, command):
         assert "config.yaml did not return" in node.dpctl.fails(*command.split(), *QUICK)
 
 
-def test_fit_does_not_rest_on_the_driver(node, wedged):
-    assert CODE in node.dpctl("fit", "--request", "gpu=1", *QUICK).stderr
+def test_fit_answers_without_the_driver_but_gives_no_all_clear(node, wedged):
+    result = node.dpctl("fit", "--request", "gpu=1", *QUICK, exits=3)
+    assert "admit by what could be read" in result.stdout and CODE in result.stderr

@@ -18,7 +18,7 @@ def pod_of(*options) -> tuple[dict, dict, dict]:
 def test_the_default_has_no_privilege_and_writes_nothing():
     pod, container, mounts = pod_of()
     assert pod["automountServiceAccountToken"] is False and "hostNetwork" not in pod and "ports" not in container
-    assert container["securityContext"]["capabilities"] == {"drop": ["ALL"]}
+    assert container["securityContext"]["capabilities"] == {"drop": ["ALL"], "add": ["SYSLOG"]}
     assert not container["securityContext"]["privileged"] and "seLinuxOptions" not in container["securityContext"]
     assert all(mount["readOnly"] for mount in mounts.values()) and not {"/", "/sys", "/proc", "/run", "/var/lib"} & set(
         mounts
@@ -27,10 +27,27 @@ def test_the_default_has_no_privilege_and_writes_nothing():
     assert yaml.safe_load(dpctl().stdout) == dpctl.json()
 
 
-def test_the_kernel_log_costs_one_capability_and_nothing_else():
-    pod, container, _ = pod_of("--kernel-log")
-    assert container["securityContext"]["capabilities"].pop("add") == ["SYSLOG"]
-    assert pod == pod_of()[0]
+@pytest.mark.parametrize(
+    ("options", "has_log", "left_out"),
+    [
+        ((), True, "containers"),
+        (("--kernel-log",), True, "containers"),
+        (("--no-kernel-log",), False, "kernel-log,containers"),
+        (("--minimal",), False, "kernel-log,containers,kubelet-files"),
+        (("--minimal", "--kernel-log"), True, "containers,kubelet-files"),
+        (("--deep",), True, None),
+    ],
+)
+def test_the_pod_is_told_what_it_was_made_without(options, has_log, left_out):
+    _, container, _ = pod_of(*options)
+    assert ("SYSLOG" in container["securityContext"]["capabilities"].get("add", ())) == has_log
+    assert {each["name"]: each.get("value") for each in container["env"]}.get("DPCTL_LEFT_OUT") == left_out
+
+
+def test_it_preempts_nothing_unless_asked_and_openshift_implies_selinux():
+    assert "priorityClassName" not in pod_of()[0]
+    assert pod_of("--critical")[0]["priorityClassName"] == "system-node-critical"
+    assert pod_of("--distribution", "openshift")[1]["securityContext"]["seLinuxOptions"] == {"type": "spc_t"}
 
 
 def test_minimal_reaches_no_secret():

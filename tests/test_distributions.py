@@ -230,7 +230,7 @@ def test_the_daemonset_mounts_every_file_and_makes_nothing_in_etc(name):
 
 def test_cgroup_v1_is_named_for_an_upgrade_and_for_a_kubelet_that_is_down(gpus):
     gpus.write("sys/fs/cgroup/memory/tasks", "")
-    assert "cgroup v1" in gpus.dpctl("checkpoint", "verify", "--kubelet-version", "1.35").stderr
+    assert "cgroup v1" in gpus.dpctl("checkpoint", "verify", "--kubelet-version", "1.35", exits=1).stderr
     assert "cgroup" not in gpus.dpctl("checkpoint", "verify", "--kubelet-version", "1.34").stderr
     gpus.stop_kubelet()
     report = gpus.dpctl.doctor("--kubelet-version", "1.35")

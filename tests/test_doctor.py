@@ -127,14 +127,17 @@ def test_a_stated_version_counts(node):
 def test_a_healthy_node_gets_one_line_and_the_rest_is_in_wide():
     healthy = Dpctl(options=["--demo", "--scenario", "healthy"])
     result = healthy("doctor")
-    assert (result.stdout, result.stderr) == ("demo: no error or warning.\n", "")
+    assert (result.stdout, result.stderr) == (
+        "demo: no error or warning in 8 GPUs, 5 NICs, 40 other devices and 3 pods.\n",
+        "",
+    )
     assert "only --direct asks" in healthy("doctor", "-o", "wide").stdout and healthy.doctor()["skipped"]
 
 
 def test_a_check_that_was_denied_is_still_shown(node):
     advertise(node, [gpu_uuid(0)])
     assert "a stream would harm" not in node.dpctl("doctor").stdout
-    assert "refused" in node.dpctl("doctor", "--direct").stdout
+    assert "refused" in node.dpctl("doctor", "--direct", exits=3).stdout
 
 
 def test_a_table_folds_repeated_findings_and_other_formats_keep_each(node):

@@ -14,6 +14,7 @@ from dpctl.model.host import CdiSpecs, ContainerVariable, HostPaths, PathKind
 from dpctl.model.kubelet import KubeletState, Registration
 from dpctl.model.pcie import LinkEnd, Seat
 from dpctl.model.processes import DeviceRules, OpenDevices, Scope
+from dpctl.subjects.api.requests import node_object
 from dpctl.subjects.cdi.sources import CDI_SPECS, HOST_PATHS
 from dpctl.subjects.containers.sources import CONTAINER_VARIABLES
 from dpctl.subjects.kernel_log.sources import KERNEL_LOG
@@ -28,6 +29,7 @@ from tests.harness.captures import (
     ROOT,
     STARTED,
     TWO_NUMA_NODES,
+    WRITTEN,
     BuiltNode,
     host_gpu,
     resource_slice,
@@ -385,6 +387,34 @@ def _(node, faulty):
     node.add_claim("gpus", uid := node.add_pod("train", {"main": {}}), DRIVER, ["gpu-0"])
     if faulty:
         node.delete_pod(uid)
+
+
+def set_node_object(node, offered=4, ready="True"):
+    condition = {"type": "Ready", "status": ready, "message": "container runtime is down"}
+    status = {"conditions": [condition], "allocatable": {GPU: str(offered)}}
+    item = {"kind": "Node", "metadata": {"name": "node1"}, "status": status}
+    node.set_api(item)
+    node.context["node_object"] = node_object(item)
+
+
+@case("node-not-ready", "kubelet")
+def _(node, faulty):
+    set_node_object(node, ready=str(not faulty))
+
+
+@case("node-offers-fewer", GPU)
+def _(node, faulty):
+    set_node_object(node, offered=3)
+    node.context["taken"] = WRITTEN + (31 if faulty else 29)
+
+
+@case("device-tainted", gpu_uuid(1))
+def _(node, faulty):
+    node.host_devices = [host_gpu(1)]
+    node.add_driver(DRIVER)
+    node.add_claim("gpus", node.add_pod("train", {"main": {}}), DRIVER, ["gpu-1"])
+    taint = {"key": f"{DRIVER}/{'xid' if faulty else 'reserved'}", "value": "79", "effect": "NoSchedule"}
+    node.set_api(resource_slice(DRIVER, {"gpu-1": {"taints": [taint]}}))
 
 
 @pytest.mark.parametrize("name", all_checks())

@@ -11,11 +11,12 @@ from dpctl.actions.watch.kernel_log import new_faults
 from dpctl.capture import Reading
 from dpctl.errors import LeftOut
 from dpctl.model.faults import Gravity, KernelLog, LoggedFault
-from dpctl.model.wording import aimed_at
+from dpctl.model.processes import OpenDevices
 from dpctl.node.join import join
+from dpctl.subjects.kernel_log.outlived import with_outlived_faults
 from dpctl.subjects.kernel_log.sources import KERNEL_LOG
 from dpctl.subjects.kernel_log.timeline import past_events
-from tests.harness.captures import BOOTED, BuiltNode
+from tests.harness.captures import BOOTED, BuiltNode, host_gpu
 from tests.harness.gpus import advertise, host_gpus
 from tests.harness.kernel_log import UPTIME, add_to_log, pcie_error, recovery, write_log, xid
 from tests.harness.machine import gpu_uuid, write_function, write_pci
@@ -74,11 +75,39 @@ def test_what_does_not_speak_against_a_device_is_only_history(built, lines):
     assert held_then(built) == (None if "nvme" in lines[0] else [("train", False)])
 
 
-def test_after_a_day_it_is_info_and_no_trouble(built):
-    write_log(built.root, (LATER, xid(48)), uptime=LATER + 86399)
+def test_time_alone_ends_no_fault(built):
+    write_log(built.root, (LATER, xid(48)), uptime=LATER + 30 * 86400)
     assert (tree(built), troubled(built)) == ([(FAULT, "error", None)], [FIRST])
-    write_log(built.root, (LATER, xid(48)), uptime=LATER + 86401)
-    assert (tree(built), troubled(built)) == ([(FAULT, "info", None)], [])
+
+
+def test_ignore_acknowledges_one_fault_and_not_the_next(built):
+    write_log(built.root, (LATER, xid(48)))
+    [finding] = built.diagnose().findings
+    acknowledged = f"{FAULT}=0000:18:00.0@{LATER}"
+    assert f"--ignore {acknowledged}" in finding.fix and built.diagnose(acknowledged).findings == ()
+    add_to_log(built.root, (LATER + 600, xid(48)))
+    assert [each.code for each in built.diagnose(acknowledged).findings] == [FAULT]
+
+
+@pytest.mark.parametrize(
+    ("process", "file", "started", "later_fault", "stays"),
+    [
+        ("python", "/dev/nvidia0", LATER + 100, None, False),
+        ("python", "/dev/nvidia0", LATER - 100, None, True),
+        ("python", "/dev/nvidia0", LATER + 7000, None, True),
+        ("python", "/dev/nvidia1", LATER + 100, None, True),
+        ("python", "/dev/nvidia0", LATER + 100, LATER + 200, True),
+        ("nv-hostengine", "/dev/nvidia0", LATER + 100, None, True),
+    ],
+    ids=["proof", "started before", "under an hour", "another GPU", "a new fault", "a monitor"],
+)
+def test_a_later_process_that_has_run_for_an_hour_ends_it(process, file, started, later_fault, stays):
+    node = BuiltNode()
+    node.host_devices, node.users = [host_gpu(0), host_gpu(1)], [OpenDevices(7, process, (file,), started=started)]
+    times = [BOOTED + each for each in (LATER, later_fault) if each]
+    faults = tuple(LoggedFault(each, each, "0000:18:00.0", "nvidia", Gravity.HARDWARE, "Xid 48") for each in times)
+    log = with_outlived_faults(KernelLog(BOOTED + LATER + 7200, BOOTED, BOOTED, faults), node.capture())
+    assert [each.is_open for each in log.faults] == [stays] * len(times)
 
 
 def test_the_gpu_that_failed_comes_before_the_neighbour_that_must_be_reset_with_it(built):
@@ -184,11 +213,6 @@ def test_a_change_of_the_clock_makes_no_fault_new():
 
     before, now = log(1.7e9, 100.000001), log(1.7e9 + 33.37, 100.000001, 100.001)
     assert new_faults(before, now) == now.faults[1:]
-
-
-def test_advice_about_another_node_is_aimed_at_it():
-    aimed = aimed_at("n1", "See `dpctl events`, or `dpctl describe device 3`.")
-    assert aimed == "See `dpctl events --node n1`, or `dpctl describe device 3 --node n1`."
 
 
 @pytest.fixture

@@ -6,14 +6,13 @@ import os
 import signal
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
 
 from dpctl.snapshot.envelope import seal
 from dpctl.subjects.api.read.kubectl import Kubectl
 from tests.harness.fake_cluster import FakeCluster
-from tests.harness.running import Dpctl, counts, until
+from tests.harness.running import Dpctl, counts, is_gone, until
 
 GPU = "example.com/gpu"
 HANG = 'sleep 600 & echo $! > "hung-$pod"; wait'
@@ -38,11 +37,6 @@ def saved(node, cluster, name: str) -> str:
 
 def rows(text: str) -> list[list[str]]:
     return [line.split() for line in text.splitlines()]
-
-
-def is_gone(pid_file: Path) -> bool:
-    stat = Path(f"/proc/{pid_file.read_text().strip()}/stat")
-    return not stat.exists() or ") Z" in stat.read_text()
 
 
 def test_every_command_has_a_node_column_and_each_nodes_own_document(node, gpus, cluster):
@@ -145,7 +139,7 @@ def test_fit_recommends_no_node_that_is_too_small_or_would_hang(cluster):
         ("true", "is empty Ask again"),
         ("echo 'command terminated with exit code 255' >&2; exit 255", "exit code 255 Run `dpctl doctor` on the node"),
         ("printf 'MemoryError\\ncommand terminated with exit code 1' >&2; exit 1", "code 1, after: MemoryError"),
-        ("""echo "pods \\"$pod\\" is forbidden" >&2; exit 1""", "the pod is forbidden Ask for the right"),
+        ("""echo "pods \\"$pod\\" is forbidden: cannot get resource \\"pods\\"" >&2; exit 1""", "right to get pods"),
     ],
 )
 def test_nodes_that_fail_alike_share_their_cause_and_advice(cluster, script, said):
@@ -182,7 +176,7 @@ def test_each_node_that_fails_is_named_and_the_rest_answer(node, gpus, cluster):
     expected = {
         "a-hung": "no answer within 8s",
         "cut": "cut short",
-        "dead": f"NotReady, and kubectl exec failed: {refusal}",
+        "dead": f"NotReady, and the API server cannot reach its kubelet (connection refused)",
         "elsewhere": "/var/lib/kubelet/device-plugins",
         "endless": "over the limit of 128 MiB",
         "no-pod": "no dpctl pod",

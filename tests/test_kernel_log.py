@@ -231,20 +231,20 @@ def test_a_copied_tree_never_gets_this_machines_log(folder):
 
 
 @pytest.mark.parametrize(
-    ("in_daemonset", "has_capability", "kind", "advice"),
+    ("is_left_out", "has_capability", "kind", "advice"),
     [
         (True, False, LeftOut, "--kernel-log"),
         (True, True, PermissionDenied, "SELinux"),
         (False, False, PermissionDenied, "root"),
     ],
 )
-def test_only_a_daemonset_without_the_flag_is_denied_by_choice(
-    folder, monkeypatch, in_daemonset, has_capability, kind, advice
+def test_only_a_daemonset_made_without_it_is_denied_by_choice(
+    folder, monkeypatch, is_left_out, has_capability, kind, advice
 ):
     pretend_kernel(monkeypatch, denied)
     monkeypatch.setattr(read, "_has_syslog_capability", lambda: has_capability)
     with pytest.raises(kind, match="kernel log") as raised:
-        read_kernel_log(Host(str(folder)), in_daemonset=in_daemonset)
+        read_kernel_log(Host(str(folder)), is_left_out=is_left_out)
     assert advice in raised.value.next_step
 
 

@@ -1,4 +1,3 @@
-import base64
 import json
 import os
 import re
@@ -11,7 +10,7 @@ from dpctl.checkpoint.claims import encode_dra_state
 from dpctl.snapshot.envelope import seal
 from tests.harness.machine import gpu_uuid, write_gpu
 from tests.harness.running import PROJECT, RECORDINGS, Dpctl
-from tests.harness.snapshots import answers
+from tests.harness.snapshots import answers, everything_in
 from tests.harness.wire import device, env, field
 
 GPU = "example.com/gpu"
@@ -43,12 +42,6 @@ def busy(node):
 def take(node, tmp_path, *options):
     node.dpctl("snapshot", tmp_path / "node.json", *options)
     return tmp_path / "node.json"
-
-
-def everything_in(data: bytes) -> bytes:
-    """With whatever is in base64 decoded, however deep."""
-    runs = (run + b"=" * (-len(run) % 4) for run in re.findall(rb"[A-Za-z0-9+/]{16,}", data) if len(run) % 4 != 1)
-    return data + b"".join(everything_in(base64.b64decode(run)) for run in runs)
 
 
 @pytest.mark.parametrize("trouble", ["none", "kubelet down", "damaged checkpoint", "no sysfs"])
@@ -189,8 +182,8 @@ def test_what_needs_a_live_node(command):
 
 
 def test_a_failed_write_leaves_the_old_file(node, busy, tmp_path):
-    (tmp_path / "node.json").write_text("old")
+    old = take(node, tmp_path).rename(tmp_path / "node.json").read_text()
     limited = Dpctl(lambda *argv: ["prlimit", "--fsize=1000", *argv], ["--host-root", node.root])
     assert "cannot write" in limited.fails("snapshot", tmp_path / "node.json")
-    assert os.listdir(tmp_path) == ["node.json"] and (tmp_path / "node.json").read_text() == "old"
+    assert os.listdir(tmp_path) == ["node.json"] and (tmp_path / "node.json").read_text() == old
     assert "state files" in node.dpctl.fails("snapshot", node.checkpoint_path, exits=2)

@@ -103,7 +103,7 @@ def test_a_source_that_a_snapshot_lacks_is_skipped_not_passed():
     _, diagnosis = diagnosed(seal(whole))
     lacking = ("device-not-advertised", "this snapshot is too old for that")
     assert lacking in diagnosis.skipped
-    assert lacking not in diagnosis.expected_skips
+    assert (diagnosis.coverage.omissions, diagnosis.coverage.failures) == (("too-old",), ())
 
 
 @pytest.mark.parametrize("saved", RELEASED, ids=lambda path: "-".join(path.parts[-3::2]))
@@ -146,11 +146,11 @@ def redacted_copy(node: BuiltNode) -> dict:
     return json.loads(encode_snapshot(node.capture(), all_sources(), redact=True))["captured"]
 
 
-def test_a_private_source_is_left_out():
+def test_a_containers_variable_that_names_no_device_is_replaced():
     node = BuiltNode()
     node.readings[CONTAINER_VARIABLES] = Reading((ContainerVariable("uid", "main", "A_VISIBLE_DEVICES", "hunter2"),))
     entry = redacted_copy(node)["sources"]["container-variables"]
-    assert (entry["kept"], entry["error"]["cause"]) == (None, "the snapshot is redacted")
+    assert [each["value"] for each in entry["kept"]] == ["<redacted>"]
 
 
 async def test_what_no_source_reads_does_not_come_through():

@@ -45,7 +45,7 @@ class TestStory:
 
     def test_a_privileged_pod_and_a_monitor_are_normal(self, story):
         diagnosis = at(story, "healthy")("doctor")
-        assert diagnosis.stdout + diagnosis.stderr == "node1: no error or warning.\n"
+        assert (diagnosis.stdout + diagnosis.stderr).startswith("node1: no error or warning in 4 GPUs")
 
     def test_busy_shows_the_holders_process_and_the_monitor(self, story):
         [device] = at(story, "healthy").json("list", "--busy", "--exit-code", exits=1)["devices"]
@@ -92,5 +92,6 @@ class TestStory:
         # The VM's kubelet is in a shared folder, where the pod cannot ask its version.
         assert "skipped" not in deep.run("doctor", "--kubelet-version", "1.34").stdout
         assert findings(plain).keys() >= {("device-access-at-risk", "hooked"), ("cpuset-drift", "plain")}
-        assert "CAP_SYS_PTRACE" in plain.run("doctor").stdout and access(plain, "plain") == "unknown"
+        assert "CAP_SYS_PTRACE" in plain.run("doctor", "-o", "wide").stdout and access(plain, "plain") == "unknown"
+        assert (plain.doctor()["complete"], plain.doctor()["notChecked"]) == (True, ["containers"])
         assert plain.run("list", "--busy").returncode == 3

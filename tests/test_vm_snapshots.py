@@ -51,9 +51,8 @@ class TestHealthy:
 
     def test_doctor_prints_one_line(self, dpctl):
         result = dpctl("doctor")
-        # The saved ones may be older than some checks.
-        lines = (result.stdout + result.stderr).splitlines()
-        assert [each for each in lines if each and "too old" not in each] == ["node1: no error or warning."]
+        [line] = (result.stdout + result.stderr).splitlines()
+        assert line.startswith("node1: no error or warning in ")
 
     def test_list_has_no_notes(self, dpctl):
         assert dpctl("list").stderr == ""

@@ -9,6 +9,7 @@ from typing import Any
 
 from dpctl.capture import Capture, Reading
 from dpctl.errors import InvalidRequest
+from dpctl.model.advice import aim_at_saved
 from dpctl.model.api import ApiKind
 from dpctl.model.node import NodeState
 from dpctl.model.plugins import Plugin
@@ -66,6 +67,7 @@ async def open_node(
         from dpctl.snapshot.saved import SavedNode
 
         node = SavedNode(settings)
+        aim_at_saved(node.paths.node_name)
     wanted = list(sources) if earlier else [*sources, api_objects_for(api) if api else API_OBJECTS]
     async with contextlib.aclosing(node):
         yield OpenNode(node, sources, await read_sources(node, wanted, earlier, true_version=true_version))

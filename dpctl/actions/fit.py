@@ -1,21 +1,23 @@
 """Predicts the admission of pods on a node. It calls no plugin unless the settings say `direct`."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import partial
 
 from dpctl.actions.capture import OpenNode, open_node
 from dpctl.admission.decide import Decision
 from dpctl.admission.devices import Question, Unanswered
-from dpctl.errors import CallFailed, InvalidRequest, LimitExceeded, NotFound
+from dpctl.errors import CallFailed, DpctlError, InvalidRequest, LimitExceeded, NotFound
 from dpctl.fit.inputs import check_suppositions, for_fit, with_full_names
 from dpctl.fit.manifest_notes import manifest_notes, unjudged_errors
 from dpctl.fit.node_notes import node_notes
 from dpctl.fit.predictor import ADMISSION, Predictor
+from dpctl.fit.unread import unread_settings
 from dpctl.judge.catalogue import sources_for_devices
 from dpctl.model.fit import Fit
 from dpctl.model.node import NodeState
 from dpctl.model.podspec import PodSpec, is_built_in
-from dpctl.node.require import require_kubelet
+from dpctl.node.require import api_errors, require_kubelet
 from dpctl.rpc.plugin import ALLOCATION_TIMEOUT
 from dpctl.settings import DEFAULTS, Settings
 from dpctl.subjects.plugins.sources import client_of
@@ -44,15 +46,25 @@ async def predict_fit(
         fits, unanswered = [], []
         for pod in pods:
             try:
-                fits.append(predictor.explain(pod, await decide_with_plugins(node, predictor, pod)))
+                fit = predictor.explain(pod, await decide_with_plugins(node, predictor, pod))
             except LimitExceeded as error:
                 unanswered.append(LimitExceeded(f"for {pod.label}, {error.cause}", error.next_step))
+                continue
+            if fit.would_run:
+                fit = replace(fit, unread=(*unread_settings(predictor, pod), *_unread_about_devices(node.state, pod)))
+            fits.append(fit)
         if unanswered and not fits:
             raise unanswered[0]
         rules = predictor.rules
         findings = (*node_notes(predictor.inputs, pods), *manifest_notes(pods))
         errors = (*unjudged_errors(pods), *unanswered)
         return node.state, Fit(rules.version, rules.config, tuple(fits), findings, errors)
+
+
+def _unread_about_devices(state: NodeState, pod: PodSpec) -> Sequence[DpctlError]:
+    """A pod without devices cannot be given one in trouble."""
+    has_devices = pod.claims or not all(map(is_built_in, pod.resource_names))
+    return state.coverage.failures if has_devices else api_errors(state)
 
 
 async def read_lists_for(node: OpenNode, names: Collection[str]) -> None:

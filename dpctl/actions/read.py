@@ -37,7 +37,7 @@ async def read_with(
         return node.state, node.capture
 
 
-async def read_node_and_users(settings: Settings, resource: str | None) -> NodeState:
+async def read_with_users(settings: Settings, resource: str | None) -> tuple[NodeState, Capture]:
     """Raises if the processes cannot be seen, since no user must never be mistaken for unknown."""
     from dpctl.subjects.containers.users import with_open_devices
 
@@ -47,7 +47,7 @@ async def read_node_and_users(settings: Settings, resource: str | None) -> NodeS
         raise type(error)(f"nothing tells who has the devices open: {error.cause}", error.next_step)
     assert state.use is not None
     hardware, unlisted = with_open_devices(state.hardware, state.use)
-    return replace(state, hardware=hardware, uncounted=(*state.uncounted, *unlisted))
+    return replace(state, hardware=hardware, uncounted=(*state.uncounted, *unlisted)), found
 
 
 async def read_node_and_plugin_pods(settings: Settings) -> NodeState:

@@ -1,15 +1,11 @@
 """Takes a snapshot, and puts it on disk."""
 
-import os
-import stat
 from collections.abc import Sequence
 
-from dpctl.actions.atomic import commit, staged
 from dpctl.actions.capture import capture
 from dpctl.actions.diagnose import examine
 from dpctl.actions.settle import settle
-from dpctl.checkpoint.files import FILE_NAMES
-from dpctl.errors import MAX_SNAPSHOT_BYTES, DpctlError, InvalidRequest
+from dpctl.errors import MAX_SNAPSHOT_BYTES
 from dpctl.judge.catalogue import all_sources
 from dpctl.model.frozen import frozen
 from dpctl.model.node import NodeState
@@ -47,31 +43,3 @@ async def take_snapshot(
     if len(data := encode_snapshot(seen, sources, redact=redact)) > MAX_SNAPSHOT_BYTES:
         raise too_large("this node's state")
     return Snapshot(data, state, redact or seen.redacted)
-
-
-def make_folder(path: str) -> None:
-    try:
-        os.makedirs(path, 0o700, exist_ok=True)
-    except OSError as error:
-        cause = f"cannot make the folder {path}: {(error.strerror or '').lower()}"
-        raise DpctlError(cause, "Several nodes need a folder, for a file each.") from error
-
-
-def write_snapshot(path: str, data: bytes) -> None:
-    """Whole or not at all, and for its owner alone."""
-    if not path or os.path.isdir(path) or path.endswith("/"):
-        raise InvalidRequest(f"{path or 'an empty name'} is no place for a file", "Give the name of a file, or -.")
-    if os.path.basename(os.path.realpath(path)) in FILE_NAMES.values():
-        raise InvalidRequest(f"{path} is the name of one of the kubelet's state files", "Give another name.")
-    try:
-        if os.path.exists(path) and not stat.S_ISREG(os.stat(path).st_mode):
-            with open(path, "wb") as stream:  # such as /dev/stdout, which a rename would replace
-                stream.write(data)
-            return
-        with staged(os.path.realpath(path), data) as temporary:
-            commit(temporary, os.path.realpath(path))
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        cause = f"cannot write {path}: {(error.strerror or '').lower()}"
-        raise DpctlError(cause, "Give a place that can be written, or - for standard output.") from error

@@ -15,9 +15,12 @@ from dpctl.errors import Blocked, DpctlError, NotFound
 from dpctl.reading.host import Host
 from dpctl.reading.source import Source
 from dpctl.settings import Settings
+from dpctl.subjects.api.sources import api_failures
 from dpctl.subjects.kubelet.read.state_files import find_given_file, read_given_file
-from dpctl.subjects.kubelet.sources import STATE_FILES, state_file
-from dpctl.subjects.kubelet.state_files import FOR_NEXT_START, next_start, own_files, verify_file
+from dpctl.subjects.kubelet.sources import KUBELET_STATUS, KUBELET_VERSION, STATE_FILES, state_file
+from dpctl.subjects.kubelet.start_refusals import StartRefusal, objections
+from dpctl.subjects.kubelet.state_files import FOR_NEXT_START, has_started_with_it, next_start, own_files, verify_file
+from dpctl.subjects.machine.sources import CGROUP_VERSION
 
 _OWN_FILES = frozenset(STATE_FILES.values())
 
@@ -25,7 +28,7 @@ _OWN_FILES = frozenset(STATE_FILES.values())
 class Found(NamedTuple):
     capture: Capture
     files: list[RawFile]
-    # Why others of the node's files could not be read.
+    # Why others of the node's files, or the API server, could not be read.
     failures: list[DpctlError]
 
 
@@ -39,7 +42,7 @@ async def find_state_files(settings: Settings, given: Sequence[str], more: Colle
     """The files given, or else all of the node's that exist, with `more` sources of the node."""
     seen = await capture(settings, {*_OWN_FILES, *more})
     if given:
-        return Found(seen, [_read_given(seen, settings, path) for path in given], [])
+        return Found(seen, [_read_given(seen, settings, path) for path in given], api_failures(seen))
     return _all_own(seen)
 
 
@@ -49,7 +52,7 @@ async def verify_state_files(settings: Settings, given: Sequence[str], more: Col
 
     def examine(seen: Capture) -> tuple[Verified, list[Suspect]]:
         seen.require_unblocked(FOR_NEXT_START)
-        found = Found(seen, [_latest(seen, raw) for raw in first.files], []) if given else _all_own(seen)
+        found = Found(seen, [_latest(seen, raw) for raw in first.files], first.failures) if given else _all_own(seen)
         target = next_start(seen, settings)
         verdicts, faults = [], []
         for raw in found.files:
@@ -65,7 +68,7 @@ async def verify_state_files(settings: Settings, given: Sequence[str], more: Col
 def _all_own(seen: Capture) -> Found:
     files, failures = own_files(seen)
     if files:
-        return Found(seen, files, failures)
+        return Found(seen, files, [*failures, *api_failures(seen)])
     if failures:
         raise failures[0]
     elsewhere = "Give a FILE, or --plugin-dir, --kubelet-root or --host-root."
@@ -98,3 +101,14 @@ def _is_same_file(first: str, second: str) -> bool:
 def _latest(seen: Capture, raw: RawFile) -> RawFile:
     newer = state_file(seen, raw.own_type) if raw.own_type else None
     return replace(newer, path=raw.path) if newer and newer.identity != raw.identity else raw
+
+
+async def start_refusals(verified: Verified, settings: Settings) -> list[StartRefusal]:
+    """Why the kubelet will not start, whatever its state files."""
+    seen, target = verified.found.capture, verified.target
+    if (target.config and target.config.gaps) or not (found := objections(target, seen[CGROUP_VERSION].value)):
+        return []
+    # Only now, so that a sound node's answer never waits for a kubelet that hangs.
+    seen = await capture(settings, {KUBELET_STATUS, KUBELET_VERSION}, true_version=True, earlier=seen)
+    is_what_if = settings.kubelet_version is not None and seen[KUBELET_VERSION].value is settings.kubelet_version
+    return [] if has_started_with_it(seen, settings) and not is_what_if else list(found)

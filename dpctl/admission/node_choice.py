@@ -22,6 +22,8 @@ _MEANINGS = {
 def obstacles(pod: PodSpec, node: NodeObject, left_to_dra: Collection[str] = ()) -> tuple[str, ...]:
     """A pod's own nodeName is left aside, since a manifest from `kubectl get` has the one that it was given."""
     found = [*_shortages(pod, node, left_to_dra), *_mismatches(pod, node), *_repellents(pod, node)]
+    if not node.ready and "it is unreachable" not in found:
+        found.append("it is not ready")  # its taint comes a moment later, and a pod that tolerates it cannot start
     return tuple(dict.fromkeys(found))
 
 

@@ -6,8 +6,8 @@ import typer
 
 from dpctl.cli.notes import caveats_of, notes_on, say
 from dpctl.cli.options import Invocation, ResourceArgument, for_any_node
-from dpctl.cli.outcome import Exit, end_if_unanswered
 from dpctl.cli.pod_file_option import ManifestOption, load_pods, manifests_as_one
+from dpctl.cli.report import end
 from dpctl.cli.running import run_once
 from dpctl.errors import DpctlError, InvalidRequest
 from dpctl.model.allocation import Allocation
@@ -57,6 +57,8 @@ def allocate(
             "only the kubelet can reserve a device, so allocate can only make a trial",
             "Add --dry-run to call the plugin, --no-call to send nothing, or --pre-start.",
         )
+    if dry_run and no_call:
+        raise InvalidRequest("--dry-run calls the plugin, and --no-call does not", "Give one of them.")
     if pre_start and (dry_run or no_call):
         raise InvalidRequest("--pre-start takes the place of --dry-run and --no-call", "Give one of them.")
     if count and ids:
@@ -97,7 +99,7 @@ def allocate(
 def _for_pods(invocation: Invocation, trial: "Trial", files: Sequence[str]) -> None:
     from dpctl.actions.allocate.pods import try_pods
     from dpctl.fit.manifest_notes import unjudged_errors
-    from dpctl.node.require import stream_failures
+    from dpctl.node.require import asked_for_failures
     from dpctl.render.allocation import pod_sections, pods_document
 
     pods, output = load_pods(files), invocation.output
@@ -114,13 +116,13 @@ def _for_pods(invocation: Invocation, trial: "Trial", files: Sequence[str]) -> N
     else:
         output.show(*(section for each in trials for section in pod_sections(state, each, output.width)))
     refused = _say_refusals(allocations)
-    end_if_unanswered([*stream_failures(state), *unjudged_errors(pods)])
-    if refused or not all(each.admissible for each in trials):
-        raise typer.Exit(Exit.BAD_NEWS)
+    is_bad = refused or not all(each.admissible for each in trials)
+    end([*asked_for_failures(state), *unjudged_errors(pods)], (), bad_news=is_bad)
 
 
 def _for_resource(invocation: Invocation, trial: "Trial") -> None:
     from dpctl.actions.allocate.trial import try_allocate
+    from dpctl.node.require import api_errors
     from dpctl.render.allocation import allocation_document, allocation_lines, finding_lines, response_lines
 
     with invocation.node() as settings:
@@ -142,8 +144,7 @@ def _for_resource(invocation: Invocation, trial: "Trial") -> None:
             finding_lines(allocation.findings, output.width, checked=response is not None),
         )
     say(caveats_of(state, [each for each in state.resources if each.name == allocation.resource], with_usual=False))
-    if _say_refusals([allocation]):
-        raise typer.Exit(Exit.BAD_NEWS)
+    end(api_errors(state), (), bad_news=_say_refusals([allocation]))
 
 
 def _say_refusals(allocations: Sequence[Allocation]) -> bool:

@@ -34,6 +34,7 @@ def device(
       dpctl describe device /dev/nvidia1 --node node7
     """
     from dpctl.actions.describe import describe_device
+    from dpctl.node.require import api_errors
     from dpctl.render.describe_device import device_description_document, device_sections
 
     output = invocation.output
@@ -50,6 +51,7 @@ def device(
             result = Result(sections=device_sections(described, output))
         resources = [resource for resource in state.resources if resource.name in found.resources]
         notes = caveats_of(state, resources, with_usual=output.wide)
-        return Report(result, notes, bad_news=described.diagnosis.is_grave)
+        diagnosis = described.diagnosis
+        return Report(result, notes, api_errors(state), diagnosis.is_grave, unchecked=diagnosis.coverage.failures)
 
     answer(invocation, ask)

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from dpctl.cli.options import Invocation, snapshot_on_stdin
-from dpctl.cli.outcome import Exit
+from dpctl.cli.report import end, not_checked
 from dpctl.cli.running import run_once
 from dpctl.errors import InvalidRequest
 from dpctl.render.output import Format, note, warn
@@ -52,5 +52,7 @@ def diff(
     if comparison.changes and any(each.capture.redacted for each in sides):
         note("a redacted snapshot has made-up pod names, so a finding may differ only in its name.")
     if comparison.changes:
-        raise typer.Exit(Exit.BAD_NEWS)
+        for failure in not_checked(comparison.failures, ()):
+            warn(f"{failure.cause}.")
+    end((), comparison.failures, bad_news=bool(comparison.changes))
     note("no difference in what was compared." if comparison.not_compared else "no difference in meaning.")

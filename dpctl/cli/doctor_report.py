@@ -9,9 +9,13 @@ from dpctl.actions.diagnose import settled_diagnosis
 from dpctl.cli.notes import Note
 from dpctl.cli.options import Invocation
 from dpctl.cli.report import Report, Result
+from dpctl.errors import DpctlError
 from dpctl.judge.peers import NODE_DIFFERS, Profile, differences, profile_of, with_difference
+from dpctl.model.advice import aiming_at
 from dpctl.model.findings import Diagnosis
-from dpctl.model.wording import aimed_at, plural, some
+from dpctl.model.wording import plural, some
+from dpctl.node.require import api_errors
+from dpctl.render.coverage import limits, looked_at, together
 from dpctl.render.diagnosis import (
     brief_line,
     cause_table,
@@ -24,7 +28,7 @@ from dpctl.render.documents import Json, document
 from dpctl.render.output import Format
 from dpctl.settings import Settings
 
-_SICK, _FAILS = "sick", "fails"
+_SICK, _FAILS, _INCOMPLETE = "sick", "fails", "incomplete"
 
 
 class _Examined(NamedTuple):
@@ -33,6 +37,7 @@ class _Examined(NamedTuple):
     name: str
     heading: Json
     diagnosis: Diagnosis
+    api_errors: list[DpctlError]
 
 
 class Doctor:
@@ -56,10 +61,8 @@ class Doctor:
         seen, (state, diagnosis) = await settled_diagnosis(
             replace(settings, ignore=self._ignored), expect=self._expected
         )
-        if self._invocation.remote and not self._output.structured:
-            aimed = tuple(replace(each, fix=aimed_at(state.name, each.fix)) for each in diagnosis.findings)
-            diagnosis = replace(diagnosis, findings=aimed)
-        examined = _Examined(state.name, document("Diagnosis", state) if self._output.structured else {}, diagnosis)
+        heading = document("Diagnosis", state) if self._output.structured else {}
+        examined = _Examined(state.name, heading, diagnosis, api_errors(state))
         if self._invocation.among_nodes:
             self._examined[state.name], self._profiles[state.name] = examined, profile_of(seen, state)
         return self._report(examined)
@@ -69,20 +72,27 @@ class Doctor:
         for node, finding in differences(self._profiles).items():
             if {NODE_DIFFERS.code, f"{NODE_DIFFERS.code}={node}"}.isdisjoint(self._ignored):
                 examined = self._examined[node]
-                revised[node] = self._report(examined._replace(diagnosis=with_difference(examined.diagnosis, finding)))
+                with aiming_at(node):
+                    revised[node] = self._report(
+                        examined._replace(diagnosis=with_difference(examined.diagnosis, finding))
+                    )
         return revised
 
     def conclude(self, marks: Counter[Hashable], nodes: int) -> tuple[list[str], bool]:
         sick, fails = marks[_SICK], marks[_FAILS] > 0
         if self._brief:
             return [], fails
+        if not sick and marks[_INCOMPLETE]:
+            return [f"{marks[_INCOMPLETE]} of {plural(nodes, 'node')} could not be checked in full."], fails
         if not sick:
-            return [f"{plural(nodes, 'node')} answered, with no error or warning."], fails
+            coverage = together([each.diagnosis.coverage for each in self._examined.values()])
+            all_clear = f"{plural(nodes, 'node')} answered, with no error or warning{looked_at(coverage)}."
+            return [" ".join([all_clear, *limits(coverage)])], fails
         hint = "" if self._output.wide else " --node NAME shows the evidence and the next steps."
         return [f"{sick} of {plural(nodes, 'node')} {'has' if sick == 1 else 'have'} errors or warnings.{hint}"], fails
 
     def _report(self, examined: _Examined) -> Report:
-        name, heading, diagnosis = examined
+        name, heading, diagnosis, failures = examined
         invocation, output, findings, notes = self._invocation, self._output, diagnosis.findings, []
         fails, sick = any(each.severity in self._failing for each in findings), diagnosis.is_grave
         if self._brief:
@@ -98,9 +108,11 @@ class Doctor:
             result = Result(sections=diagnosis_sections(name, diagnosis, output))
         else:
             result = Result(tables=[cause_table(findings) if output.headers else finding_table(findings)])
-            if invocation.remote and (codes := dict.fromkeys(each.code for each in failed_skips(diagnosis))):
+            if (sick or not self._failing) and (codes := dict.fromkeys(each.code for each in failed_skips(diagnosis))):
                 notes.append(Note(f"not checked in full: {', '.join(codes)}."))
         if self._ignored and result.sections:
             notes.append(Note(f"--ignore leaves out {some(self._ignored)}."))
-        marks = [mark for mark, applies in ((_FAILS, fails), (_SICK, sick)) if applies]
-        return Report(result, notes, bad_news=fails, marks=marks)
+        unchecked = diagnosis.coverage.failures
+        marks = [mark for mark, applies in ((_FAILS, fails), (_SICK, sick), (_INCOMPLETE, unchecked)) if applies]
+        # With --fail-on never, it is no gate.
+        return Report(result, notes, failures, fails, marks, unchecked if self._failing else ())

@@ -36,6 +36,7 @@ def events(
       dpctl events --demo --scenario xid
     """
     from dpctl.actions.history import read_history
+    from dpctl.node.require import api_errors
     from dpctl.render.documents import document
     from dpctl.render.timeline import event_table, past_event_document, timestamp
 
@@ -50,7 +51,7 @@ def events(
             reach = {"begins": timestamp(history.log_begins), "whole": history.log_is_whole}
             listed = [past_event_document(each, state) for each in history.events]
             body = document("EventList", state, time=timestamp(history.read_at), kernelLog=reach, events=listed)
-            return Report(Result(body), list(_warnings(history, since)))
+            return Report(Result(body), list(_warnings(history, since)), api_errors(state))
         if output.format is Format.NAME:
             addresses = dict.fromkeys(each.fault.address for each in history.events if each.fault)
             result = Result(names=[named(settings, address) for address in addresses])
@@ -59,7 +60,7 @@ def events(
         notes = list(_warnings(history, since))
         if not _falls_short(history, since):
             notes.insert(0, _reach(history, since, among_nodes=invocation.among_nodes))
-        return Report(result, notes)
+        return Report(result, notes, api_errors(state))
 
     answer(invocation, ask, streams=False)
 
@@ -73,8 +74,9 @@ def _reach(history: "History", since: float | None, *, among_nodes: bool) -> Not
         reach = f"reaches back {_length_of_log(history)}, when the node booted"
     if any(each.fault for each in history.events):
         return Note(f"the kernel log {reach}.")
-    period = f" in the last {length_of_time(since)}" if since else ""
-    return Note(f"no device fault was logged{period}. The kernel log {reach}.")
+    if since and since <= _seconds_of_log(history):
+        return Note(f"no device fault was logged in the last {length_of_time(since)}. The kernel log {reach}.")
+    return Note(f"no device fault is in the kernel log, which {reach}.")
 
 
 def _warnings(history: "History", since: float | None) -> Iterator[Note]:
@@ -88,10 +90,13 @@ def _warnings(history: "History", since: float | None) -> Iterator[Note]:
 
 def _falls_short(history: "History", since: float | None) -> bool:
     """Whether lines that were asked for by --since have been overwritten."""
-    length = (history.read_at - history.log_begins).total_seconds()
-    return since is not None and not history.log_is_whole and length < since
+    return since is not None and not history.log_is_whole and _seconds_of_log(history) < since
+
+
+def _seconds_of_log(history: "History") -> float:
+    return (history.read_at - history.log_begins).total_seconds()
 
 
 def _length_of_log(history: "History") -> str:
-    length = length_of_time((history.read_at - history.log_begins).total_seconds())
+    length = length_of_time(_seconds_of_log(history))
     return f"{length}, to {clock_time(history.log_begins.timestamp())}"

@@ -53,7 +53,7 @@ def fit(
     from dpctl.fit.inputs import check_suppositions, with_full_names
     from dpctl.fit.manifest_notes import NOT_JUDGED
     from dpctl.model.fit import Verdict
-    from dpctl.node.require import stream_failures
+    from dpctl.node.require import asked_for_failures
     from dpctl.render.fit import admitted_on, fit_sections, notes_of, verdict_table
     from dpctl.render.fit_documents import fit_document
     from dpctl.workload.pods import pod_from_requests
@@ -90,16 +90,25 @@ def fit(
         return Report(
             result,
             notes_on(each for each in findings if each.code != NOT_JUDGED),  # those are said as errors
-            [*stream_failures(state), *fit.unanswered],
-            bad_news=len(running) < len(fit.pods),
+            [*asked_for_failures(state), *fit.unanswered],
+            bad_news=any(not (each.would_run or each.unread) for each in fit.pods),
+            unchecked=list(dict.fromkeys(error for each in fit.pods for error in each.unread)),
             # The one pod of --request comes back with the node's full names for its resources.
-            marks=list({(pods.index(each.pod) if files else 0, each.outlook) for each in fit.pods}),
+            marks=list(
+                {
+                    (pods.index(each.pod) if files else 0, mark)
+                    for each in fit.pods
+                    for mark in (each.outlook, *(["unread"] if each.unread else []))
+                }
+            ),
         )
 
     def conclude(marks: Counter[Hashable], nodes: int) -> tuple[list[str], bool]:
         counts = [(marks[index, Verdict.ADMIT], marks[index, Verdict.DEPENDS]) for index in map(pods.index, pods)]
         texts = [f"{pod.label} {admitted_on(*own, nodes)}." for pod, own in zip(pods, counts, strict=True)]
-        return texts, not all(sure for sure, _ in counts)
+        # A node that did not answer, or not in full, might have taken the pod.
+        homeless = [index for index, (sure, _) in enumerate(counts) if not sure and not marks[index, "unread"]]
+        return texts, bool(homeless) and nodes == len(fleet_of(invocation).nodes)
 
     requested = {name for pod in pods for name in pod.resource_names if not is_built_in(name)}
     if invocation.remote and not requested:  # no names would mean every plugin

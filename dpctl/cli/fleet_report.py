@@ -9,18 +9,20 @@ from itertools import zip_longest
 
 from dpctl.cli.notes import Note
 from dpctl.cli.options import Invocation
-from dpctl.cli.report import Ask, Compare, Conclude, Report, Result, deliver
+from dpctl.cli.report import Ask, Compare, Conclude, Report, Result, deliver, not_checked
 from dpctl.cli.running import until_signalled
 from dpctl.errors import DpctlError, InvalidRequest
 from dpctl.fleet.cluster import find_fleet
 from dpctl.fleet.daemonset import DEFAULT_NAMESPACE
 from dpctl.fleet.gather import Fleet, NodeOutcome, gather
-from dpctl.model.wording import aimed_at, plural, some
+from dpctl.model.advice import aimed, aiming_at
+from dpctl.model.wording import plural, some
 from dpctl.render.documents import document
 from dpctl.render.output import Output, show_progress, write_text
 from dpctl.render.table import merged
 from dpctl.render.text import NAME, escaped, field, paragraph
 from dpctl.rpc.connection import DEFAULT_TIMEOUT
+from dpctl.settings import Settings
 from dpctl.subjects.api.read.kubectl import Kubectl
 
 CONCURRENCY = 32
@@ -64,9 +66,16 @@ def answer_for_fleet(
 
     settings = invocation.settings if resources is not None else replace(invocation.settings, direct=False, socket=None)
     concurrency = remote.concurrency or CONCURRENCY
+
+    async def ask_aimed(own: Settings) -> Report:
+        with aiming_at(own.node_object and own.node_object.name):
+            return await ask(own)
+
     try:
         outcomes = until_signalled(
-            gather(fleet, ask, settings, resources=resources or (), concurrency=concurrency, on_progress=on_progress)
+            gather(
+                fleet, ask_aimed, settings, resources=resources or (), concurrency=concurrency, on_progress=on_progress
+            )
         )
     finally:
         show_progress("")
@@ -88,7 +97,7 @@ def answer_for_fleet(
     else:
         result = _document(outcomes, fleet)
     notes = [*_notes(outcomes, output), *_about_the_cluster(fleet, reports)]
-    deliver(invocation, Report(result, notes, _failures(outcomes), bad_news))
+    deliver(invocation, Report(result, notes, _failures(outcomes, bad_news=bad_news), bad_news))
 
 
 def _text(reports: Mapping[str, Report], output: Output) -> Result:
@@ -134,7 +143,7 @@ def _notes(outcomes: Sequence[NodeOutcome[Report]], output: Output) -> Iterator[
     for said in sorted((each for each in nodes if each not in spare), key=lambda each: each.warning):
         own = nodes[said]
         about = "each node" if len(own) == len(outcomes) and len(own) > 1 else some(own)
-        text = aimed_at(own[0], said.text)
+        text = aimed(said.text, own[0])
         yield said._replace(text=f"{about}: {text}" if len(outcomes) > 1 else text)
     if spare:
         yield Note(f"-o wide shows {plural(len(spare), 'more note')}.")
@@ -147,11 +156,16 @@ def _about_the_cluster(fleet: Fleet, answered: Collection[str]) -> Iterator[Note
         yield Note(f"left out, as the DaemonSet does not select them: {some(fleet.left_out)}.")
 
 
-def _failures(outcomes: Sequence[NodeOutcome[Report]]) -> list[DpctlError]:
+def _failures(outcomes: Sequence[NodeOutcome[Report]], *, bad_news: bool) -> list[DpctlError]:
     """Every node is named, and those that failed alike together."""
     nodes: dict[tuple[str, str], list[str]] = {}
     for outcome in outcomes:
-        errors = outcome.answer.failures if outcome.answer else [outcome.error]
+        errors: list[DpctlError | None] = [outcome.error]
+        if report := outcome.answer:
+            errors = [*report.failures, *(() if bad_news else not_checked(report.unchecked, report.failures))]
         for error in filter(None, errors):
             nodes.setdefault((error.next_step, error.cause), []).append(outcome.node)
-    return [DpctlError(f"{', '.join(names)}: {cause}", step) for (step, cause), names in sorted(nodes.items())]
+    return [
+        DpctlError(f"{', '.join(names)}: {cause}", aimed(step, names[0]))
+        for (step, cause), names in sorted(nodes.items())
+    ]

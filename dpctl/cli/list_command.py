@@ -1,4 +1,5 @@
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Annotated
 
 import typer
@@ -7,12 +8,15 @@ from dpctl.cli.answer import answer
 from dpctl.cli.notes import Note, limits_of, troubles_of
 from dpctl.cli.options import IgnoreTroubleOption, Invocation, ResourceArgument, for_any_node, ignoring
 from dpctl.cli.report import Report, Result, named
-from dpctl.errors import InvalidRequest, PermissionDenied, Unreadable
+from dpctl.errors import DpctlError, InvalidRequest, NotFound, PermissionDenied, Unreadable
 from dpctl.model.access import PROCESSES_HIDDEN, SEEING_PROCESSES, Use
-from dpctl.model.devices import resource_matches
+from dpctl.model.devices import Resource, resource_matches
+from dpctl.model.node import NodeState
 from dpctl.model.wording import plural, some
 from dpctl.render.output import Format
 from dpctl.settings import Settings
+
+_MATCHES = "matches"
 
 
 @for_any_node
@@ -53,8 +57,8 @@ def list_devices(
       dpctl list --all-nodes --summary
       sudo dpctl list gpu --busy --exit-code   # before a driver upgrade
     """
-    from dpctl.actions.read import read_node, read_node_and_users
-    from dpctl.node.require import require_devices, stream_failures, unknown_resource
+    from dpctl.actions.read import read_with, read_with_users
+    from dpctl.node.require import asked_for_failures, require_devices, unknown_resource
     from dpctl.node.selection import Selection
     from dpctl.render.device_documents import device_document
     from dpctl.render.devices import claim_table, device_table, summary_table
@@ -76,9 +80,11 @@ def list_devices(
         busy=busy,
     )
     output, invocation = invocation.output, ignoring(invocation, ignore)
+    if exit_code:
+        from dpctl.node.list_gate import has_unlisted_match, unchecked_for, unknown_holder
 
     async def ask(settings: Settings) -> Report:
-        state = await (read_node_and_users(settings, resource) if busy else read_node(settings, resource=resource))
+        state, seen = await (read_with_users(settings, resource) if busy else read_with(settings, resource=resource))
         require_devices(state, settings, resource)
         whole, claims = selection.resources(state), selection.claims(state)
         if (namespace or pod or busy) and whole and not any(each.holders_known for each in whole):
@@ -103,7 +109,8 @@ def list_devices(
             result = Result(
                 tables=[*tables, summary_table(totals, state.hardware, with_unhealthy=invocation.remote is not None)]
             )
-        failures, sentences = stream_failures(state), []
+        failures, sentences = asked_for_failures(state), []
+        bounds = _bounds_of_health(state, whole) if unhealthy and exit_code else []
         if resource and not (only_gpus or whole or claims or failures):
             missing = unknown_resource(state, resource)
             if exit_code:
@@ -112,7 +119,7 @@ def list_devices(
         elif not (whole or claims or failures or selection.narrows_devices or any(each.devices for each in shown)):
             sentences.append("no devices found; `dpctl plugins` shows the sockets.")
         elif selection.narrows_devices and not (summary or claims or failures or any(each.devices for each in shown)):
-            sentences.append("no device matches.")
+            sentences.append(" ".join(["no device matches.", *bounds]))
         if count := sum(not resource or resource_matches(each.resource, resource) for each in state.uncounted):
             sentences.append(
                 f"the host has {plural(count, 'device')} that the kubelet does not count; see `dpctl doctor`."
@@ -123,13 +130,41 @@ def list_devices(
         notes = [*map(Note, sentences), *troubles_of(state, whole), *limits, *_about_use(state.use)]
         if state.use and state.use.hidden:
             failures.append(PermissionDenied(f"more devices may be open: {PROCESSES_HIDDEN}", SEEING_PROCESSES))
-        is_any_listed = bool(claims) or any(each.devices for each in shown)
-        return Report(result, notes, failures, bad_news=exit_code and is_any_listed)
+        if not exit_code:
+            return Report(result, notes, failures)
+        is_any_listed = (
+            bool(claims) or any(each.devices for each in shown) or has_unlisted_match(selection, state, whole)
+        )
+        marks: list[Hashable] = [_MATCHES] if is_any_listed else []
+        if error := unknown_holder(selection, seen):
+            if not invocation.among_nodes:
+                raise error
+            marks.append(error)
+        return Report(result, notes, failures, is_any_listed, marks, unchecked_for(selection, state))
 
-    answer(invocation, ask, resources=[resource] if resource else [])
+    conclude = _conclude if exit_code else None
+    answer(invocation, ask, resources=[resource] if resource else [], conclude=conclude)
+
+
+def _conclude(marks: Counter[Hashable], nodes: int) -> tuple[list[str], bool]:
+    """A pod is on one node, so its name is misspelt only if no node knows it."""
+    errors = [mark for mark in marks if isinstance(mark, DpctlError)]
+    if errors and sum(marks[each] for each in errors) == nodes:
+        cause = errors[0].cause.replace("this node has no", f"the {plural(nodes, 'node')} that answered have no")
+        raise NotFound(cause, errors[0].next_step)
+    return [], marks[_MATCHES] > 0
 
 
 def _about_use(use: Use | None) -> Iterator[Note]:
     if use and use.on_driver:
         users = some(user.label for user in use.on_driver)
         yield Note(f"these have no device open, but keep a driver from unloading: {users}.", warning=True)
+
+
+def _bounds_of_health(state: NodeState, resources: Sequence[Resource]) -> list[str]:
+    from dpctl.render.coverage import limits
+
+    sentences = limits(state.coverage)
+    if any(each.connected and each.capacity is None for each in resources):
+        sentences.append("Only --api counts the idle devices that a plugin calls unhealthy.")
+    return sentences

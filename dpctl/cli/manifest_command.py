@@ -30,15 +30,25 @@ def manifest(
         typer.Option(metavar="NAME", help=f"Mount its own folders too. Needed for {', '.join(_NEEDING_MOUNTS)}."),
     ] = None,
     minimal: Annotated[
-        bool, typer.Option("--minimal", help="Leave out the kubelet's root, /dev, /etc, /usr and the host's processes.")
+        bool, typer.Option("--minimal", help="Leave out the kubelet's root, /dev, /etc, /usr, processes and the log.")
     ] = False,
-    selinux: Annotated[bool, typer.Option("--selinux", help="For nodes that enforce SELinux.")] = False,
+    selinux: Annotated[
+        bool, typer.Option("--selinux", help="For nodes that enforce SELinux. openshift implies it.")
+    ] = False,
     kernel_log: Annotated[
-        bool, typer.Option("--kernel-log", help="Add CAP_SYSLOG, to find device faults in the kernel log.")
+        bool | None,
+        typer.Option(
+            "--kernel-log/--no-kernel-log",
+            help="CAP_SYSLOG, to find device faults in the kernel log. Default: yes, unless --minimal.",
+            show_default=False,
+        ),
+    ] = None,
+    critical: Annotated[
+        bool, typer.Option("--critical", help="Also run on a node under disk or PID pressure. It can preempt a job.")
     ] = False,
     deep: Annotated[
         bool,
-        typer.Option("--deep", help="Add the capabilities to look into containers and processes, and --kernel-log."),
+        typer.Option("--deep", help="Add the capabilities to look into containers and processes."),
     ] = False,
     mount: Annotated[
         list[str] | None, typer.Option(metavar="PATH", help="Another host path to mount read-only; repeatable.")
@@ -78,8 +88,9 @@ def manifest(
         namespace=namespace,
         node_labels=parse_labels(node_selector or ()),
         minimal=minimal,
-        selinux=selinux,
-        kernel_log=kernel_log,
+        selinux=selinux or (distribution or "").lower() == "openshift",
+        kernel_log=not minimal if kernel_log is None else kernel_log,
+        critical=critical,
         deep=deep,
         more_paths=mount or (),
         textfile=textfile,

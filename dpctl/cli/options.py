@@ -13,6 +13,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 import typer
 
 from dpctl.errors import MAX_SNAPSHOT_BYTES, InvalidRequest
+from dpctl.model.advice import AIM, Aim
 from dpctl.model.frozen import frozen
 from dpctl.model.kubelet import Version
 from dpctl.render.output import Format, Output
@@ -23,7 +24,7 @@ _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _PART = r"([0-9]*\.?[0-9]+)(ms|s|m|h|d)"
 _LOCATIONS = ("plugin_dir", "kubelet_root", "kubelet_config", "host_root")
 # Never --force or --direct: a forgotten variable must not lift a safety rule.
-_FROM_ENVIRONMENT = (*_LOCATIONS, "kubelet_version", "socket", "node_name")
+_FROM_ENVIRONMENT = (*_LOCATIONS, "kubelet_version", "socket", "node_name", "left_out")
 _FOR_ANY_NODE = set[Callable[..., None]]()
 _Command = TypeVar("_Command", bound=Callable[..., None])
 
@@ -114,7 +115,10 @@ _SHARED = {
             "--scenario", metavar="NAME", help="The demo's fault, such as xid or dead-plugin. A wrong name lists all."
         ),
     ],
-    "snapshot": _text("--from", "FILE", "Read this snapshot, or -, in place of this node."),
+    "snapshot": Annotated[
+        list[str] | None,
+        typer.Option("--from", metavar="FILE", help="Read this snapshot, or -, in place of this node."),
+    ],
     "socket": _text(
         "--socket", "PATH", "Ask this one plugin: a path, a unix:// address or a name in the plugin directory."
     ),
@@ -234,12 +238,19 @@ def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
         given = parse_context.ensure_object(dict)
         for name in options:
             if (value := values.pop(name)) not in (None, False, []):
+                if name == "snapshot" and len({*given.get(name, ()), *value}) > 1:
+                    raise InvalidRequest("--from is given twice", "Give one snapshot; `dpctl diff` compares two.")
                 given[name] = given[name] + value if isinstance(given.get(name), list) else value
         if "invocation" in own:
             if astray := [name for name in given if name not in options]:
                 cause = f"{parse_context.info_name} does not take {_flag(astray[0])}"
                 raise InvalidRequest(cause, "Leave it out, or run the command on that node.")
-            values["invocation"] = _invocation(given)
+            values["invocation"] = invocation = _invocation(given)
+            AIM.set(_aim(given, invocation))
+            if invocation.settings.api:
+                from dpctl.cli.running import end_kubectl_at_signals
+
+                end_kubectl_at_signals()
         command(**values)
 
     keyword = inspect.Parameter.KEYWORD_ONLY
@@ -261,6 +272,8 @@ def _invocation(given: dict[str, Any]) -> Invocation:
     output = Output(values.pop("output", Format.TABLE), headers=not values.pop("no_headers", False))
     if empty := [name for name, value in values.items() if value == "" or (isinstance(value, list) and "" in value)]:
         raise InvalidRequest(f"{_flag(empty[0])} is empty", "Give it a value, or leave it out.")
+    if "snapshot" in values:
+        values["snapshot"] = values["snapshot"][0]
     remote, demo = _remote(values), values.pop("demo", False)
     if scenario := values.pop("scenario", Scenario.HELD_FAULT if demo else None):
         if "api" in values:
@@ -278,6 +291,8 @@ def _invocation(given: dict[str, Any]) -> Invocation:
     if paths := values.get("kubelet_config"):
         # The variable separates its paths as PATH does.
         values["kubelet_config"] = tuple(paths.split(":") if isinstance(paths, str) else paths)
+    if "left_out" in values:
+        values["left_out"] = tuple(values["left_out"].split(","))
     if "kubelet_version" in values:
         if (version := Version.find(values["kubelet_version"])) is None:
             raise InvalidRequest(
@@ -285,6 +300,22 @@ def _invocation(given: dict[str, Any]) -> Invocation:
             )
         values["kubelet_version"] = version
     return Invocation(Settings(**values), output, scenario, remote)
+
+
+def _aim(given: dict[str, Any], invocation: Invocation) -> Aim:
+    """What a variable gave holds for the next command too."""
+
+    def options(*names: str) -> list[tuple[str, str]]:
+        return [(_flag(name), given[name]) for name in names if name in given]
+
+    remote, snapshot = invocation.remote, invocation.settings.snapshot
+    return Aim(
+        cluster=options("context", "kubeconfig"),
+        places=options("host_root", "plugin_dir", "kubelet_root"),
+        namespace=given.get("daemonset_namespace"),
+        node=remote.nodes[0] if remote and remote.is_one else None,
+        snapshot=snapshot if isinstance(snapshot, str) else None,
+    )
 
 
 def _remote(values: dict[str, Any]) -> Remote | None:

@@ -18,9 +18,13 @@ class Exit(IntEnum):
 
 
 def end_if_unanswered(failures: Sequence[DpctlError]) -> None:
+    complain_of(failures)
+    if failures:
+        raise typer.Exit(Exit.UNANSWERED)
+
+
+def complain_of(failures: Sequence[DpctlError]) -> None:
     """Advice that several failures share is given once, after the last of them."""
     for failure, following in zip(failures, [*failures[1:], None], strict=False):
         repeats = following is not None and following.next_step == failure.next_step
         complain(DpctlError(failure.cause) if repeats else failure)
-    if failures:
-        raise typer.Exit(Exit.UNANSWERED)

@@ -5,7 +5,7 @@ from dpctl.cli.notes import Note, caveats_of
 from dpctl.cli.report import Report, Result, named
 from dpctl.errors import Unreadable
 from dpctl.model.wording import some
-from dpctl.node.require import require_devices, stream_failures
+from dpctl.node.require import asked_for_failures, require_devices
 from dpctl.render.output import Format, Output
 from dpctl.render.pci_paths import matrix_sections, pci_keys
 from dpctl.render.pci_tree import tree_lines
@@ -36,7 +36,7 @@ async def pci_report(settings: Settings, output: Output) -> Report:
     notes = caveats_of(state, state.resources, with_usual=output.wide)
     if not devices:
         notes.append(Note("the host shows no GPU, accelerator or NIC on a PCI bus."))
-    failures = stream_failures(state)
+    failures = asked_for_failures(state)
     if unplaced := [each.physical.label for each in devices if each.seat is None and not each.physical.absence]:
         failures.append(
             Unreadable(

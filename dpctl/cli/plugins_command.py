@@ -21,7 +21,7 @@ def plugins(invocation: Invocation) -> None:
     the options.
     """
     from dpctl.actions.read import read_node_and_plugin_pods
-    from dpctl.node.require import require_sockets
+    from dpctl.node.require import asked_for_failures, require_sockets
     from dpctl.render.plugins import plugin_document, plugin_table
     from dpctl.subjects.plugins.sources import SOCKETS
 
@@ -50,7 +50,8 @@ def plugins(invocation: Invocation) -> None:
                 if not isinstance(error, PermissionDenied)
             )
         unlisted = state.error(SOCKETS.name)
-        return Report(result, notes, [*denied, unlisted] if unlisted and not state.socket else denied)
+        failures = [*denied, unlisted] if unlisted and not state.socket else denied
+        return Report(result, notes, [*failures, *asked_for_failures(state)])
 
     # With either of these, another node's snapshot would open streams.
     answer(invocation, ask, streams=False)

@@ -40,6 +40,7 @@ def pod(
     from dpctl.actions.describe import describe_pod
     from dpctl.model.pod_status import Stage
     from dpctl.node.describe_pod import NoSuchPod
+    from dpctl.node.require import api_errors
     from dpctl.render.describe_pod import pod_description_document, pod_sections
     from dpctl.render.fit import notes_of, verdict_table
 
@@ -71,9 +72,9 @@ def pod(
             notes += notes_on([*fit.findings, *notes_of(fit.pods[0], in_sections=bool(result.sections))])
         if isinstance(mark, _Unscheduled) and mark.outlook is Verdict.ADMIT:
             notes.append(Note("volumes, host ports, pod affinity and spread are not checked."))
-        notes += [Note(f"{gap}.", warning=True) for gap in described.api_gaps]
-        failures = [described.fit_error] if described.fit_error else []
-        return Report(result, notes, failures, described.diagnosis.is_grave, [mark])
+        unchecked = described.diagnosis.coverage.failures
+        failures = [*filter(None, [described.fit_error]), *api_errors(state)]
+        return Report(result, notes, failures, described.diagnosis.is_grave, [mark], unchecked)
 
     answer(invocation, ask, conclude=partial(_conclude, name) if invocation.among_nodes else None)
 

@@ -14,9 +14,10 @@ from dpctl.cli.outcome import Exit
 from dpctl.cli.running import until_signalled
 from dpctl.errors import DpctlError, InvalidRequest, as_failure
 from dpctl.fleet.gather import Fleet, LiveCommand
+from dpctl.model.advice import aimed
 from dpctl.model.cluster import NodeObject
 from dpctl.model.kubelet import Version
-from dpctl.model.wording import aimed_at, some
+from dpctl.model.wording import some
 from dpctl.render.event_stream import stdout_writer
 from dpctl.render.output import Format, complain, continue_error, note, warn, write_text
 from dpctl.render.text import escaped
@@ -73,6 +74,7 @@ def _shared_words(invocation: Invocation) -> list[str]:
 async def _run_on_all(fleet: Fleet, command: LiveCommand, invocation: Invocation) -> int:
     """The worst exit status. If the reader of the output leaves, all is done."""
     backlog: asyncio.Queue[bytes | None] = asyncio.Queue()
+    command = command._replace(passed_on=backlog.join)
 
     async def run_each() -> int:
         async with asyncio.TaskGroup() as group:
@@ -104,6 +106,7 @@ async def _run_on_all(fleet: Fleet, command: LiveCommand, invocation: Invocation
 async def _drain(backlog: asyncio.Queue[bytes | None], write: Callable[[bytes], Awaitable[None]]) -> None:
     while (data := await backlog.get()) is not None:
         await write(data)
+        backlog.task_done()
 
 
 async def _run_on(
@@ -148,10 +151,11 @@ def _by_lines(show: Callable[[bytes], None], prefix: str) -> Callable[[bytes], N
 
 
 def _say(line: str, node: str, about: str) -> None:
-    label, _, text = aimed_at(node, line).partition(": ")
+    line = aimed(line, node)
+    label, _, text = line.partition(": ")
     if label == "error":
         complain(DpctlError(about + text))
     elif label in ("note", "warning"):
         (note if label == "note" else warn)(about + text)
     else:
-        continue_error(aimed_at(node, line.strip()))
+        continue_error(line.strip())

@@ -8,8 +8,9 @@ import typer
 
 from dpctl.cli.notes import Note, folded, say
 from dpctl.cli.options import Invocation
-from dpctl.cli.outcome import Exit, end_if_unanswered
+from dpctl.cli.outcome import Exit, complain_of, end_if_unanswered
 from dpctl.errors import DpctlError
+from dpctl.model.wording import MOST_ALIKE
 from dpctl.render.output import Format
 from dpctl.render.table import Table
 from dpctl.render.text import Line
@@ -34,6 +35,8 @@ class Report(NamedTuple):
     bad_news: bool = False
     # Counted over all nodes, for the conclusion.
     marks: Sequence[Hashable] = ()
+    # For a gate: why checks did not run. They stand in the way of an all-clear. Beside bad news, the result names them.
+    unchecked: Sequence[DpctlError] = ()
 
 
 Ask: TypeAlias = Callable[[Settings], Coroutine[Any, Any, Report]]
@@ -52,9 +55,21 @@ def deliver(invocation: Invocation, report: Report) -> None:
     elif output.format is not Format.NAME:
         output.show(*result.sections, *map(output.table, result.tables), result.closing)
     say(folded(report.notes) if output.format is Format.TABLE else report.notes)
-    end_if_unanswered(report.failures)
-    if report.bad_news:
+    end(report.failures, report.unchecked, bad_news=report.bad_news)
+
+
+def end(failures: Sequence[DpctlError], unchecked: Sequence[DpctlError], *, bad_news: bool) -> None:
+    """The one rule for an exit status: 1 for bad news, else 3 if anything that bears on the answer failed, else 0."""
+    if bad_news:
+        complain_of(failures)
         raise typer.Exit(Exit.BAD_NEWS)
+    end_if_unanswered([*failures, *not_checked(unchecked, failures)])
+
+
+def not_checked(unchecked: Sequence[DpctlError], failures: Sequence[DpctlError]) -> list[DpctlError]:
+    """The first few that `failures` has not said."""
+    rest = [each for each in unchecked if each not in failures][:MOST_ALIKE]
+    return [DpctlError(f"not all was checked: {each.cause}", each.next_step) for each in rest]
 
 
 def named(settings: Settings, name: str) -> str:

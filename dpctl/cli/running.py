@@ -60,3 +60,15 @@ def until_signalled(work: Coroutine[Any, Any, _T]) -> _T:
     if received:
         raise typer.Exit(128 + received[0])
     return results[0]
+
+
+def end_kubectl_at_signals() -> None:
+    """It has a session of its own, so that no signal to dpctl or from the terminal reaches it."""
+    from dpctl.subjects.api.read.kubectl import kill_all
+
+    def end(number: int, _: object) -> None:
+        kill_all()
+        os._exit(128 + number)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, end)

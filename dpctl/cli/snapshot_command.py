@@ -1,5 +1,5 @@
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,8 +9,9 @@ from dpctl.cli.answer import answer
 from dpctl.cli.notes import Note
 from dpctl.cli.options import Invocation, for_any_node
 from dpctl.cli.report import Report, Result
-from dpctl.errors import InvalidRequest, NotFound
-from dpctl.render.output import Output, write_bytes
+from dpctl.errors import DpctlError, InvalidRequest, NotFound
+from dpctl.model.wording import some
+from dpctl.render.output import Output, warn, write_bytes
 from dpctl.settings import Settings
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ def snapshot(
         typer.Argument(metavar="FILE", help="Where to save it, or - for standard output. For several nodes, a folder."),
     ],
     redact: Annotated[
-        bool, typer.Option("--redact", help="Replace env values and pod names, for a public report.")
+        bool, typer.Option("--redact", help="Replace names, labels and env values, for a public report.")
     ] = False,
     resources: Annotated[
         list[str] | None,
@@ -44,12 +45,17 @@ def snapshot(
       dpctl snapshot before-upgrade/ --all-nodes
       dpctl snapshot public.json --from node7.json --redact
     """
-    from dpctl.actions.snapshot import make_folder, take_snapshot, write_snapshot
+    from dpctl.actions.snapshot import take_snapshot
+    from dpctl.actions.snapshot_files import check_all_redacted, make_folder, write_snapshot
+    from dpctl.node.require import api_errors
 
     if invocation.among_nodes:
         if file == "-":
             raise InvalidRequest("several nodes make several files", "Give a folder in place of -.")
         make_folder(file)
+        if redact:
+            check_all_redacted(file)
+    saved = set()
 
     async def ask(settings: Settings) -> Report:
         taken = await take_snapshot(settings, redact=redact, resources=resources or ())
@@ -58,23 +64,46 @@ def snapshot(
             notes = []
         elif invocation.among_nodes:
             write_snapshot(os.path.join(file, f"{taken.state.name}.json"), taken.data)
+            saved.add(taken.state.name)
             notes = [Note(f"saved as NODE.json in {os.path.abspath(file)}.")]
         else:
             write_snapshot(file, taken.data)
             notes = [Note(f"saved {taken.state.name} in {os.path.abspath(file)}.")]
-        return Report(Result(), [] if quiet else [*notes, *_about_contents(taken)])
+        # With --node, what the API server refused is only recorded: not every user may list all that it has.
+        failures = api_errors(taken.state) if settings.api else []
+        return Report(Result(), [] if quiet else [*notes, *_about_contents(taken, failures)], failures)
 
     # The file is the result, whatever -o says.
-    answer(replace(invocation, output=Output()), ask, resources=resources or ())
+    invocation = replace(invocation, output=Output())
+    if not invocation.among_nodes:
+        answer(invocation, ask, resources=resources or ())
+        return
+    from dpctl.cli.fleet_report import fleet_of
+
+    names = [node.name for node in fleet_of(invocation).nodes]
+    try:
+        answer(invocation, ask, resources=resources or ())
+    finally:
+        _set_aside_old_files(file, [name for name in names if name not in saved])
 
 
-def _about_contents(taken: "Snapshot") -> Iterator[Note]:
+def _set_aside_old_files(folder: str, nodes: Sequence[str]) -> None:
+    from dpctl.actions.snapshot_files import set_aside
+
+    if moved := [os.path.basename(new) for node in nodes if (new := set_aside(os.path.join(folder, f"{node}.json")))]:
+        warn(f"where a node gave no snapshot, its earlier one in {folder} is renamed: {some(moved)}.")
+
+
+def _about_contents(taken: "Snapshot", said: Sequence[DpctlError]) -> Iterator[Note]:
     # A file that does not exist is an answer, not a gap.
     failures = (each.error for each in taken.state.sources if each.error and not isinstance(each.error, NotFound))
-    for cause in dict.fromkeys(error.cause for error in failures):
+    for cause in dict.fromkeys(error.cause for error in failures if error not in said):
         yield Note(f"recorded as failed: {cause}.")
     if taken.redacted:
-        yield Note("env values and pod names are replaced; the node's name, device IDs and host paths are not.")
+        yield Note(
+            "what stays: the node's name, hardware, versions and kubelet settings; device IDs and host paths; pods' "
+            "UIDs and containers' names; the names of variables, and their values if those are only device IDs."
+        )
     else:
-        text = "it holds pod names, and saved responses whose env values can be sensitive; --redact replaces both."
+        text = "it holds the names of pods and processes, and env values that can be sensitive; --redact replaces them."
         yield Note(text, warning=True)

@@ -35,7 +35,7 @@ def topology(
         answer(invocation, lambda settings: pci_report(settings, invocation.output))
         return
 
-    from dpctl.node.require import require_devices, stream_failures, unknown_resource
+    from dpctl.node.require import asked_for_failures, require_devices, unknown_resource
     from dpctl.node.selection import Selection
     from dpctl.render.topology import topology_document, topology_sections, topology_tables
     from dpctl.subjects.machine.topology import topology_of
@@ -61,6 +61,6 @@ def topology(
         notes = [Note(f"{error.cause}. {error.next_step}") for error in errors]
         if state.kubelet.config and state.kubelet.config.gaps:
             notes.append(Note(f"the policies may differ: {state.kubelet.config.gaps[0]}.", warning=True))
-        return Report(result, [*notes, *limits_of(state, resources, by_numa=True)], stream_failures(state))
+        return Report(result, [*notes, *limits_of(state, resources, by_numa=True)], asked_for_failures(state))
 
     answer(invocation, ask, resources=[resource] if resource else [])

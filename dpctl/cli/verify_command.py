@@ -7,12 +7,13 @@ from dpctl.cli.answer import answer
 from dpctl.cli.notes import Note
 from dpctl.cli.options import Invocation, for_any_node
 from dpctl.cli.report import Report, Result, named
-from dpctl.errors import InvalidRequest
+from dpctl.errors import DpctlError, InvalidRequest
 from dpctl.render.output import Format
 from dpctl.settings import Settings
 
 if TYPE_CHECKING:
     from dpctl.actions.state_files import Verified
+    from dpctl.subjects.kubelet.start_refusals import StartRefusal
 
 
 @for_any_node
@@ -26,14 +27,14 @@ def verify(
     """Say whether the kubelet will accept state files.
 
     Checks each file's checksum and format and, on a node, its policy, CPUs and memory against what the kubelet
-    will find at its next start. Exits with 1 if the kubelet would exit or forget allocations.
+    will find at its next start. Exits with 1 if the kubelet would not start, or forget allocations.
 
     \b
     Examples:
       dpctl checkpoint verify
       dpctl checkpoint verify --kubelet-version 1.35 --all-nodes
     """
-    from dpctl.actions.state_files import verify_state_files
+    from dpctl.actions.state_files import start_refusals, verify_state_files
     from dpctl.render.text import UNKNOWN, field
     from dpctl.render.verdicts import verdict_document, verdict_lines
     from dpctl.subjects.kubelet.sources import KUBELET_VIEW
@@ -60,25 +61,21 @@ def verify(
             result = Result(
                 sections=[kubelet, *(verdict_lines(each, output.width, wide=output.wide) for each in verdicts)]
             )
-        return Report(result, list(_notes(verified, are_given=bool(files))), failures, bad_news=bool(refused))
+        refusals = await start_refusals(verified, settings)
+        notes = [*_notes(verified, are_given=bool(files)), *map(_will_not_start, refusals)]
+        return Report(result, notes, failures, bool(refused or refusals), unchecked=_unchecked(verified))
 
     answer(invocation, ask, streams=False)
 
 
 def _notes(verified: "Verified", *, are_given: bool) -> Iterator[Note]:
     from dpctl.render.verdicts import all_skipped
-    from dpctl.subjects.kubelet.start_refusals import objections
     from dpctl.subjects.kubelet.state_files import has_plugin_dir
-    from dpctl.subjects.machine.sources import CGROUP_VERSION
 
     (seen, raws, failures), target, verdicts = verified
     yield from (Note(f"{skipped.code} not checked: {skipped.why}.") for skipped in all_skipped(verdicts))
     if target.config and target.config.gaps:
         yield Note(f"the kubelet's configuration was read only in part: {target.config.gaps[0]}.", warning=True)
-    else:
-        for objection in objections(target, seen[CGROUP_VERSION].value):
-            text = f"whatever its state files, the kubelet will not start: {objection.reason}. {objection.fix}"
-            yield Note(text, warning=True)
     if target.config and not target.config.flags_known and any(each.type in ("cpu", "memory") for each in verdicts):
         yield Note("the kubelet's command line cannot be seen, so flags that only its service gives are not known.")
     if not (are_given or failures) and all(raw.own_type != "device" for raw in raws) and has_plugin_dir(seen):
@@ -86,3 +83,22 @@ def _notes(verified: "Verified", *, are_given: bool) -> Iterator[Note]:
         yield Note(text, warning=True)
     if any(verdict.accepted and verdict.file and not verdict.file.plain for verdict in verdicts):
         yield Note("the kubelet takes plain JSON alone; before this goes onto a node, save it with `repair --to`.")
+
+
+def _will_not_start(refusal: "StartRefusal") -> Note:
+    return Note(f"whatever its state files, the kubelet will not start: {refusal.reason}. {refusal.fix}", warning=True)
+
+
+def _unchecked(verified: "Verified") -> list[DpctlError]:
+    """A file from elsewhere has no node to fit, and some formats have rules that dpctl does not know."""
+    from dpctl.checkpoint.problems import NO_VERSION
+    from dpctl.render.verdicts import all_skipped
+    from dpctl.subjects.kubelet.sources import NEXT_START
+
+    (seen, raws, _), _, verdicts = verified
+    if (facts := seen[NEXT_START].value) and not facts.on_node:
+        return []
+    own_paths = {raw.path for raw in raws if raw.own_type}
+    skips = all_skipped([verdict for verdict in verdicts if verdict.path in own_paths])
+    failed = (each for each in skips if each == NO_VERSION or each.code not in ("checksum", "format"))
+    return [DpctlError(why) for why in dict.fromkeys(each.why for each in failed)]

@@ -88,8 +88,9 @@ def _in_cluster(claim: PodClaim, pod: PodSpec, api: ApiObjects) -> ApiObject | N
 
 
 def _absent(claim: PodClaim, pod: PodSpec, *, is_saved: bool) -> SchedulerRefusal:
-    if is_saved and claim.kind == CLAIM:
-        raise Undecided(f"the snapshot has no claim {claim.name}, which may be allocated on another node")
+    if is_saved:
+        cause = f"the snapshot has no {claim.kind} {claim.name}, as it keeps only those that concern its node"
+        raise Undecided(cause, "Add it with another -f.")
     place = f"the namespace {pod.namespace}" if pod.namespace else "the cluster"
     cause = f"{place} has no {claim.kind} {claim.name}"
     if claim.kind == CLAIM:

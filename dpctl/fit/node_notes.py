@@ -26,7 +26,7 @@ _EARLY_GATES = {"SidecarContainers": 29, "PodLevelResources": 34}
 
 
 def node_notes(inputs: FitInputs, pods: Sequence[PodSpec]) -> tuple[Finding, ...]:
-    found = [*_version(inputs), *_configuration(inputs), *_unread(inputs, pods)]
+    found = [*_version(inputs), *_configuration(inputs), *unread_parts(inputs, pods)]
     if len(pods) > 1 or any(pod.replicas > 1 for pod in pods):
         found.append(info("judged-alone", "pods", "each pod is judged alone, and once whatever its replicas"))
     return tuple(found)
@@ -96,7 +96,7 @@ def _not_modelled(rules: Rules) -> Iterator[str]:
         yield "prefer-align-cpus-by-uncorecache as it was before 1.34"
 
 
-def _unread(inputs: FitInputs, pods: Sequence[PodSpec]) -> Iterator[Finding]:
+def unread_parts(inputs: FitInputs, pods: Sequence[PodSpec]) -> Iterator[Finding]:
     config, state, stock = inputs.rules.config, inputs.state, inputs.stock
     names = {name for pod in pods for name in pod.resource_names}
     resources = [each for each in state.resources if each.label in names and each.label in stock.devices]

@@ -1,20 +1,23 @@
 """A real cluster: its nodes, and the DaemonSet's pod on each."""
 
 import contextlib
+import re
 from collections.abc import Callable, Sequence
 
 from dpctl.errors import DpctlError, NotFound, Unresponsive
 from dpctl.fleet.daemonset import DEFAULT_NAMESPACE, NAME, NAME_LABEL, check_namespace
 from dpctl.fleet.gather import Fleet
-from dpctl.fleet.objects import read_agents, read_nodes
+from dpctl.fleet.objects import read_agents, read_messages, read_nodes
 from dpctl.fleet.pods import Pods
 from dpctl.model.cluster import NodeObject
 from dpctl.model.wording import some
 from dpctl.subjects.api.read.kubectl import Kubectl, KubectlFailed
 from dpctl.subjects.api.read.server import MAX_LIST_BYTES, KubectlServer
+from dpctl.subjects.api.refusals import advice_on
 from dpctl.subjects.api.requests import node_object
 
 _OURS = f"--selector={NAME_LABEL}={NAME}"
+_FAILED_TO_CREATE = f"--field-selector=involvedObject.kind=DaemonSet,involvedObject.name={NAME},reason=FailedCreate"
 
 
 async def find_fleet(
@@ -27,7 +30,10 @@ async def find_fleet(
         try:
             return (await kubectl.run("get", what, "-o", "json", *words, limit=MAX_LIST_BYTES, prompt=prompt)).data
         except (KubectlFailed, Unresponsive) as error:
-            raise DpctlError(f"cannot list {what}: {error.cause}", f"Get `kubectl get {what}` to work first.") from None
+            raise DpctlError(
+                f"cannot list {what}: {error.cause}",
+                advice_on(error.cause) or f"Get `kubectl get {what}` to work first.",
+            ) from None
 
     # One after the other, so that a login plugin asks only once.
     which = [f"--selector={selector}"] if selector else []
@@ -42,7 +48,12 @@ async def find_fleet(
             f"no node matches {selector}" if selector else "the cluster has no nodes", "See `kubectl get nodes`."
         )
     agents = read_agents(await get("pods", "--namespace", namespace, _OURS))
+    refusals: list[str] = []
     if not agents:
+        with contextlib.suppress(DpctlError):
+            refusals = read_messages(await get("events", "--namespace", namespace, _FAILED_TO_CREATE))
+        if refusals:
+            raise _pods_refused(namespace, refusals[-1])
         # Pods elsewhere are never used unasked: anyone who can make a pod can give it this label.
         with contextlib.suppress(DpctlError):
             agents = read_agents(await get("pods", "--all-namespaces", _OURS))
@@ -59,6 +70,17 @@ async def find_fleet(
     server = KubectlServer(kubectl, meant[0].name if len(meant) == 1 else None, listed)
     pods = Pods(kubectl, namespace, by_node)
     return Fleet(meant, pods.snapshot, left_out, server, pods.run)
+
+
+def _pods_refused(namespace: str, event: str) -> NotFound:
+    cause = f"the DaemonSet in {namespace} cannot make its pods"
+    if level := re.search(r'violates PodSecurity "([^"]+)"', event):
+        label = f"kubectl label --overwrite namespace {namespace} pod-security.kubernetes.io/enforce=privileged"
+        return NotFound(
+            f"{cause}: Pod Security enforces {level[1]} there",
+            f"Roll it out in a namespace that allows host paths, or allow them in this one with `{label}`.",
+        )
+    return NotFound(f"{cause}: {event[-300:]}", f"See `kubectl -n {namespace} describe daemonset {NAME}`.")
 
 
 def _not_rolled_out(namespace: str, others: Sequence[str]) -> NotFound:

@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, field
 from typing import Any, NamedTuple, TypeAlias
 
 from dpctl.errors import InvalidRequest
+from dpctl.model.coverage import Omission
 from dpctl.model.distributions import DEFAULT_ROOT, Distribution
 from dpctl.model.frozen import frozen
 from dpctl.settings import DEFAULT_PLUGIN_DIR, Settings
@@ -36,7 +37,9 @@ class Rollout:
     # Without the kubelet's root, /dev, /etc, /usr, the CDI specs and the host's processes.
     minimal: bool = False
     selinux: bool = False
-    kernel_log: bool = False
+    kernel_log: bool = True
+    # Whether its pods are admitted under pressure, at the price that they can preempt a job.
+    critical: bool = False
     # With the capabilities to look into containers and processes.
     deep: bool = False
     more_paths: Sequence[str] = ()
@@ -86,7 +89,7 @@ def daemon_set(rollout: Rollout, settings: Settings) -> _Json:
         "image": rollout.image,
         "imagePullPolicy": "IfNotPresent",  # a sick node may not reach the registry
         "command": _command(rollout),
-        "env": _environment(settings),
+        "env": _environment(rollout, settings),
         # Burstable, so that the static policies pin nothing for it.
         "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cpu": "500m", "memory": "256Mi"}},
         "securityContext": security,
@@ -99,6 +102,7 @@ def daemon_set(rollout: Rollout, settings: Settings) -> _Json:
         "nodeSelector": {"kubernetes.io/os": "linux", **rollout.node_labels},
         # GPU taints go by many names, and a sick node has more.
         "tolerations": [{"operator": "Exists"}],
+        **({"priorityClassName": "system-node-critical"} if rollout.critical else {}),
         "terminationGracePeriodSeconds": 1,
         "containers": [container],
         "volumes": volumes,
@@ -119,6 +123,8 @@ def daemon_set(rollout: Rollout, settings: Settings) -> _Json:
 def _capabilities(rollout: Rollout) -> list[str]:
     if rollout.deep and rollout.minimal:
         raise InvalidRequest("--deep needs the host's processes, which --minimal leaves out", "Give only one of them.")
+    if rollout.deep and not rollout.kernel_log:
+        raise InvalidRequest("the capabilities of --deep open the kernel log too", "Leave out --no-kernel-log.")
     if rollout.deep:
         return ["DAC_READ_SEARCH", "NET_ADMIN", "SYS_ADMIN", "SYS_PTRACE", "SYSLOG"]
     return ["SYSLOG"] if rollout.kernel_log else []
@@ -132,13 +138,20 @@ def _command(rollout: Rollout) -> list[str]:
     return [NAME, "metrics", "--textfile", _literal(inside), "--every", every, *map(_literal, rollout.metrics_options)]
 
 
-def _environment(settings: Settings) -> list[_Json]:
+def _environment(rollout: Rollout, settings: Settings) -> list[_Json]:
     places = {
         "PLUGIN_DIR": [settings.plugin_dir] if settings.plugin_dir else [],
         "KUBELET_ROOT": [settings.kubelet_root] if settings.kubelet_root else [],
         "KUBELET_CONFIG": settings.kubelet_configs,
     }
     values = {name: ":".join(map(_host_path, paths)) for name, paths in places.items() if paths}
+    choices = {
+        Omission.KERNEL_LOG: not rollout.kernel_log,
+        Omission.CONTAINERS: not rollout.deep,
+        Omission.KUBELET_FILES: rollout.minimal,
+    }
+    if left_out := [omission for omission, is_chosen in choices.items() if is_chosen]:
+        values["LEFT_OUT"] = ",".join(left_out)
     return [
         {"name": "DPCTL_HOST_ROOT", "value": _HOST},
         {"name": "DPCTL_NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},

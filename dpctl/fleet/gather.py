@@ -1,9 +1,11 @@
 """Asks one question of many nodes. Each snapshot is answered as it arrives and then dropped."""
 
 import asyncio
+import contextvars
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import field, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from dpctl.errors import DpctlError, as_failure
@@ -31,6 +33,8 @@ class LiveCommand(NamedTuple):
     # The rows and columns for it to draw on, if its output goes straight to a terminal.
     terminal: tuple[int, int] | None = None
     env: Mapping[str, str] = {}
+    # Returns once its output so far has been written, so that a reader who stalls holds it up.
+    passed_on: Callable[[], Awaitable[None]] | None = None
 
 
 @frozen
@@ -45,6 +49,7 @@ class Fleet:
     run: Callable[[NodeObject, LiveCommand, Callable[[bytes], None], Callable[[str], None]], Awaitable[int]] | None = (
         None
     )
+    listed_at: float = field(default_factory=time.monotonic)
 
 
 @frozen
@@ -72,11 +77,16 @@ async def gather(
     # Off the event loop, so that a long prediction cannot run other nodes into their deadlines.
     thinker = ThreadPoolExecutor(1)
 
+    def answer_of(own: Settings) -> _T:
+        return asyncio.run(ask(own))
+
     async def outcome_of(node: NodeObject) -> NodeOutcome[_T]:
         try:
             taken = await fleet.take(node, settings, resources)
             own = replace(settings, snapshot=taken.snapshot, node_object=node, api_server=fleet.api_server)
-            answer = await asyncio.get_running_loop().run_in_executor(thinker, lambda: asyncio.run(ask(own)))
+            own = replace(own, node_object_age=time.monotonic() - fleet.listed_at)
+            context = contextvars.copy_context()
+            answer = await asyncio.get_running_loop().run_in_executor(thinker, context.run, answer_of, own)
         except Exception as error:  # whatever one node does, the others keep their answers
             failure = as_failure(error)
             # A copy, as the traceback would keep the snapshot alive.

@@ -33,6 +33,11 @@ def read_agents(data: bytes) -> list[Agent]:
     return _items(data, "Pod", _agent)
 
 
+def read_messages(data: bytes) -> list[str]:
+    """Those of events."""
+    return _items(data, "Event", lambda event: str(event["message"]))
+
+
 def _items(data: bytes, kind: str, read: Callable[[Any], _T]) -> list[_T]:
     def slim(members: dict[str, Any]) -> dict[str, Any]:
         for key in _BULK:
@@ -65,7 +70,7 @@ def _agent(item: Any) -> Agent:
         str(metadata.get("namespace", "")),
         str(spec.get("nodeName") or _intended_node(spec)),
         dict(spec.get("nodeSelector") or {}),
-        next(reasons, None if phase == "Running" else status.get("reason") or phase),
+        status.get("reason") or next(reasons, None if phase == "Running" else phase),
         "deletionTimestamp" in metadata,
     )
 

@@ -4,7 +4,7 @@ import functools
 import inspect
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from dpctl.errors import MAX_SNAPSHOT_BYTES, ConnectionLost, DpctlError, NotFound, Refused, Unresponsive
 from dpctl.fleet import supervisor
@@ -15,15 +15,17 @@ from dpctl.model.cluster import NodeObject
 from dpctl.model.frozen import frozen
 from dpctl.settings import Settings
 from dpctl.subjects.api.read.kubectl import Kubectl, KubectlFailed, Reply, is_log
+from dpctl.subjects.api.refusals import advice_on
 from dpctl.version import __version__
 
 _ROLL_OUT = "Roll out this version with `dpctl manifest`."
 # It is among the first keys, so a snapshot need not be parsed for it.
 _SAVED_BY = re.compile(rb'"dpctlVersion": *"([\w.+-]{1,40})"')
+_EVICTED = "A node under pressure keeps only critical pods: see --critical of `dpctl manifest`, or ask on the node."
 _ON_THE_NODE = "Run `dpctl doctor` on the node itself, where a kubelet that is down is no obstacle."
+_KUBELET_UNREACHABLE = re.compile(r"(?:error dialing backend|error sending request|/exec/).*dial tcp .*: ([^:]+)$")
 # By a pattern in kubectl's last line, or in the line before it.
 _ADVICE = {
-    "forbidden": "Ask for the right to create pods/exec in the DaemonSet's namespace.",
     "exit code 137$": "It was killed; raise the memory limit of the DaemonSet.",
     "exit code 2$": _ROLL_OUT,
     "executable file not found|filenotfounderror": "Give `dpctl manifest` an image that `make dist` built.",
@@ -69,7 +71,12 @@ class Pods:
         wish = {"input": len(command.input), "terminal": command.terminal, "env": command.env, "pulse": pulse}
         try:
             await self._exec(
-                node, command.words, wish | _same_version_if(command.calls_plugins), command.input, on_output
+                node,
+                command.words,
+                wish | _same_version_if(command.calls_plugins),
+                command.input,
+                on_output,
+                command.passed_on,
             )
         except DpctlError:
             if not statuses or statuses[0] > 3:
@@ -86,17 +93,27 @@ class Pods:
         wish: Mapping[str, object] | None = None,
         given: bytes = b"",
         on_output: Callable[[int, bytes], None] | None = None,
+        passed_on: Callable[[], Awaitable[None]] | None = None,
     ) -> Reply:
         see_pods = f"See `kubectl -n {self.namespace} describe pod`, and `describe daemonset {NAME}`."
         if (agent := self.by_node.get(node.name)) is None:
             raise NotFound("it has no dpctl pod", see_pods)
         if agent.trouble:
-            raise NotFound(f"its dpctl pod is not running ({agent.trouble})", see_pods)
+            raise NotFound(
+                f"its dpctl pod is not running ({agent.trouble})", _EVICTED if agent.trouble == "Evicted" else see_pods
+            )
         place = ["--namespace", self.namespace, agent.name, "--container", NAME, "--stdin"]
         command = ["python3", "-Ic", _supervisors_source(), json.dumps(wish or {}), NAME, *words]
         try:
             return await self.kubectl.run(
-                "exec", *place, "--", *command, limit=MAX_SNAPSHOT_BYTES, standard_input=given, on_output=on_output
+                "exec",
+                *place,
+                "--",
+                *command,
+                limit=MAX_SNAPSHOT_BYTES,
+                standard_input=given,
+                on_output=on_output,
+                passed_on=passed_on,
             )
         except Unresponsive as error:
             raise Unresponsive(
@@ -133,8 +150,13 @@ def _explain(error: KubectlFailed, node: NodeObject, pod: str) -> DpctlError:
     own = [index for index, line in enumerate(before) if line.startswith("error: ")]
     if own and last.endswith("exit code 3"):  # dpctl's own cause and next step, and then kubectl's line
         return DpctlError(before[own[-1]].removeprefix("error: ")[:500], " ".join(before[own[-1] + 1 :])[:500])
+    if unreachable := _KUBELET_UNREACHABLE.search(error.cause):
+        cause = f"the API server cannot reach its kubelet ({unreachable[1]})"
+        return DpctlError(_with_readiness(cause, node), _ON_THE_NODE)
     ending = " ".join([*before[-1:], last]).lower()
-    advice = next((text for sign, text in _ADVICE.items() if re.search(sign, ending)), _ON_THE_NODE)
+    advice = next(
+        (text for sign, text in _ADVICE.items() if re.search(sign, ending)), advice_on(error.cause) or _ON_THE_NODE
+    )
     # Without the pod's name, so that nodes which fail alike share a line.
     cause = error.cause.replace(f'pods "{pod}"', "the pod")
     if before and "command terminated" in last:

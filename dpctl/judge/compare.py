@@ -5,9 +5,11 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from dpctl.capture import Capture
-from dpctl.errors import NotFound
+from dpctl.errors import DpctlError, NotFound
+from dpctl.judge.needs import has_hardware
 from dpctl.model.api import ApiKind, at
 from dpctl.model.changes import ChangeType, Comparison, NodeChange, Side
+from dpctl.model.coverage import Omission
 from dpctl.model.devices import Device, Resource
 from dpctl.model.events import EventType, device_events, resource_key
 from dpctl.model.findings import Diagnosis
@@ -40,7 +42,18 @@ def compare(before: Diagnosed, after: Diagnosed) -> Comparison:
     order = list(ChangeType)
     changes = sorted((each for each in found if isinstance(each, NodeChange)), key=lambda each: order.index(each.type))
     sides = [Side(each.state.name, each.capture.taken, _versions_of(each.capture)) for each in (before, after)]
-    return Comparison(sides[0], sides[1], tuple(changes), tuple(dict.fromkeys(e for e in found if isinstance(e, str))))
+    failures = tuple(dict.fromkeys(error for side in (before, after) for error in _unread(side)))
+    lacks = [each for each in found if isinstance(each, str)]
+    lacks += (f"{side.name} has no kernel log" for side in (before, after) if side.capture[KERNEL_LOG].value is None)
+    return Comparison(sides[0], sides[1], tuple(changes), tuple(dict.fromkeys(lacks)), failures)
+
+
+def _unread(side: Diagnosed) -> Iterator[DpctlError]:
+    """Most faults show in the kernel log alone, so it counts even where it was left out by choice."""
+    errors, log_error = list(side.diagnosis.coverage.failures), side.capture[KERNEL_LOG].error
+    if log_error and Omission.KERNEL_LOG in side.diagnosis.coverage.omissions and has_hardware(side.state):
+        errors.append(log_error)
+    yield from (DpctlError(f"in {side.name}, {each.cause}", each.next_step) for each in errors)
 
 
 def _between(kind: ChangeType, old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[NodeChange]:
@@ -177,7 +190,7 @@ def _lacks_devices(side: Diagnosed) -> bool:
 def _other_changes(before: Diagnosed, was: Device, after: Diagnosed, now: Device) -> Iterator[NodeChange]:
     troubles = before.state.hardware.trouble(was), after.state.hardware.trouble(now)
     has_both_logs = all(each.capture[KERNEL_LOG].value for each in (before, after))
-    if bool(troubles[0]) != bool(troubles[1]) and (has_both_logs or troubles[1]):
+    if troubles[0] != troubles[1] and (has_both_logs or troubles[1]):
         yield NodeChange(ChangeType.TROUBLE, _name(after.state, now), *troubles, now.resource, now.id)
     if was.numa and now.numa and was.numa != now.numa:
         places = format_ranges(was.numa), format_ranges(now.numa)
@@ -202,7 +215,7 @@ def _findings(before: Diagnosed, after: Diagnosed) -> _Found:
             yield f"{after.name} has {key[0]}, for which {before.name} could not be checked"
             continue
         earlier, later = was.severity if was else None, now.severity if now else None
-        if earlier != later:
+        if earlier != later or (was and now and was.occurrence != now.occurrence):
             yield NodeChange(ChangeType.FINDING, key[1], earlier, later, finding=now or was)
 
 

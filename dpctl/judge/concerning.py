@@ -65,4 +65,4 @@ def _with_causes(diagnosis: Diagnosis, concerns: Callable[[Finding], bool]) -> D
         if concerns(finding) or (finding.code, finding.subject) in causes:
             causes.add(finding.caused_by)
             kept.append(finding)
-    return replace(diagnosis, findings=tuple(reversed(kept)))
+    return replace(diagnosis, findings=tuple(reversed(kept)), coverage=replace(diagnosis.coverage, counts=()))

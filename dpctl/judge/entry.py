@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from dpctl.judge.case import Case, shared
+from dpctl.model.coverage import Omission
 from dpctl.model.findings import Severity
 from dpctl.reading.source import Source
 
@@ -31,6 +32,8 @@ class Fault(NamedTuple):
     # For a code that marks devices: by the name of a physical device or of one unit of it, its trouble in a few
     # words. Left out, each of `devices` has the message.
     troubles: Mapping[str, str] | None = None
+    # Tells it from a later fault of the same subject, and serves --ignore in the place of that.
+    occurrence: str | None = None
 
 
 class Skipped(NamedTuple):
@@ -41,6 +44,8 @@ class Skipped(NamedTuple):
     expected: bool = False
     # Whether part of it was read, so that a check which needs it still runs.
     is_partial: bool = False
+    # What the all-clear names, if it is expected. If the DaemonSet was made without that, it is expected anyway.
+    omission: Omission | None = None
 
 
 class SourceNeed(NamedTuple):

@@ -14,7 +14,9 @@ from dpctl.errors import (
 from dpctl.judge.case import Case
 from dpctl.judge.entry import Skipped, need
 from dpctl.model.api import ApiKind
+from dpctl.model.coverage import REDACTED_AWAY, Omission
 from dpctl.model.hardware import Kind
+from dpctl.model.node import NodeState
 from dpctl.subjects.api.requests import has_dra
 from dpctl.subjects.api.sources import api_objects
 from dpctl.subjects.kubelet.sources import (
@@ -55,7 +57,8 @@ def claims(case: Case) -> Iterator[Skipped]:
 def without_api(case: Case, *kinds: ApiKind) -> Iterator[Skipped]:
     api = api_objects(case.capture)
     if has_dra(case.capture) and (why := api.why_not(*kinds)):
-        yield Skipped(why, expected=case.capture.redacted or api.missing.keys().isdisjoint(kinds))
+        omission = Omission.REDACTED if why.startswith(REDACTED_AWAY) else Omission.API
+        yield Skipped(why, expected=why not in api.failures, omission=omission)
 
 
 @need(POD_LOGS)
@@ -100,3 +103,13 @@ def has_devices_to_count(case: Case) -> bool:
     """Whether the host has any but its plain NICs and its console."""
     devices = case.state.hardware.host_devices
     return any(each.parent or each.is_rdma or each.kind in (Kind.GPU, Kind.ACCELERATOR) for each in devices)
+
+
+def has_hardware(state: NodeState) -> bool:
+    """Whether there is, or may be, a device of which the kernel could log a fault."""
+    return any(each.entries or (each.host and not each.host.is_ordinary) for each in state.hardware.physicals.values())
+
+
+@need()
+def slices(case: Case) -> Iterator[Skipped]:
+    yield from without_api(case, ApiKind.SLICES)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from dpctl.capture import STATE_FILE_INVALID, Capture
 from dpctl.judge.case import Case
 from dpctl.judge.catalogue import all_checks, device_checks
+from dpctl.judge.coverage import counts_of, weigh_skips
 from dpctl.judge.entry import Entry, Fault, Skipped
 from dpctl.judge.plugin_evidence import with_plugin
 from dpctl.model.findings import Diagnosis, Finding, Severity, SkippedCheck
@@ -29,7 +30,8 @@ def diagnose(
     capture: Capture, settings: Settings, expect: Mapping[str, int] | None = None
 ) -> tuple[NodeState, Diagnosis]:
     """All checks, and the node with the troubles that they find."""
-    return _judge(all_checks(), Case(capture, join(capture), settings, expect or {}))
+    state, diagnosis = _judge(all_checks(), Case(capture, join(capture), settings, expect or {}))
+    return state, replace(diagnosis, coverage=replace(diagnosis.coverage, counts=counts_of(state)))
 
 
 def judged_state(capture: Capture, settings: Settings, joined: NodeState | None = None) -> NodeState:
@@ -40,25 +42,28 @@ def judged_state(capture: Capture, settings: Settings, joined: NodeState | None 
 def _judge(checks: Mapping[str, Entry], case: Case) -> tuple[NodeState, Diagnosis]:
     ignored = set(case.settings.ignore)
     faults: dict[_Key, list[Fault]] = defaultdict(list)
-    # Each with whether it is expected.
-    skipped: dict[SkippedCheck, bool] = {}
+    skips: dict[tuple[str, Skipped], None] = {}
     for code, entry in checks.items():
         if code in ignored:
             continue
         for outcome in run_check(entry, case):
             if isinstance(outcome, Skipped):
-                skipped[SkippedCheck(code, outcome.why)] = outcome.expected
-            elif f"{code}={outcome.subject}" in ignored:
+                skips[code, outcome] = None
+            elif ignored & {f"{code}={outcome.subject}", f"{code}={outcome.occurrence}"}:
                 continue
             # A state file's verdict has already lost just those problems that are in doubt.
             elif (code, outcome.subject) in case.capture.unconfirmed and code != STATE_FILE_INVALID:
                 why = f"it showed for {outcome.subject}, but the node was changing too fast to confirm it"
-                skipped[SkippedCheck(code, why)] = False
+                skips[code, Skipped(why)] = None
             else:
                 faults[code, outcome.subject].append(with_plugin(entry, outcome, case.state))
     findings = _in_order(checks, _linked(checks, faults))
-    diagnosis = Diagnosis(tuple(findings), tuple(skipped), frozenset(each for each in skipped if skipped[each]))
-    return _with_troubles(case.state, _troubles(checks, faults)), diagnosis
+    coverage, excused = weigh_skips(case, dict.fromkeys(skip for _, skip in skips))
+    skipped = tuple(dict.fromkeys(SkippedCheck(code, skip.why) for code, skip in skips))
+    expected = frozenset(SkippedCheck(code, skip.why) for code, skip in skips if skip in excused)
+    of_devices, _ = weigh_skips(case, dict.fromkeys(skip for code, skip in skips if checks[code].marks_device))
+    state = replace(_with_troubles(case.state, _troubles(checks, faults)), coverage=of_devices)
+    return state, Diagnosis(tuple(findings), skipped, expected, coverage)
 
 
 def _troubles(checks: Mapping[str, Entry], faults: Mapping[_Key, Sequence[Fault]]) -> list[tuple[str, str]]:
@@ -149,7 +154,7 @@ def _finding(entry: Entry, same: Sequence[Fault]) -> Finding:
     pods = tuple(dict.fromkeys(pod for each in same for pod in each.pods))
     commands = tuple(dict.fromkeys(line for each in same for line in each.commands)) if first.commands else ()
     finding = Finding(code, first.severity or usual, first.subject, first.message, first.fix, tuple(evidence))
-    return replace(finding, devices=devices, pods=pods, commands=commands)
+    return replace(finding, devices=devices, pods=pods, commands=commands, occurrence=first.occurrence)
 
 
 def _in_order(checks: Mapping[str, Entry], findings: Sequence[Finding]) -> list[Finding]:

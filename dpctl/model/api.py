@@ -12,6 +12,7 @@ from dpctl.model.frozen import frozen
 ApiObject: TypeAlias = Mapping[str, Any]
 # The reason of the event that the kubelet makes for a claim that it could not prepare.
 FAILED_PREPARE = "FailedPrepareDynamicResources"
+CANNOT_LIST = "cannot list"
 
 
 class ApiKind(StrEnum):
@@ -44,6 +45,11 @@ class ApiObjects:
 
     def of(self, kind: ApiKind) -> tuple[ApiObject, ...] | None:
         return self.objects.get(kind)
+
+    @property
+    def failures(self) -> list[str]:
+        """Those of the reasons that are not the cluster's lack of a kind, nor a snapshot's."""
+        return [why for why in self.missing.values() if why.startswith(CANNOT_LIST)]
 
     def why_not(self, *kinds: ApiKind) -> str | None:
         """None if it has them all."""

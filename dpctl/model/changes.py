@@ -2,6 +2,7 @@
 
 from enum import StrEnum
 
+from dpctl.errors import DpctlError
 from dpctl.model.devices import Holder
 from dpctl.model.findings import Finding
 from dpctl.model.frozen import frozen
@@ -54,3 +55,5 @@ class Comparison:
     changes: tuple[NodeChange, ...]
     # What one of the two lacks, each in a sentence.
     not_compared: tuple[str, ...]
+    # Those lacks that no older release and no --redact explains. With any, "no difference" is no all-clear.
+    failures: tuple[DpctlError, ...] = ()

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import field
 
+from dpctl.model.cluster import Taint
 from dpctl.model.frozen import frozen
 
 
@@ -20,6 +21,8 @@ class DraDevice:
     # Whether a slice offers it, and no taint keeps claims off it.
     is_offered: bool | None = None
     is_free: bool | None = None
+    # Those of `taints` that its driver has set, and no rule.
+    own_taints: tuple[Taint, ...] = ()
 
 
 @frozen

@@ -6,9 +6,6 @@ from enum import StrEnum
 
 from dpctl.model.frozen import frozen
 
-# Seconds for which a fault counts against its device. Not every reset is logged, so none can count for ever.
-RECENT = 86400
-
 
 class Gravity(StrEnum):
     """The gravest first."""
@@ -63,9 +60,6 @@ class KernelLog:
     def is_whole(self) -> bool:
         """Whether no line since the boot has been overwritten."""
         return self.begins - self.booted < 1
-
-    def is_recent(self, fault: LoggedFault) -> bool:
-        return self.read_at - fault.last_time <= RECENT
 
 
 def worst_of(faults: Sequence[LoggedFault]) -> LoggedFault:

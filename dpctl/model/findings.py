@@ -1,8 +1,10 @@
 """What dpctl has to say about a node, a pod or a trial."""
 
+from dataclasses import field
 from enum import StrEnum
 from typing import NamedTuple
 
+from dpctl.model.coverage import Coverage
 from dpctl.model.frozen import frozen
 
 
@@ -27,6 +29,8 @@ class Finding:
     pods: tuple[str, ...] = ()
     # What `fix` says to run on the node.
     commands: tuple[str, ...] = ()
+    # Tells it from an earlier or a later fault of the same code and subject.
+    occurrence: str | None = None
 
     @property
     def whole_fix(self) -> str:
@@ -56,6 +60,7 @@ class Diagnosis:
     skipped: tuple[SkippedCheck, ...]
     # Those of `skipped` that were left out by choice, or do not apply here. The others were denied, or failed.
     expected_skips: frozenset[SkippedCheck] = frozenset()
+    coverage: Coverage = field(default=Coverage(), compare=False)
 
     @property
     def is_grave(self) -> bool:

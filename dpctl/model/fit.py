@@ -154,13 +154,15 @@ class PodFit:
     claims: tuple[RequestFit, ...] = ()
     # One for each device in trouble that it could be given.
     troubles: tuple[Finding, ...] = ()
+    # For a pod that would be admitted: what could not be read, and could change that.
+    unread: tuple[DpctlError, ...] = ()
 
     @property
     def outlook(self) -> Verdict:
-        """The verdict with the obstacles and the devices' troubles counted."""
+        """The verdict with the obstacles and devices' troubles counted, and what could not be read."""
         if self.obstacles:
             return Verdict.REJECT
-        return Verdict.DEPENDS if self.troubles and self.verdict is Verdict.ADMIT else self.verdict
+        return Verdict.DEPENDS if (self.troubles or self.unread) and self.verdict is Verdict.ADMIT else self.verdict
 
     @property
     def would_run(self) -> bool:

@@ -1,10 +1,11 @@
 """One reading of a node."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import field, replace
 
 from dpctl.errors import DpctlError
 from dpctl.model.access import ContainerState, Use
+from dpctl.model.coverage import Coverage
 from dpctl.model.devices import Device, Health, Holder, Resource
 from dpctl.model.frozen import frozen
 from dpctl.model.hardware import Hardware
@@ -98,6 +99,8 @@ class NodeState:
     containers: tuple[ContainerState, ...] | None = None
     use: Use | None = None
     plugin_pods: tuple[PluginPod, ...] = ()
+    # That of the checks which give devices their troubles.
+    coverage: Coverage = field(default=Coverage(), compare=False)
 
     @property
     def devices(self) -> tuple[Device, ...]:

@@ -114,6 +114,8 @@ class OpenDevices:
     container: str | None = None
     # Whether the kubelet has removed the folder of that pod.
     pod_is_removed: bool = False
+    # In seconds since the boot.
+    started: float | None = None
 
 
 @frozen

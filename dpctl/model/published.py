@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -29,6 +29,22 @@ class Published(NamedTuple):
     @property
     def blocking_taints(self) -> list[Taint]:
         return [taint for taint in self.taints if taint.effect in BLOCKING]
+
+    @property
+    def own_taints(self) -> tuple[Taint, ...]:
+        return tuple(map(_taint, self.entry.get("taints", ())))
+
+    def is_used_up(self, shares: Sequence["ClaimResult"]) -> bool:
+        """Whether those shares leave less of one of its capacities than the smallest claim would take."""
+        for name, capacity in self.entry.get("capacity", {}).items():
+            policy = capacity.get("requestPolicy", {})
+            smallest = at(policy, "validRange.min") or next(iter(policy.get("validValues", ())), None)
+            with contextlib.suppress(ValueError):
+                taken = (parse_quantity(at(each.result, "consumedCapacity", {}).get(name, "0")) for each in shares)
+                left = parse_quantity(capacity.get("value", "")) - sum(taken)
+                if shares and (left <= 0 or left < parse_quantity(smallest or "0")):
+                    return True
+        return False
 
     @property
     def attributes(self) -> dict[str, object]:

@@ -1,17 +1,11 @@
 """Small pieces of English that messages share."""
 
-import re
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 _MOST_NAMED = 8
 # A table shows this many findings or notes of one kind, and folds any more.
 MOST_ALIKE = 3
-# A quoted command that takes --node, and has neither it nor an option that rules it out.
-_FOR_ANY_NODE = re.compile(
-    r"`(dpctl (?:list|plugins|topology|doctor|events|describe|allocate|fit|watch|checkpoint (?:inspect|verify))"
-    r"(?![^`]*--(?:node|all-nodes|force|explain))[^`]*)`"
-)
 
 
 def plural(count: int, noun: str) -> str:
@@ -40,8 +34,3 @@ def length_of_time(seconds: float) -> str:
         if seconds >= 2 * size:
             return plural(int(seconds // size), unit)
     return plural(max(int(seconds), 0), "second")
-
-
-def aimed_at(node: str, text: str) -> str:
-    """The text with --node in each command that it quotes, which would otherwise examine the reader's own machine."""
-    return _FOR_ANY_NODE.sub(lambda quoted: f"`{quoted[1]} --node {node}`", text)

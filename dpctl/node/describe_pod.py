@@ -13,7 +13,7 @@ from dpctl.model.node import NodeState
 from dpctl.model.wording import some
 from dpctl.node.holders import PodIndex
 from dpctl.subjects.api.requests import for_diagnosis
-from dpctl.subjects.api.sources import api_objects
+from dpctl.subjects.api.sources import api_failures, api_objects
 from dpctl.subjects.kubelet.sources import KUBELET_STATUS, POD_LOGS, POD_RESOURCES
 
 
@@ -55,6 +55,8 @@ def find_pod(capture: Capture, wanted: str, namespace: str | None) -> FoundPod:
         raise NoSuchPod(f"{other.label} is on the node {node}", f"Ask with --node {node}.", node)
     if error := capture[POD_RESOURCES].error or capture[KUBELET_STATUS].error:
         raise type(error)(error.cause, error.next_step)
+    if ApiKind.PODS in api_objects(capture).missing and (failures := api_failures(capture)):
+        raise failures[0]  # the pod may be one that only the API server knows
     labels = {each.name: each.label for each in pods}
     nearest = get_close_matches(wanted.rpartition("/")[2], labels, 1)
     next_step = f"Did you mean {labels[nearest[0]]}?" if nearest else "It may have ended, or be on another node."

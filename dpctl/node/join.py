@@ -17,6 +17,7 @@ from dpctl.node.holders import PodIndex
 from dpctl.node.resources import join_resources, with_capacity
 from dpctl.reading.source import Source
 from dpctl.subjects.api.requests import has_dra
+from dpctl.subjects.api.sources import API_OBJECTS, api_failures
 from dpctl.subjects.containers.sources import DEVICE_USE, PLUGIN_PODS, RUNNING_CONTAINERS
 from dpctl.subjects.dra.claims import distinct_devices
 from dpctl.subjects.dra.sources import DRA_HEALTH
@@ -143,6 +144,7 @@ def _sources(capture: Capture) -> Iterator[SourceStatus]:
     errors = {source.name: capture[source].error for source in named if capture[source].was_asked}
     for name, error in (errors | dict(capture.blocked_reads())).items():
         yield SourceStatus(name, error)
+    yield from (SourceStatus(API_OBJECTS.name, error) for error in api_failures(capture))
     for socket in sorted(plugin_lists(capture), key=natural):
         yield SourceStatus(f"plugin:{socket}", plugin_lists(capture)[socket].error)
 

@@ -11,6 +11,7 @@ from dpctl.model.devices import resource_matches
 from dpctl.model.kubelet import KubeletState, Registration
 from dpctl.model.node import NodeState
 from dpctl.settings import Settings
+from dpctl.subjects.api.sources import API_OBJECTS
 from dpctl.subjects.kubelet.sources import ALLOCATABLE, CHECKPOINT, KUBELET_STATUS, POD_RESOURCES, REGISTRATION
 from dpctl.subjects.plugins.sources import SOCKETS, STRAYS
 from dpctl.subjects.plugins.stream_policy import may_stream
@@ -19,6 +20,15 @@ from dpctl.subjects.plugins.stream_policy import may_stream
 def stream_failures(state: NodeState) -> list[DpctlError]:
     """For plugins whose own list was needed."""
     return [source.error for source in state.sources if source.error and source.name.startswith("plugin:")]
+
+
+def asked_for_failures(state: NodeState) -> list[DpctlError]:
+    """For what the user asked to be read as well: the plugins' own lists, and the API server's."""
+    return [*stream_failures(state), *api_errors(state)]
+
+
+def api_errors(state: NodeState) -> list[DpctlError]:
+    return [source.error for source in state.sources if source.error and source.name == API_OBJECTS.name]
 
 
 def require_sockets(state: NodeState, settings: Settings) -> None:

@@ -45,7 +45,7 @@ class Selection:
                 r for r in resources if resource_matches(r.name, self.resource) or (state.socket and not r.name)
             ]
         if self.only_gpus:
-            with_gpus = {r.name for r in state.with_uncounted(resources) if _has_gpus(r, state.hardware)}
+            with_gpus = {r.name for r in state.with_uncounted(resources) if has_gpus(r, state.hardware)}
             resources = [r for r in resources if r.name in with_gpus]
         return resources
 
@@ -71,7 +71,7 @@ class Selection:
         """The kubelet reports neither health nor NUMA nodes for these, and never a free one."""
         if state.socket or self.numa or self.free or self.unhealthy:
             return []
-        claims = [held for held in state.claims if self._wants_holder(held.holder)]
+        claims = [held for held in state.claims if self.wants_holder(held.holder)]
         if not (self.resource or self.only_gpus):
             return claims
         drivers = {each.name for each in self.resources(state)} if self.only_gpus else {self.resource}
@@ -84,15 +84,15 @@ class Selection:
             and (not self.only_gpus or _is_gpu(device, hardware))
             and (not self.unhealthy or _is_unwell(resource, device) or hardware.trouble(device) is not None)
             and (not self.numa or any(node in self.numa for node in device.numa or ()))
-            and (not (self.namespace or self.pod) or any(map(self._wants_holder, device.holders or ())))
+            and (not (self.namespace or self.pod) or any(map(self.wants_holder, device.holders or ())))
         )
 
-    def _wants_holder(self, holder: Holder) -> bool:
+    def wants_holder(self, holder: Holder) -> bool:
         names = (None, holder.pod, f"{holder.namespace}/{holder.pod}", holder.pod_uid)
         return self.namespace in (None, holder.namespace) and self.pod in names
 
 
-def _has_gpus(resource: Resource, hardware: Hardware) -> bool:
+def has_gpus(resource: Resource, hardware: Hardware) -> bool:
     return any(_is_gpu(device, hardware) for device in resource.devices)
 
 

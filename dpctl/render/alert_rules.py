@@ -3,18 +3,33 @@
 from dpctl.render.documents import Json
 
 _NODE = "{{ or $labels.node $labels.instance }}"
-_FINDING = _NODE + (
-    ": {{ $labels.code }} on {{ or $labels.devices $labels.subject }}"
-    "{{ if and $labels.pods (or $labels.devices (ne $labels.pods $labels.subject)) }}"
-    ", affecting {{ $labels.pods }}{{ end }}"
-)
 _NEXT = f"Run `dpctl doctor --node {_NODE}` for the evidence and the next step."
+# A change of any label would restart an alert's timer, so what changes is looked up as the text is made.
+_FINDING = _NODE + (
+    ": {{ $labels.code }} on "
+    "{{ range $index, $each := printf \"dpctl_finding_info{node=%q,code=%q,cause=''}\" $labels.node $labels.code"
+    ' | query | sortByLabel "subject" }}{{ if $index }}; {{ end }}{{ with $each.Labels }}{{ or .devices .subject }}'
+    "{{ if and .pods (or .devices (ne .pods .subject)) }}, affecting {{ .pods }}{{ end }}{{ end }}{{ end }}"
+)
+
+
+def _root_causes(gravest: str) -> str:
+    return f'max without (subject, severity, devices, pods) (dpctl_finding_info{{cause="",gravest="{gravest}"}})'
 
 
 def alert_rules() -> Json:
     rules = [
-        _rule("DpctlNodeError", 'dpctl_finding_info{cause="",gravest="error"}', "2m", "critical", _FINDING, _NEXT),
-        _rule("DpctlNodeWarning", 'dpctl_finding_info{cause="",gravest="warning"}', "5m", "warning", _FINDING, _NEXT),
+        _rule("DpctlNodeError", _root_causes("error"), "2m", "critical", _FINDING, _NEXT),
+        _rule("DpctlNodeWarning", _root_causes("warning"), "5m", "warning", _FINDING, _NEXT),
+        _rule(
+            "DpctlChecksFailing",
+            # A node that is known to be sick has its alert already.
+            'dpctl_complete == 0 unless on (node) dpctl_finding_info{gravest="error"}',
+            "10m",
+            "warning",
+            f"{_NODE}: some of dpctl's checks are denied or fail, so a fault may raise no alert",
+            f"dpctl_check_skipped has them, with those left out by choice. {_NEXT}",
+        ),
         _rule(
             "DpctlNodeUnreadable",
             "dpctl_up == 0",

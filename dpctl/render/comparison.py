@@ -71,6 +71,7 @@ def _sentence(alike: Sequence[NodeChange]) -> str:
     change = alike[0]
     values = " -> ".join(filter(None, (change.before, change.after)))
     if change.finding:
+        values = f"another {change.after}" if change.before == change.after else values
         return f"{values} {change.finding.code}: {change.finding.message}"
     if change.id is None:
         return f"{change.subject}: {values}"

@@ -8,10 +8,23 @@ from itertools import groupby
 from dpctl.model.findings import Diagnosis, Explanation, Finding, Severity, SkippedCheck
 from dpctl.model.wording import MOST_ALIKE, plural, some
 from dpctl.render import documents
+from dpctl.render.coverage import limits, looked_at
 from dpctl.render.documents import Json
 from dpctl.render.output import Output
 from dpctl.render.table import Column, Table
-from dpctl.render.text import GOOD, HEADING, QUIET, SEVERITY_STYLES, Line, Span, abbreviated, escaped, paragraph, span
+from dpctl.render.text import (
+    DOUBTFUL,
+    GOOD,
+    HEADING,
+    QUIET,
+    SEVERITY_STYLES,
+    Line,
+    Span,
+    abbreviated,
+    escaped,
+    paragraph,
+    span,
+)
 
 _INDENT = len("warning  ")
 _BRIEF = 80
@@ -34,7 +47,7 @@ def diagnosis_sections(subject: str, diagnosis: Diagnosis, output: Output) -> li
     return [
         *sections,
         list(_skipped_lines(skipped, width, wide=output.wide)),
-        _summary(subject, diagnosis.findings, width),
+        _summary(subject, diagnosis, width),
     ]
 
 
@@ -87,8 +100,9 @@ def brief_line(diagnosis: Diagnosis, *, with_info: bool, lead: str = "") -> str:
     ]
     if roots:
         return one_line(f"{lead}{roots[0].code}: {roots[0].message}", f" (+{len(roots) - 1} more)" if roots[1:] else "")
-    skipped = {each.code for each in failed_skips(diagnosis)}
-    return one_line(f"{lead}no error or warning", f", but {plural(len(skipped), 'check')} skipped" if skipped else "")
+    if failures := diagnosis.coverage.failures:
+        return one_line(f"{lead}incomplete: {failures[0].cause}")
+    return one_line(f"{lead}no error or warning")
 
 
 def one_line(text: str, ending: str = "") -> str:
@@ -160,16 +174,24 @@ def _skipped_lines(skipped: Sequence[SkippedCheck], width: int | None, *, wide: 
         )
 
 
-def _summary(subject: str, findings: Sequence[Finding], width: int | None) -> list[Line]:
-    grave = [finding for finding in findings if finding.severity is not Severity.INFO]
-    roots = Counter(finding.severity for finding in grave if finding.caused_by is None)
-    text = " and ".join(plural(roots[severity], severity.value) for severity in Severity if roots[severity])
-    text += f", with {plural(len(grave) - roots.total(), 'consequence')}" if len(grave) > roots.total() else ""
-    return paragraph(f"{subject}: {text or 'no error or warning'}.", width, "" if grave else GOOD)
+def _summary(subject: str, diagnosis: Diagnosis, width: int | None) -> list[Line]:
+    coverage = diagnosis.coverage
+    if grave := [finding for finding in diagnosis.findings if finding.severity is not Severity.INFO]:
+        roots = Counter(finding.severity for finding in grave if finding.caused_by is None)
+        text = " and ".join(plural(roots[severity], severity.value) for severity in Severity if roots[severity])
+        text += f", with {plural(len(grave) - roots.total(), 'consequence')}" if len(grave) > roots.total() else ""
+        return paragraph(f"{subject}: {text}.", width)
+    if coverage.failures:
+        return paragraph(f"{subject}: incomplete, with nothing wrong in what could be checked.", width, DOUBTFUL)
+    return paragraph(
+        " ".join([f"{subject}: no error or warning{looked_at(coverage)}.", *limits(coverage)]), width, GOOD
+    )
 
 
 def diagnosis_keys(diagnosis: Diagnosis) -> Json:
     return {
         "findings": [documents.finding(finding) for finding in diagnosis.findings],
         "skipped": [each._asdict() for each in diagnosis.skipped],
+        "complete": not diagnosis.coverage.failures,
+        "notChecked": diagnosis.coverage.omissions,
     }

@@ -54,9 +54,9 @@ def verdict_table(fit: Fit) -> Table:
     def row(each: PodFit) -> list[Span]:
         if each.obstacles and each.verdict is not Verdict.REJECT:
             cells = [span(each.pod.label), span("blocked", BAD), span(NONE), span("; ".join(each.obstacles))]
-        elif each.troubles and each.verdict is Verdict.ADMIT:
+        elif (each.troubles or each.unread) and each.verdict is Verdict.ADMIT:
             cells = [span(each.pod.label), span(Verdict.DEPENDS, DOUBTFUL), span(NONE)]
-            cells += [span(each.troubles[0].message)] if with_causes else []
+            cells += [span(each.troubles[0].message if each.troubles else each.unread[0].cause)] if with_causes else []
         else:
             cells = [span(each.pod.label), span(each.verdict, _STYLES[each.verdict]), span(each.reason or NONE)]
             cells += [span(each.cause or NONE)] if with_causes else []
@@ -158,6 +158,8 @@ def _verdict_text(fit: PodFit) -> str:
     admit = f"admit, without {listed(unknown)}" if unknown else "admit"
     if fit.troubles and not fit.obstacles:
         return f"{admit}, but a device in trouble is among those that it could get"
+    if fit.unread:
+        return f"{admit} by what could be read, which is not enough to be sure"
     return f"blocked, although the kubelet alone would {admit}" if fit.obstacles else admit
 
 

@@ -33,6 +33,8 @@ def metrics_text(
     if reading:
         state, diagnosis = reading
         lines += [*_node(state), *_findings(diagnosis, usual), *_devices(state), *_each_finding(state, diagnosis)]
+        meaning = "Whether all that bears on the findings was read, or was left out by choice."
+        lines += _gauge("complete", meaning, ("node",), {(state.name,): not diagnosis.coverage.failures})
     return "".join(f"{line}\n" for line in lines)
 
 

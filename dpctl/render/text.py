@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
+from dpctl.model.advice import aimed
 from dpctl.model.devices import Health, Holder, Numa
 from dpctl.model.findings import Severity
 from dpctl.model.ordering import format_ranges
@@ -17,6 +18,7 @@ _LABEL_WIDTH = len("Device nodes: ")
 SEVERITY_STYLES = {Severity.ERROR: BAD, Severity.WARNING: DOUBTFUL, Severity.INFO: QUIET}
 _HEALTH_STYLES = {Health.HEALTHY: GOOD, Health.UNHEALTHY: BAD, Health.UNKNOWN: DOUBTFUL}
 _LONG_HEX = re.compile(r"\b([0-9a-f]{8})(?:(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{24,})", re.IGNORECASE)
+_COMMAND = re.compile(r"(\S*`[^` ]+ [^`]+`\S*)")
 
 
 class Span(NamedTuple):
@@ -69,13 +71,40 @@ def wrapped(text: str, width: int) -> list[str]:
     return lines or [""]
 
 
+def _wrapped_between_commands(text: str, width: int) -> list[str]:
+    """A quoted command stays in one piece, however long, so that it can be pasted."""
+    lines = [""]
+    for number, part in enumerate(_COMMAND.split(text)):
+        if number % 2 == 0:
+            lines[-1:] = _continued(lines[-1], part, width)
+        elif lines[-1].strip() and width_of(lines[-1] + part) > width:
+            lines[-1:] = [lines[-1].rstrip(), part]
+        else:
+            lines[-1] += part
+    return lines
+
+
+def _continued(line: str, text: str, width: int) -> list[str]:
+    """`line` is not broken again. A space at the end stays, for what follows."""
+    if not line:
+        lines = wrapped(text, width)
+    else:
+        room = width - width_of(line)
+        ends = (word.end() for word in re.finditer(r"\S+", text))
+        fitting = max((end for end in ends if width_of(text[:end]) <= room), default=0)
+        rest = text[fitting:].strip()
+        lines = [line + text[:fitting], *(wrapped(rest, width) if rest else ())]
+    return [*lines[:-1], lines[-1].rstrip() + " "] if text.endswith(" ") else lines
+
+
 def paragraph(
     text: str, width: int | None, style: str = "", *, lead: Span | None = None, indent: int = 0
 ) -> list[Line]:
     """`text` after `lead`, with its further lines hanging below its start."""
     first = [Span(" " * indent), *([lead] if lead else [])]
     hang = indent + (width_of(lead.text) if lead else 0)
-    parts = wrapped(escaped(text), max(width - hang, 20)) if width else [escaped(text)]
+    text = escaped(aimed(text))
+    parts = _wrapped_between_commands(text, max(width - hang, 20)) if width else [text]
     return [[*(first if i == 0 else [Span(" " * hang)]), Span(part, style)] for i, part in enumerate(parts)]
 
 

@@ -23,12 +23,12 @@ def decode_container_response(data: bytes) -> ContainerResponse:
     return container_response(decode(data, ContainerAllocateResponse))
 
 
-def with_values_replaced(response: bytes, value: str) -> bytes:
-    """Every env value, and every annotation's but those that name CDI devices. Raises ValueError."""
+def with_values_replaced(response: bytes, replace: Callable[[str, str], str]) -> bytes:
+    """Those of variables, and of annotations that name no CDI devices. Raises ValueError."""
     message = decode(response, ContainerAllocateResponse)
-    message.envs = dict.fromkeys(message.envs, value)
+    message.envs = {key: replace(key, own) for key, own in message.envs.items()}
     message.annotations = {
-        key: own if key.startswith("cdi.k8s.io/") else value for key, own in message.annotations.items()
+        key: own if key.startswith("cdi.k8s.io/") else replace(key, own) for key, own in message.annotations.items()
     }
     return bytes(message)
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from dpctl.checkpoint.files import FILE_NAMES
 from dpctl.model.allocation import ContainerResponse, DeviceNode, Mount
 from dpctl.model.devices import Numa
 from dpctl.model.ordering import format_ranges, natural
@@ -110,6 +111,8 @@ class GpuNode:
         self._write_history()
         await self._break(scenario)
         self._kubelet.delete_pod(finished)
+        if scenario is Scenario.HEALTHY:
+            self._history.date(self._kubelet.plugin_dir / FILE_NAMES["device"], _POD_AGES["eval-42"])
 
     async def _start_with_a_driver(self, scenario: Scenario) -> None:
         """A DRA driver serves the GPUs, in place of their two plugins."""

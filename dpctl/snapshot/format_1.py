@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
+from dpctl.model.coverage import REDACTED_AWAY, Omission
 from dpctl.model.machine import PCI_ADDRESS
 from dpctl.rpc.plugin import decode_info, decode_options
 from dpctl.snapshot.values import save_value
@@ -82,6 +83,8 @@ def migrated(old: _Json) -> _Json:
         "taken": old.get("taken", "1970-01-01T00:00:00Z"),
         "root": old["root"]["value"] or _error(old["root"]["error"]),
         "unconfirmed": old.get("unconfirmed", []),
+        # It does not say how its pod was made, and few could look into containers.
+        "leftOut": [Omission.CONTAINERS.value],
         "sources": sources,
     }
 
@@ -107,8 +110,10 @@ def _error(old: _Json | None) -> _Json | None:
     error = {"error": old["type"], "cause": old["cause"], "next_step": old["nextStep"]}
     if "blockedPath" in old:
         return error | {"error": "Blocked", "path": old["blockedPath"]}
-    if old.get("invalidConfiguration") or old.get("leftOut"):
-        return error | {"error": "LeftOut" if old.get("leftOut") else "InvalidConfiguration"}
+    if old.get("leftOut") or old["cause"] == REDACTED_AWAY:
+        return error | {"error": "LeftOut"}
+    if old.get("invalidConfiguration"):
+        return error | {"error": "InvalidConfiguration"}
     return error | {"status": old.get("status", ""), "details": old.get("details", "")}
 
 
@@ -218,7 +223,7 @@ def _variables(old: _Json, error: _Json | None) -> _Json:
         return _entry(None, error)
     if (rows := old["containerVariables"]) is not None:
         return _entry([dict(zip(("pod_uid", "container", "name", "value"), row, strict=True)) for row in rows])
-    unseen = _failure("Unreadable", "the snapshot is redacted") if old["redacted"] else save_value(processes_unseen())
+    unseen = _failure("LeftOut", REDACTED_AWAY) if old["redacted"] else save_value(processes_unseen())
     return {"kept": None, "error": unseen}
 
 

@@ -100,6 +100,7 @@ def _blank(captured: Json, node_object: NodeObject | None) -> Capture:
         taken=datetime.fromisoformat(field("taken", str)).timestamp(),
         unconfirmed=field("unconfirmed", frozenset[tuple[str, str]]),
         redacted=field("redacted", bool),
+        left_out=field("leftOut", frozenset[str]),
     )
 
 

@@ -5,12 +5,13 @@ from datetime import UTC, datetime
 from typing import Any
 
 from dpctl.capture import Capture
-from dpctl.errors import Blocked, Unreadable
+from dpctl.errors import Blocked, LeftOut
+from dpctl.model.coverage import REDACTED_AWAY
 from dpctl.reading.aliases import Aliases
 from dpctl.reading.source import Source, private
 from dpctl.snapshot.envelope import seal
 from dpctl.snapshot.values import save_value
-from dpctl.subjects.kubelet.sources import POD_LOGS, POD_RESOURCES, pod_logs_dir
+from dpctl.subjects.kubelet.sources import POD_LOGS, POD_RESOURCES, checkpoint_entries, pod_logs_dir
 from dpctl.version import __version__
 
 
@@ -22,6 +23,7 @@ def encode_snapshot(capture: Capture, sources: Iterable[Source[Any]], *, redact:
         "taken": datetime.fromtimestamp(capture.taken, UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         "dpctlVersion": __version__,
         "redacted": redact or capture.redacted,
+        "leftOut": sorted(capture.left_out),
         "node": paths.node_name,
         "pluginDir": paths.plugin_dir,
         "root": paths.root.value or paths.root.error,
@@ -43,14 +45,16 @@ def _entry(capture: Capture, source: Source[Any], aliases: Aliases | None) -> di
     if isinstance(error, Blocked):  # a fault of the node, which stays one
         error = _without_pod_names(error, pod_logs_dir(capture))
     elif source.redact is private:
-        error = Unreadable("the snapshot is redacted")
+        error = LeftOut(REDACTED_AWAY)
     return {"kept": kept, "error": error}
 
 
 def _aliases(capture: Capture) -> Aliases:
     pods = [(pod.namespace, pod.name) for pod in capture[POD_RESOURCES].value or ()]
     pods += [(pod.namespace, pod.name) for pod in (capture[POD_LOGS].value or {}).values()]
-    return Aliases(capture.paths.node_name, pods)
+    return Aliases(
+        capture.paths.node_name, pods, (name for each in checkpoint_entries(capture) for name in each.device_ids)
+    )
 
 
 def _without_pod_names(error: Blocked, pod_logs: str) -> Blocked:

@@ -5,6 +5,7 @@ A module with sources or checks takes one line here. All else follows from what 
 
 # Those with a code that marks devices. Every command that shows a device imports them, and reads what they need.
 MARKING_DEVICES = (
+    "dpctl.subjects.dra.checks.taints",
     "dpctl.subjects.kernel_log.checks",
     "dpctl.subjects.kubelet.checks.holders",
     "dpctl.subjects.pci.checks.links",
@@ -12,6 +13,7 @@ MARKING_DEVICES = (
     "dpctl.subjects.pci.checks.uncounted",
 )
 OTHERS = (
+    "dpctl.subjects.api.checks",
     "dpctl.subjects.cdi.checks",
     "dpctl.subjects.containers.checks.access",
     "dpctl.subjects.containers.checks.users",

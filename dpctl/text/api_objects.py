@@ -20,6 +20,7 @@ _CONTAINER_STATUS = {
     "name": str,
     "state": {"waiting": _STATE, "running": {}, "terminated": _STATE},
     "allocatedResources": _TEXTS,
+    "allocatedResourcesStatus": [{"resources": [{"resourceID": str, "health": str}]}],
 }
 _POD = {
     "spec": {
@@ -84,7 +85,7 @@ _SHAPES: dict[ApiKind, dict[str, Any]] = {
         "status": {
             "capacity": _TEXTS,
             "allocatable": _TEXTS,
-            "conditions": [{"type": str, "status": str}],
+            "conditions": [_CONDITION],
             "nodeInfo": dict.fromkeys(("kubeletVersion", "kernelVersion", "containerRuntimeVersion"), str),
         },
     },

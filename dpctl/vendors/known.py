@@ -2,6 +2,7 @@
 
 import re
 
+from dpctl.model.coverage import REDACTED
 from dpctl.model.log_signs import Reporter
 from dpctl.vendors.amd import AMD, XILINX
 from dpctl.vendors.generic import GENERIC, PCIE
@@ -63,3 +64,12 @@ def is_service(process: str) -> bool:
 def is_sandbox(process: str) -> bool:
     """Whether it is gVisor or a hypervisor, which opens devices on behalf of a pod."""
     return re.fullmatch(_SANDBOXES, process) is not None
+
+
+def is_plugin(process: str) -> bool:
+    return any(re.fullmatch(family.process, process) for family in FAMILIES if family.process)
+
+
+def public_name(process: str) -> str:
+    """For a redacted snapshot. The names that dpctl knows are those of public programs, and findings rest on them."""
+    return process if is_service(process) or is_sandbox(process) or is_plugin(process) else REDACTED

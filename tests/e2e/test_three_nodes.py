@@ -12,7 +12,7 @@ from tests.harness import released
 from tests.harness.cluster import roll_out, three_nodes, wait_for_allocatable
 from tests.harness.manual import code_block
 from tests.harness.real_node import container, pod
-from tests.harness.running import Dpctl, by_id, holders, until
+from tests.harness.running import Dpctl, until
 
 GPU = "example.com/gpu"
 NAMES = ["node1", "node2", "node3"]

@@ -99,7 +99,7 @@ class Dpctl:
         document = json.loads(result.stdout or "null")
         assert document, result.stderr
         grave = [finding["code"] for finding in document["findings"] if finding["severity"] != "info"]
-        assert result.returncode == bool(grave), result.stderr
+        assert result.returncode == (1 if grave else 0 if document["complete"] else 3), result.stderr
         return document | {"grave": grave} | {finding["code"]: finding for finding in document["findings"][::-1]}
 
     def fails(self, *args, exits=3, **options) -> str:
@@ -214,3 +214,8 @@ class Terminal:
         self.raw += data
         self._stream.feed(data)
         return True
+
+
+def is_gone(pid_file: Path) -> bool:
+    stat = Path(f"/proc/{pid_file.read_text().strip()}/stat")
+    return not stat.exists() or ") Z" in stat.read_text()

@@ -46,6 +46,8 @@ class ScriptedNode:
             self.write(name, "node1\n")
         self.plugin_dir.mkdir(parents=True)
         write_machine(self.root / "sys/devices/system", **self._machine)
+        self.write("proc/driver/rtc", "")
+        (self.root / "sys/bus/pci/devices").mkdir(parents=True)
         (self.root / "dev").mkdir()
         os.mkfifo(self.root / "dev/null")
         if self._has_kubelet:

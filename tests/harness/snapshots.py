@@ -1,6 +1,8 @@
 """The questions that a snapshot must answer as its node did."""
 
+import base64
 import json
+import re
 
 from tests.harness.running import Dpctl
 
@@ -20,3 +22,9 @@ def answers(dpctl: Dpctl, *options, questions=QUESTIONS) -> dict:
     """Each one's exit status and JSON."""
     results = {question: dpctl.run(*question.split(), *options, "-o", "json") for question in questions}
     return {question: [result.returncode, json.loads(result.stdout or "null")] for question, result in results.items()}
+
+
+def everything_in(data: bytes) -> bytes:
+    """With whatever is in base64 decoded, however deep."""
+    runs = (run + b"=" * (-len(run) % 4) for run in re.findall(rb"[A-Za-z0-9+/]{16,}", data) if len(run) % 4 != 1)
+    return data + b"".join(everything_in(base64.b64decode(run)) for run in runs)

@@ -14,7 +14,7 @@ from dpctl.subjects.kernel_log.sources import KERNEL_LOG
 
 # Seconds between two looks. A log that is large and stormy slows them down, to stay within a share of a core.
 _GAP, _LONGEST_GAP, _CPU_SHARE = 2.0, 30.0, 0.01
-_LONGEST_REST = 3600
+_LONGEST_REST = 600
 # Half of the log's microsecond.
 _ROUNDING = 5e-7
 
@@ -35,9 +35,10 @@ async def follow_kernel_log(live: Node, post: Callable[[LogReport], Awaitable[No
         while True:
             await asyncio.sleep(min(max(_GAP, cost / _CPU_SHARE), _LONGEST_GAP))
             cpu = time.process_time()
-            # A fault stops counting after a day, of which no line tells.
-            may_age = known is not None and bool(known.faults) and time.monotonic() - read_at > _LONGEST_REST
-            if (await live.try_in_thread(tail.has_news)).value or may_age:
+            # No line tells that a later process has outlived a fault.
+            is_due = time.monotonic() - read_at > _LONGEST_REST
+            may_have_ended = is_due and known is not None and any(each.is_open for each in known.faults)
+            if (await live.try_in_thread(tail.has_news)).value or may_have_ended:
                 reading, read_at = await _read(live), time.monotonic()
                 if reading.value is None:
                     # A fault that can no longer be read has not gone.

@@ -24,6 +24,9 @@ def for_listing(capture: Capture) -> ApiRequest:
     # Until then the kubelet goes on listing a pod that has finished, and does not say which container has a claim.
     if (checkpoint_entries(capture) or claim_entries(capture)) and (version is None or version.before(1, 34)):
         kinds.add(ApiKind.PODS)
+    # Only their statuses show whether a driver's report of health has expired.
+    if claim_entries(capture) and any((capture[DRA_HEALTH].value or {}).values()):
+        kinds.add(ApiKind.PODS)
     return ApiRequest(frozenset(kinds))
 
 
@@ -37,10 +40,9 @@ def everything(_: Capture) -> ApiRequest:
 
 
 def has_dra(capture: Capture) -> bool:
-    in_files = claim_entries(capture) or any((capture[DRA_HEALTH].value or {}).values())
     listed = (container.claims for pod in capture[POD_RESOURCES].value or () for container in pod.containers)
     has_driver = any(plugin.driver for plugin in capture[SOCKETS].value or ())
-    return bool(in_files or has_driver or any(listed) or api_objects(capture).of(ApiKind.SLICES))
+    return bool(claim_entries(capture) or has_driver or any(listed) or api_objects(capture).of(ApiKind.SLICES))
 
 
 def with_node_object(capture: Capture, node: NodeObject) -> Capture:

@@ -6,10 +6,13 @@ from functools import partial
 from typing import TypeAlias
 
 from dpctl.capture import Capture, Reading
-from dpctl.model.api import ApiKind, ApiObjects, ApiRequest
+from dpctl.errors import DpctlError
+from dpctl.model.api import CANNOT_LIST, ApiKind, ApiObjects, ApiRequest
+from dpctl.model.wording import listed
 from dpctl.reading.aliases import Aliases
-from dpctl.reading.source import Look, Source, as_value
+from dpctl.reading.source import Form, Look, Source
 from dpctl.settings import Settings
+from dpctl.subjects.api.refusals import advice_on
 from dpctl.subjects.dra.sources import DRA_HEALTH
 from dpctl.subjects.kubelet.sources import DRA_STATE, KUBELET_VERSION, KUBELET_VIEW
 from dpctl.subjects.plugins.sources import SOCKETS
@@ -47,19 +50,23 @@ def _replay(kept: ApiObjects, _: Capture) -> Reading[ApiObjects]:
     return Reading(ApiObjects(objects, kept.missing))
 
 
-def _redact(api: ApiObjects, _: Aliases) -> ApiObjects:
-    """The other kinds name pods and claims, and a reason for a refusal names the user."""
-    harmless = (ApiKind.NODES, ApiKind.SLICES, ApiKind.CLASSES, ApiKind.TAINT_RULES)
-    objects = {kind: items for kind, items in api.objects.items() if kind in harmless}
-    left_out = {*api.objects, *api.missing} - objects.keys()
-    return ApiObjects(objects, {kind: f"the snapshot is redacted, and has no {kind}" for kind in sorted(left_out)})
+def _keep(reading: Reading[ApiObjects]) -> ApiObjects | None:
+    from dpctl.subjects.api.privacy import for_a_file
+
+    return reading.value and for_a_file(reading.value)
+
+
+def _redact(api: ApiObjects, aliases: Aliases) -> ApiObjects:
+    from dpctl.subjects.api.privacy import redacted
+
+    return redacted(api, aliases)
 
 
 # The Node object alone.
 API_OBJECTS = Source(
     "api",
     partial(_ask, lambda _: ApiRequest(frozenset({ApiKind.NODES}))),
-    form=as_value(ApiObjects)._replace(replay=_replay),
+    form=Form(ApiObjects, _keep, _replay),
     timeout=API_TIMEOUT,
     steady=True,
     is_named=_is_wanted,
@@ -70,7 +77,15 @@ API_OBJECTS = Source(
 def api_objects_for(asking: Asking) -> Source[ApiObjects]:
     """The kinds that the node shows to matter."""
     after = [*KUBELET_VIEW, KUBELET_VERSION, DRA_STATE, DRA_HEALTH, SOCKETS]
-    return replace(API_OBJECTS, read=partial(_ask, asking), after=after)
+
+    def replay(kept: ApiObjects, capture: Capture) -> Reading[ApiObjects]:
+        """A list that failed when the snapshot was taken counts only if it is needed now."""
+        saved = _replay(kept, capture).required()
+        needed = asking(capture.with_readings({API_OBJECTS: Reading(saved)})).kinds
+        missing = {kind: why for kind, why in saved.missing.items() if kind in needed or why not in saved.failures}
+        return Reading(ApiObjects(saved.objects, missing))
+
+    return replace(API_OBJECTS, read=partial(_ask, asking), form=API_OBJECTS.form._replace(replay=replay), after=after)
 
 
 def api_objects(capture: Capture) -> ApiObjects:
@@ -78,3 +93,15 @@ def api_objects(capture: Capture) -> ApiObjects:
     if reading.error:
         return ApiObjects(missing=dict.fromkeys(ApiKind, reading.error.cause))
     return reading.value or ApiObjects()
+
+
+def api_failures(capture: Capture) -> list[DpctlError]:
+    """One for each cause, however many lists it has cost."""
+    kinds: dict[str, list[str]] = {}
+    for failure in api_objects(capture).failures:
+        kind, _, cause = failure.removeprefix(f"{CANNOT_LIST} ").partition(": ")
+        kinds.setdefault(cause, []).append(kind)
+    return [
+        DpctlError(f"{CANNOT_LIST} {listed(own)}: {cause}", advice_on(cause) or f"Get `kubectl get {own[0]}` to work.")
+        for cause, own in kinds.items()
+    ]

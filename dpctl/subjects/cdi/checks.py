@@ -9,6 +9,7 @@ from dpctl.judge.case import Case
 from dpctl.judge.device_words import physical_names
 from dpctl.judge.entry import ERROR, Fault, Skipped, code
 from dpctl.model.allocation import ContainerResponse
+from dpctl.model.coverage import REDACTED, Omission
 from dpctl.model.host import CdiSpecs, HostPaths, Inventory
 from dpctl.model.wording import some
 from dpctl.node.live_grants import LiveGrant, live_grants
@@ -57,8 +58,8 @@ def allocation_broken(case: Case) -> Iterator[Fault | Skipped]:
         if found:
             reasons[pod] += found
             affected[pod].update((grant.resource, device_id) for device_id in grant.device_ids)
-        if case.capture.redacted and NVIDIA_VARIABLE in dict(response.envs):
-            yield Skipped(f"what {NVIDIA_VARIABLE} names is redacted", expected=True)
+        if dict(response.envs).get(NVIDIA_VARIABLE) == REDACTED:
+            yield Skipped(f"what {NVIDIA_VARIABLE} names is redacted", expected=True, omission=Omission.REDACTED)
 
     version = case.state.kubelet.version
     may_have_finished = case.why_no_view or version is None or version.before(1, 32)

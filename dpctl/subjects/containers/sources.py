@@ -9,10 +9,11 @@ from dpctl.model.processes import DeviceUse, RunningContainers
 from dpctl.node.live_grants import FOR_GRANTS
 from dpctl.reading.aliases import Aliases
 from dpctl.reading.host import Host
-from dpctl.reading.source import from_host, private, public
+from dpctl.reading.source import from_host, public
 from dpctl.subjects.cdi.sources import CDI_SPECS
 from dpctl.subjects.pci.sources import PCI_FUNCTIONS
 from dpctl.subjects.plugins.sources import SOCKETS, STRAYS
+from dpctl.vendors.known import public_name
 
 
 def _read_running(host: Host, capture: Capture) -> RunningContainers:
@@ -40,7 +41,16 @@ def _read_plugin_pods(host: Host, capture: Capture) -> PluginPods:
 
 
 def _without_log_lines(pods: PluginPods, _: Aliases) -> PluginPods:
-    return replace(pods, containers=tuple(replace(each, lines=()) for each in pods.containers))
+    rivals = tuple(replace(each, process=public_name(each.process)) for each in pods.rivals)
+    return PluginPods(tuple(replace(each, lines=()) for each in pods.containers), rivals)
+
+
+def _without_names(use: DeviceUse, _: Aliases) -> DeviceUse:
+    return replace(use, processes=tuple(replace(each, process=public_name(each.process)) for each in use.processes))
+
+
+def _with_only_device_ids(variables: tuple[ContainerVariable, ...], aliases: Aliases) -> tuple[ContainerVariable, ...]:
+    return tuple(replace(each, value=aliases.of_variable(each.name, each.value)) for each in variables)
 
 
 RUNNING_CONTAINERS = from_host(
@@ -48,9 +58,15 @@ RUNNING_CONTAINERS = from_host(
 )
 # The device variables of those that run.
 CONTAINER_VARIABLES = from_host(
-    "container-variables", _read_variables, tuple[ContainerVariable, ...], after=[RUNNING_CONTAINERS], redact=private
+    "container-variables",
+    _read_variables,
+    tuple[ContainerVariable, ...],
+    after=[RUNNING_CONTAINERS],
+    redact=_with_only_device_ids,
 )
-DEVICE_USE = from_host("device-use", _read_device_use, DeviceUse, after=[*FOR_GRANTS, PCI_FUNCTIONS], redact=public)
+DEVICE_USE = from_host(
+    "device-use", _read_device_use, DeviceUse, after=[*FOR_GRANTS, PCI_FUNCTIONS], redact=_without_names
+)
 PLUGIN_PODS = from_host(
     "plugin-pods", _read_plugin_pods, PluginPods, after=[RUNNING_CONTAINERS, SOCKETS, STRAYS], redact=_without_log_lines
 )

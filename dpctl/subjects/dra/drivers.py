@@ -1,11 +1,11 @@
 """Makes a resource of each DRA driver, from the kubelet's files and, if it was asked, the API server."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from dpctl.capture import Capture
-from dpctl.model.api import ApiKind, at, label_of
+from dpctl.model.api import ApiKind, ApiObjects, at, label_of
 from dpctl.model.devices import Device, Health, Holder, Numa, Resource
 from dpctl.model.dra import DraDevice, DraDriver
 from dpctl.model.ordering import natural
@@ -34,7 +34,8 @@ def with_connections_judged(plugins: Sequence[Plugin], capture: Capture) -> tupl
 def driver_resources(capture: Capture, plugins: Sequence[Plugin], pods: PodIndex) -> Iterator[Resource]:
     known = _Known(capture, pods)
     sockets = {each.driver: each.socket for each in sorted(plugins, key=lambda each: each.answers) if each.driver}
-    for name in {*sockets, *known.held, *known.published, *known.health}:
+    # The kubelet keeps the health of a removed driver's devices for ever.
+    for name in {*sockets, *known.held, *known.published}:
         yield known.resource(name, sockets.get(name))
 
 
@@ -53,12 +54,14 @@ class _Known:
             if capture.paths.node_name in (device.slice_spec.get("nodeName"), device.entry.get("nodeName")):
                 self.published[device.key[0]]["/".join(device.key[1:])] = device
         self._taken = taken_devices(api_objects(capture))
+        self._reported = dict(_health_in_pod_statuses(self._api))
 
     def resource(self, driver: str, socket: str | None) -> Resource:
         held, published, health = self.held.get(driver, {}), self.published.get(driver, {}), self.health.get(driver, {})
         is_complete = self._api.of(ApiKind.SLICES) is not None
         knows_free = is_complete and self._api.of(ApiKind.CLAIMS) is not None
-        short = self._short_of_counters(published)
+        in_use = {name for name, each in published.items() if self._is_in_use(each, held.get(name, ()))}
+        unavailable = in_use | self._short_of_counters(published, in_use)
         devices, facts = [], {}
         for device_id in sorted({*held, *published, *health}, key=natural):
             pool, _, name = device_id.rpartition("/")
@@ -68,11 +71,14 @@ class _Known:
             if is_complete:
                 own = replace(own, is_offered=entry is not None and not entry.blocking_taints)
             if entry:
-                own = replace(own, attributes=entry.attributes, taints=tuple(map(str, entry.taints)))
+                own = replace(
+                    own, attributes=entry.attributes, taints=tuple(map(str, entry.taints)), own_taints=entry.own_taints
+                )
             if knows_free:
-                own = replace(own, is_free=bool(own.is_offered) and not _excludes(taken) and device_id not in short)
+                own = replace(own, is_free=bool(own.is_offered) and device_id not in unavailable)
             holders = self._holders(held.get(device_id, ()), taken) if self._holders_known else None
-            devices.append(Device(driver, device_id, health.get(device_id, Health.UNKNOWN), self._numa(own), holders))
+            word = self._in_pod_status(driver, device_id, held.get(device_id, ())) or health.get(device_id)
+            devices.append(Device(driver, device_id, word or Health.UNKNOWN, self._numa(own), holders))
             facts[device_id] = own
         return Resource(
             driver,
@@ -82,6 +88,12 @@ class _Known:
             holders_known=self._holders_known,
             dra=DraDriver(facts, is_complete, knows_free),
         )
+
+    def _in_pod_status(self, driver: str, device_id: str, held: Sequence[ClaimedBy]) -> Health | None:
+        """The kubelet's present word, which its file lacks once a report has expired."""
+        names = (f"{driver}/{device_id}", *(name for each in held for name in each.device.cdi_devices))
+        keys = ((each.holder.pod_uid, name) for each in held for name in names)
+        return next((self._reported[key] for key in keys if key in self._reported), None)
 
     def _holders(self, held: Sequence[ClaimedBy], taken: Sequence[ClaimResult]) -> tuple[Holder, ...]:
         """A pod holds a claim's devices from when it is scheduled, before the node hears of them."""
@@ -94,10 +106,19 @@ class _Known:
                     holders.append(holder)
         return tuple(sorted(set(holders), key=lambda each: (natural(each.pod_label), each.container)))
 
-    def _short_of_counters(self, published: Mapping[str, Published]) -> set[str]:
+    def _is_in_use(self, device: Published, held: Sequence[ClaimedBy]) -> bool:
+        """Admin access leaves a device free, and so does a share of it until nothing is left."""
+        taken = self._taken.get(device.key, ())
+        # The list of claims can be older than the reading of the node.
+        listed = {label_of(each.claim) for each in taken}
+        if any(each.claim not in listed and not each.device.share_id for each in held):
+            return True
+        uses = [each for each in taken if not each.result.get("adminAccess")]
+        return any(not each.result.get("shareID") for each in uses) or device.is_used_up(uses)
+
+    def _short_of_counters(self, published: Mapping[str, Published], in_use: Collection[str]) -> set[str]:
         """The partitions for which the held ones leave too little."""
-        in_use = [each for each in published.values() if _excludes(self._taken.get(each.key, ()))]
-        left = counters_left(self._api, in_use)
+        left = counters_left(self._api, [published[name] for name in in_use])
         return {name for name, each in published.items() if any(left[key] < need for key, need in each.counters())}
 
     def _numa(self, device: DraDevice) -> Numa:
@@ -108,9 +129,14 @@ class _Known:
         return next((host.numa for host in hosts if host), None)
 
 
-def _excludes(taken: Sequence[ClaimResult]) -> bool:
-    """Admin access leaves a device free. So does a share of its capacity, although `fit` may find too little left."""
-    return any(not (each.result.get("adminAccess") or each.result.get("shareID")) for each in taken)
+def _health_in_pod_statuses(api: ApiObjects) -> Iterator[tuple[tuple[str | None, str], Health]]:
+    """By the pod's UID and the device's name there."""
+    for pod in api.of(ApiKind.PODS) or ():
+        for container in at(pod, "status.containerStatuses", ()):
+            for claim in container.get("allocatedResourcesStatus", ()):
+                for each in claim.get("resources", ()):
+                    if each.get("health") in list(Health):
+                        yield (at(pod, "metadata.uid"), each.get("resourceID", "")), Health(each["health"])
 
 
 def _hardware(driver: str, name: str, published: Published | None) -> tuple[tuple[str, ...], bool]:

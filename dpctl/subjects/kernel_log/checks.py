@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from dpctl.errors import LeftOut
 from dpctl.judge.case import Case
 from dpctl.judge.device_words import describe
-from dpctl.judge.entry import ERROR, INFO, WARNING, Fault, Skipped, code, need
+from dpctl.judge.entry import ERROR, WARNING, Fault, Skipped, code, need
+from dpctl.judge.needs import has_hardware
+from dpctl.model.coverage import Omission
 from dpctl.model.devices import Health
 from dpctl.model.faults import Gravity, KernelLog, LoggedFault, worst_of
 from dpctl.model.hardware import Physical
@@ -23,15 +24,14 @@ def _kernel_log(case: Case) -> Iterator[Skipped]:
     reading = case.capture[KERNEL_LOG]
     if reading.value is None:
         why = reading.error.cause if reading.error else "the kernel log was not read"
-        yield Skipped(why, expected=isinstance(reading.error, LeftOut))
+        yield Skipped(why, expected=not has_hardware(case.state), omission=Omission.KERNEL_LOG)
 
 
 @code(
     "device-fault",
     ERROR,
     means="The kernel logged a hardware fault, such as an Xid, and no recovery since. The device may look healthy "
-    "again only because its plugin restarted. It is a warning if the device is only suspect, and info after a"
-    " day.",
+    "again only because its plugin restarted. It is a warning if the device is only suspect.",
     remedy="Cordon the node before you delete any pod, or the new pod may get the same device. Then reset the device"
     " or reboot.",
     rank=115,
@@ -52,14 +52,13 @@ def device_fault(case: Case) -> Iterator[Fault]:
         if not devices and not any(reporter_named(each.reporter).noun for each in faults):
             continue
         port = devices[0].host.parent if devices and devices[0].host else None
-        if port != address and any(map(log.is_recent, by_address.get(port or "", ()))):
+        if port != address and port in by_address:
             continue  # the port's finding covers its virtual functions
         yield _finding(case, log, faults, devices)
 
 
 def _finding(case: Case, log: KernelLog, faults: Sequence[LoggedFault], devices: Sequence[Physical]) -> Fault:
-    recent = [each for each in faults if log.is_recent(each)]
-    worst = worst_of(recent or faults)
+    worst = worst_of(faults)
     own = [each for each in devices if each.address == worst.address]
     subject = own[0].name if own else worst.address
     names = [each.name for each in devices] or [subject]
@@ -70,9 +69,6 @@ def _finding(case: Case, log: KernelLog, faults: Sequence[LoggedFault], devices:
     if pods:
         message += f"; pod {pods[0]} holds it" if len(pods) == 1 else f"; pods {listed(pods)} hold it"
     evidence = [*_logged(faults, worst), *(describe(each.host) for each in own if each.host)]
-    if not recent:
-        fix = "None, if it has been reset or has worked since. The kernel does not log every reset."
-        return Fault(subject, message, evidence, fix, INFO, devices=names, pods=pods)
 
     offered = [entry.id for each in devices for entry in each.entries if entry.health is Health.HEALTHY]
     if offered:
@@ -83,9 +79,13 @@ def _finding(case: Case, log: KernelLog, faults: Sequence[LoggedFault], devices:
         if unplaced := _pods_on_unplaced_instances(case):
             evidence.append(f"nothing tells which GPU these pods' MIG instances are on: {', '.join(unplaced)}")
     severity = None if worst.gravity is Gravity.HARDWARE else WARNING
-    fix = _fix(worst, pods, is_offered=bool(offered))
+    # With the second since the boot of its latest line, which no change of the clock moves.
+    occurrence = f"{worst.address}@{int(round(max(each.last_time for each in faults) - log.booted, 3))}"
+    fix = _fix(worst, pods, occurrence, is_offered=bool(offered))
     troubles = dict.fromkeys(names, f"the kernel logged a fault: {worst.reason}")
-    return Fault(subject, message, evidence, fix, severity, None, explains, names, pods, troubles=troubles)
+    return Fault(
+        subject, message, evidence, fix, severity, None, explains, names, pods, troubles=troubles, occurrence=occurrence
+    )
 
 
 def _label(fault: LoggedFault, own: Sequence[Physical]) -> str:
@@ -113,7 +113,7 @@ def _pods_on_unplaced_instances(case: Case) -> list[str]:
     return sorted(pods)
 
 
-def _fix(fault: LoggedFault, pods: Sequence[str], *, is_offered: bool) -> str:
+def _fix(fault: LoggedFault, pods: Sequence[str], occurrence: str, *, is_offered: bool) -> str:
     steps = []
     if fault.gravity is Gravity.SUSPECT:
         steps.append("See in `dmesg` and in the pods' logs whether it still works. If it does not, cordon the node.")
@@ -126,5 +126,5 @@ def _fix(fault: LoggedFault, pods: Sequence[str], *, is_offered: bool) -> str:
     reporter = reporter_named(fault.reporter)
     steps.append(reporter.cure)
     if not reporter.logs_resets:
-        steps.append("A reset is not logged, so this finding stays for a day unless you reload the driver.")
+        steps.append(f"A reset is not logged: an hour's use ends this, or --ignore device-fault={occurrence}.")
     return " ".join(steps)

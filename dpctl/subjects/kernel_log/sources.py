@@ -3,9 +3,12 @@
 from dataclasses import replace
 
 from dpctl.capture import Capture, Reading
+from dpctl.model.coverage import Omission
 from dpctl.model.faults import KernelLog
 from dpctl.reading.aliases import Aliases
 from dpctl.reading.source import Look, Source, as_value
+from dpctl.subjects.containers.sources import DEVICE_USE
+from dpctl.subjects.kernel_log.outlived import may_be_outlived, with_outlived_faults
 from dpctl.subjects.kernel_log.read.log import read_kernel_log
 
 # In seconds since 1970. No date can be made of a time far beyond it.
@@ -13,9 +16,12 @@ _END_OF_TIME = 1e11
 
 
 async def _read(look: Look) -> Reading[KernelLog]:
-    # The DaemonSet sets both, and a user has no need to name the node.
-    in_daemonset = look.host.root != "/" and look.settings.node_name is not None
-    return Reading(await look.in_thread(lambda: read_kernel_log(look.host, in_daemonset=in_daemonset)))
+    is_left_out = Omission.KERNEL_LOG in look.settings.left_out
+    log = await look.in_thread(lambda: read_kernel_log(look.host, is_left_out=is_left_out))
+    if not any(may_be_outlived(each, log) for each in log.faults):
+        return Reading(log)
+    # Rare, and so no source that this one always comes after.
+    return Reading(with_outlived_faults(log, await look.node.read([DEVICE_USE])))
 
 
 def _replay(log: KernelLog, _: Capture) -> Reading[KernelLog]:

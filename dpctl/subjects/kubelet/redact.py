@@ -20,7 +20,6 @@ from dpctl.reading.aliases import Aliases
 from dpctl.rpc.responses import with_values_replaced
 from dpctl.text.decoding import decode_text
 
-REDACTED = "<redacted>"
 _RESPONSE = re.compile(r'("AllocResp"\s*:\s*)("(?:[^"\\]|\\.)*")', re.IGNORECASE)
 # In a DRA file these stand inside a string, with their quotes escaped.
 _CLAIM_NAME = re.compile(r'("(ClaimName|Namespace)\\?"\s*:\s*\\?")([^"\\]*)', re.IGNORECASE)
@@ -49,7 +48,7 @@ def redact_state_file(data: bytes, name: str, aliases: Aliases) -> bytes:
         return match[1] + public[-1]
 
     def blank_values(match: re.Match[str]) -> str:
-        public.append(_redacted_response(match[2]))
+        public.append(_redacted_response(match[2], aliases))
         return f'{match[1]}"{public[-1]}"'
 
     if before is None:
@@ -109,9 +108,9 @@ def _sole_file(data: bytes, path: str) -> StateFile | None:
     return None if others else first
 
 
-def _redacted_response(quoted: str) -> str:
+def _redacted_response(quoted: str, aliases: Aliases) -> str:
     try:
-        data = with_values_replaced(base64.b64decode(json.loads(quoted, strict=False)), REDACTED)
+        data = with_values_replaced(base64.b64decode(json.loads(quoted, strict=False)), aliases.of_variable)
     except ValueError:
         data = b"\xff"  # no protobuf either
     return base64.b64encode(data).decode()

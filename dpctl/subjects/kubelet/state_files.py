@@ -13,14 +13,23 @@ from dpctl.checkpoint.raw_file import RawFile
 from dpctl.checkpoint.verify import FileVerdict, verify, verify_damaged
 from dpctl.errors import Damaged, DpctlError, NotFound
 from dpctl.model.findings import SkippedCheck
-from dpctl.model.kubelet import KubeletConfig, StartFacts
+from dpctl.model.kubelet import KubeletConfig, KubeletState, StartFacts
 from dpctl.model.machine import Cpu
 from dpctl.model.node import NodeState, PodIdentity
 from dpctl.node.holders import PodIndex
 from dpctl.node.join import join
 from dpctl.reading.source import Source
 from dpctl.settings import Settings
-from dpctl.subjects.kubelet.sources import KUBELET_CONFIG, KUBELET_VIEW, NEXT_START, POD_LOGS, STATE_FILES, state_file
+from dpctl.subjects.kubelet.sources import (
+    KUBELET_CONFIG,
+    KUBELET_VERSION,
+    KUBELET_VIEW,
+    NEXT_START,
+    POD_LOGS,
+    STATE_FILES,
+    kubelet_status,
+    state_file,
+)
 from dpctl.subjects.machine.sources import CGROUP_VERSION, CPUS, MACHINE
 from dpctl.subjects.plugins.sources import SOCKET_FILES
 
@@ -62,6 +71,16 @@ def next_start(capture: Capture, settings: Settings) -> Target:
     flags_unseen = config is None or not config.flags_known or bool(config.gaps)
     target = Target(settings.kubelet_version or facts.version, config, machine, reserved, facts.running, flags_unseen)
     return replace(target, why_no_config=f"{error.cause}. {error.next_step.rstrip('.')}") if error else target
+
+
+def has_started_with_it(capture: Capture, settings: Settings) -> bool:
+    """Whether the running kubelet is the proof: neither its files nor its binary has changed since it started."""
+    config, status = capture[KUBELET_CONFIG].value, kubelet_status(capture)
+    if not (status.state is KubeletState.UP and config and status.started) or settings.kubelet_configs:
+        return False
+    running, installed = capture[KUBELET_VERSION].value, next_start(capture, settings).version
+    is_upgraded = running is not None and installed is not None and running[:2] != installed[:2]
+    return (config.modified or 0) <= status.started and not is_upgraded
 
 
 def verify_file(capture: Capture, raw: RawFile, target: Target) -> list[FileVerdict]:

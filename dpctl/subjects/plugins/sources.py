@@ -11,7 +11,8 @@ from dpctl.deadlines import all_of
 from dpctl.errors import DpctlError, Unreadable
 from dpctl.model.devices import ListedDevice
 from dpctl.model.kubelet import KubeletState, KubeletStatus
-from dpctl.model.plugins import Plugin, PluginState
+from dpctl.model.plugins import Plugin, PluginState, Process
+from dpctl.reading.aliases import Aliases
 from dpctl.reading.host import Host
 from dpctl.reading.source import Form, Look, Node, Source, as_value, public
 from dpctl.rpc.codec import decode_devices
@@ -28,6 +29,7 @@ from dpctl.subjects.plugins.read import (
     with_registration,
     without_csi_and_aliases,
 )
+from dpctl.vendors.known import public_name
 
 # By socket.
 DeviceLists: TypeAlias = Mapping[str, Reading[tuple[ListedDevice, ...]]]
@@ -107,12 +109,21 @@ async def _read_strays(look: Look) -> Reading[tuple[Plugin, ...]]:
     return Reading(tuple(without_csi_and_aliases(probed, keep=None)))
 
 
+def _without_process_names(plugins: tuple[Plugin, ...], _: Aliases) -> tuple[Plugin, ...]:
+    def public_process(process: Process | None) -> Process | None:
+        return replace(process, name=public_name(process.name)) if process and process.name else process
+
+    return tuple(replace(each, process=public_process(each.process)) for each in plugins)
+
+
 SOCKET_FILES = Source("socket-files", _read_socket_files, form=as_value(tuple[str, ...]), redact=public)
 SOCKETS: Source[tuple[Plugin, ...]] = Source(
-    "sockets", _read_sockets, form=as_value(tuple[Plugin, ...]), after=[SOCKET_FILES], redact=public
+    "sockets", _read_sockets, form=as_value(tuple[Plugin, ...]), after=[SOCKET_FILES], redact=_without_process_names
 )
 # Sockets in directories that the kubelet does not use.
-STRAYS: Source[tuple[Plugin, ...]] = Source("strays", _read_strays, form=as_value(tuple[Plugin, ...]), redact=public)
+STRAYS: Source[tuple[Plugin, ...]] = Source(
+    "strays", _read_strays, form=as_value(tuple[Plugin, ...]), redact=_without_process_names
+)
 
 
 async def _read_lists(contexts: Mapping[str, CallContext], look: Look) -> Reading[DeviceLists]:

@@ -8,11 +8,12 @@ import re
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import KW_ONLY
 
 from dpctl.errors import DpctlError, LimitExceeded, NotFound, Unresponsive, shortage_behind
 from dpctl.model.frozen import frozen
+from dpctl.subjects.api.refusals import cause_in
 
 # What kubectl has said by then is shown, since a login plugin may be waiting for the user.
 _PATIENCE = 2.0
@@ -22,11 +23,22 @@ _MOST_SAID = 64 << 10
 _LOG_LINE = re.compile(r"[IWEF][0-9]{4} [0-9:.]+ ")
 
 
+# By process ID, how to kill each kubectl that runs.
+_running: dict[int, Callable[[int, int], None]] = {}
+
+
+def kill_all() -> None:
+    """For a signal's handler, which cannot wait for the event loop."""
+    for pid, kill in list(_running.items()):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            kill(pid, signal.SIGKILL)
+
+
 class KubectlFailed(DpctlError):
     """`lines` is what it wrote to standard error, without its log."""
 
     def __init__(self, status: int, lines: Sequence[str]) -> None:
-        super().__init__(lines[-1][:500].removeprefix("error: ") if lines else f"kubectl ended with status {status}")
+        super().__init__(cause_in(lines) if lines else f"kubectl ended with status {status}")
         self.lines = lines
 
 
@@ -50,11 +62,12 @@ class Kubectl:
         prompt: Callable[[str], None] | None = None,
         standard_input: bytes | None = None,
         on_output: Callable[[int, bytes], None] | None = None,
+        passed_on: Callable[[], Awaitable[None]] | None = None,
     ) -> Reply:
         """With `prompt` it keeps the terminal, and once it has asked something there it has all the time it needs.
 
         After `standard_input`, that stays open. `on_output` gets each descriptor's bytes as they come, in place of
-        `Reply.data`, and the timeout is then for each silence.
+        `Reply.data`, and the timeout is then for each silence. No more is read until `passed_on` has returned.
         """
         given = {"context": self.context, "kubeconfig": self.kubeconfig}
         interactive = prompt is not None and sys.stdin is not None and sys.stdin.isatty()
@@ -83,6 +96,7 @@ class Kubectl:
             raise shortage_behind(error) or NotFound(
                 cause, "Put it on PATH; other nodes are reached through it."
             ) from None
+        _running[transport.get_pid()] = os.kill if interactive else os.killpg
         if standard_input and isinstance(pipe := transport.get_pipe_transport(0), asyncio.WriteTransport):
             pipe.write(standard_input)
         try:
@@ -90,6 +104,9 @@ class Kubectl:
                 while on_output and not child.ended.done():
                     await child.heard.wait()
                     child.heard.clear()
+                    if passed_on:
+                        deadline.reschedule(None)
+                        await child.paused_until(passed_on())
                     deadline.reschedule(asyncio.get_running_loop().time() + self.timeout)
                 if prompt:
                     await asyncio.wait([child.ended], timeout=_PATIENCE)
@@ -99,6 +116,7 @@ class Kubectl:
             last = f" (kubectl said: {child.lines[-1][:200]})" if child.lines else ""
             raise Unresponsive(f"no answer within {self.timeout:g}s{last}") from None
         finally:
+            _running.pop(transport.get_pid())
             await _end(transport, child, interactive=interactive)
         if child.size > limit:
             raise LimitExceeded(f"kubectl's answer is over the limit of {limit >> 20} MiB")
@@ -169,6 +187,14 @@ class _Child(asyncio.SubprocessProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._end()
+
+    async def paused_until(self, done: Awaitable[None]) -> None:
+        for pipe in self._open_pipes().values():
+            pipe.pause_reading()
+        await done
+        if not self.exited.done():  # from then on, the rest is taken in one go
+            for pipe in self._open_pipes().values():
+                pipe.resume_reading()
 
     def leave_pipes(self) -> None:
         for pipe in self._open_pipes().values():

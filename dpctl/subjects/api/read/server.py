@@ -5,7 +5,18 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from dpctl.errors import DpctlError, Exhausted, NotFound
-from dpctl.model.api import ApiKind, ApiObject, ApiObjects, ApiRequest, at, claim_names, label_of, name_of, results_of
+from dpctl.model.api import (
+    CANNOT_LIST,
+    ApiKind,
+    ApiObject,
+    ApiObjects,
+    ApiRequest,
+    at,
+    claim_names,
+    label_of,
+    name_of,
+    results_of,
+)
 from dpctl.subjects.api.read.kubectl import Kubectl, KubectlFailed
 from dpctl.text.api_objects import trimmed
 
@@ -79,9 +90,9 @@ class KubectlServer:
             if isinstance(error, KubectlFailed) and _NO_SUCH_KIND in error.cause:
                 # Where the API for taint rules is off, there are none.
                 return {} if kind is ApiKind.TAINT_RULES else f"the API server does not serve {kind}"
-            return f"cannot list {kind}: {error.cause}"
+            return f"{CANNOT_LIST} {kind}: {error.cause}"
         except (ValueError, KeyError, TypeError, RecursionError):
-            return f"cannot list {kind}: what kubectl printed is not a list"
+            return f"{CANNOT_LIST} {kind}: what kubectl printed is not a list"
 
 
 def _indexed(kind: ApiKind, items: Iterable[ApiObject]) -> _Index:

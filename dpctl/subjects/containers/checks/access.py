@@ -18,6 +18,7 @@ from dpctl.subjects.containers.checks.needs import (
     live_responses,
     meaning_of_grants,
     unread_processes,
+    unseen_inside,
 )
 from dpctl.subjects.containers.sources import CONTAINER_VARIABLES, RUNNING_CONTAINERS
 from dpctl.subjects.kubelet.sources import CPU_STATE, MEMORY_STATE
@@ -35,13 +36,13 @@ def _granted_containers(case: Case) -> Iterator[Skipped]:
     if reading.value is None and any(
         each.devices or cdi_names(each) or device_variables(each) for each in live_responses(case)
     ):
-        yield unread_processes(case, reading.error)
+        yield unread_processes(reading.error)
 
 
 @need(RUNNING_CONTAINERS)
 def _pinned_containers(case: Case) -> Iterator[Skipped]:
     if case.capture[RUNNING_CONTAINERS].value is None and case.state.pinnings:
-        yield unread_processes(case, case.capture[RUNNING_CONTAINERS].error)
+        yield unread_processes(case.capture[RUNNING_CONTAINERS].error)
 
 
 @need(CPU_STATE, MEMORY_STATE)
@@ -54,12 +55,14 @@ def _pinnings(case: Case) -> Iterator[Skipped]:
 @need(RUNNING_CONTAINERS)
 def _container_files(case: Case) -> Iterator[Skipped]:
     if any(each.files is None for each in _with_granted_files(case)):
-        yield Skipped(FILES_UNSEEN)
+        yield unseen_inside(FILES_UNSEEN)
 
 
 @need(RUNNING_CONTAINERS)
 def _device_rules(case: Case) -> Iterator[Skipped]:
-    yield from (Skipped(each.rules.unread_because) for each in _with_granted_files(case) if each.rules.unread_because)
+    yield from (
+        unseen_inside(each.rules.unread_because) for each in _with_granted_files(case) if each.rules.unread_because
+    )
     files = (file for container in case.state.containers or () for file in container.files)
     if any(each.access is Access.UNKNOWN and not each.was_unread for each in files):
         yield Skipped("a container has device rules that dpctl cannot follow")
@@ -68,7 +71,7 @@ def _device_rules(case: Case) -> Iterator[Skipped]:
 @need(RUNNING_CONTAINERS)
 def _systemd_units(case: Case) -> Iterator[Skipped]:
     scopes = (each.scope for each in _with_granted_files(case) if each.scope)
-    yield from (Skipped(each.unread_because) for each in scopes if each.unread_because)
+    yield from (unseen_inside(each.unread_because) for each in scopes if each.unread_because)
 
 
 def _with_granted_files(case: Case) -> Iterator[RunningContainer]:

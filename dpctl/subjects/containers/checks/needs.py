@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from dpctl.errors import DpctlError, LeftOut, PermissionDenied
+from dpctl.errors import Blocked, DpctlError
 from dpctl.judge.case import Case, shared
 from dpctl.judge.entry import Skipped, need
 from dpctl.model.allocation import ContainerResponse, cdi_names
+from dpctl.model.coverage import Omission
 from dpctl.node.live_grants import live_grants
 from dpctl.subjects.cdi.responses import device_variables
 from dpctl.subjects.cdi.sources import CDI_SPECS
@@ -19,7 +20,7 @@ def container_variables(case: Case) -> Iterator[Skipped]:
     reading = case.capture[CONTAINER_VARIABLES]
     has_gpus = any(each.listed_by for each in case.state.hardware.host_devices)
     if reading.value is None and (has_gpus or any(map(device_variables, live_responses(case)))):
-        yield unread_processes(case, reading.error)
+        yield unread_processes(reading.error)
 
 
 @need(HOST_DEVICES, CDI_SPECS)
@@ -36,9 +37,15 @@ def meaning_of_grants(case: Case) -> Iterator[Skipped]:
             yield from map(Skipped, specs.value.unseen)
 
 
-def unread_processes(case: Case, error: DpctlError | None) -> Skipped:
-    is_by_choice = isinstance(error, LeftOut) or (case.capture.redacted and not isinstance(error, PermissionDenied))
-    return Skipped(error.cause if error else "the node's processes were not read", expected=is_by_choice)
+def unread_processes(error: DpctlError | None) -> Skipped:
+    if isinstance(error, Blocked):
+        return Skipped(error.cause)
+    return unseen_inside(error.cause if error else "the node's processes were not read")
+
+
+def unseen_inside(why: str) -> Skipped:
+    """For what takes root on the node, or the capabilities of --deep."""
+    return Skipped(why, omission=Omission.CONTAINERS)
 
 
 @shared

@@ -17,6 +17,7 @@ from dpctl.subjects.containers.checks.needs import (
     live_responses,
     meaning_of_grants,
     unread_processes,
+    unseen_inside,
 )
 from dpctl.subjects.containers.grants import main_files
 from dpctl.subjects.containers.sources import CONTAINER_VARIABLES, DEVICE_USE
@@ -28,13 +29,13 @@ def _device_users(case: Case) -> Iterator[Skipped]:
     reading, physicals = case.capture[DEVICE_USE], case.state.hardware.physicals.values()
     has_files = any(each.entries and each.host and each.host.device_nodes for each in physicals)
     if reading.value is None and (has_files or any(each.devices for each in live_responses(case))):
-        yield unread_processes(case, reading.error)
+        yield unread_processes(reading.error)
 
 
 @need(DEVICE_USE)
 def _every_process(case: Case) -> Iterator[Skipped]:
     if case.state.use and case.state.use.hidden:
-        yield Skipped(PROCESSES_HIDDEN)
+        yield unseen_inside(PROCESSES_HIDDEN)
 
 
 @code(

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 
 from dpctl.capture import Capture
 from dpctl.deadlines import Watched
@@ -75,7 +76,11 @@ def _mapped_numbers(pid: int, numbers: Mapping[str, DeviceNumber | None]) -> Ite
 
 
 def _described(pid: int, files: list[str]) -> OpenDevices:
-    name, mounts, cgroup = proc.name_of(pid), proc.mounts_of(pid), proc.cgroup_of(pid)
+    mounts, cgroup, ticks = proc.mounts_of(pid), proc.cgroup_of(pid), proc.start_of(pid)
+    started = None if ticks is None else ticks / os.sysconf("SC_CLK_TCK")
+    process = OpenDevices(pid, proc.name_of(pid), tuple(files), cgroup.pod_uid if cgroup else None, started=started)
     if mounts:
-        return OpenDevices(pid, name, tuple(files), mounts.pod_uid, mounts.container, mounts.pod_is_removed)
-    return OpenDevices(pid, name, tuple(files), cgroup.pod_uid if cgroup else None)
+        return replace(
+            process, pod_uid=mounts.pod_uid, container=mounts.container, pod_is_removed=mounts.pod_is_removed
+        )
+    return process

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from dpctl.judge import needs
 from dpctl.judge.case import KUBELET, Case, about_process, shared
-from dpctl.judge.entry import ERROR, WARNING, Fault, Skipped, code, need
-from dpctl.model.api import ApiKind, at
+from dpctl.judge.entry import ERROR, INFO, WARNING, Fault, Skipped, code, need
+from dpctl.model.api import ApiKind
 from dpctl.model.devices import Device
 from dpctl.model.kubelet import Version
 from dpctl.model.plugins import Plugin, PluginState
@@ -19,11 +19,6 @@ from dpctl.vendors.device_ids import units_of
 # A starting kubelet deletes the node's slices, and the usual driver library restores them 30 s later.
 _AFTER_THE_KUBELET, _AFTER_THE_DRIVER = 35, 5
 _NO_NEW_PODS = "new pods with its claims stay ContainerCreating, and deleted ones Terminating"
-
-
-@need()
-def _slices(case: Case) -> Iterator[Skipped]:
-    yield from needs.without_api(case, ApiKind.SLICES)
 
 
 @need(SOCKETS)
@@ -116,25 +111,28 @@ def driver_unregistered(case: Case) -> Iterator[Fault]:
     "slice-missing",
     WARNING,
     means="A DRA driver is running, but has told the API server of no device on this node, so the scheduler sends "
-    "no claim here. Only `--api` or `--node` shows this.",
+    "no claim here. A slice without devices is only info on a host that has none. Only `--api` or `--node` shows this.",
     remedy="Restart the driver's pod, and read its log.",
     rank=112,
-    needs=[_slices],
+    needs=[needs.slices],
     uses=[needs.sockets],
     causes=["driver-unregistered", "driver-unresponsive"],
     quotes_the_plugin=True,
 )
 def slice_missing(case: Case) -> Iterator[Fault | Skipped]:
     capture = case.capture
-    published = {at(each, "spec.driver") for each in api_objects(capture).of(ApiKind.SLICES) or ()}
+    specs = [each.get("spec", {}) for each in api_objects(capture).of(ApiKind.SLICES) or ()]
+    published = {spec.get("driver") for spec in specs if spec.get("devices")}
     for name, sockets in _drivers(case).items():
         live = [each for each in sockets if each.answers]
         if name in published or not live:
             continue
-        if capture.taken - (kubelet_status(capture).started or 0) < _AFTER_THE_KUBELET:
-            yield Skipped(f"{name} has no slice, which is normal for 30 s after the kubelet's start")
+        if any(spec.get("driver") == name for spec in specs):
+            yield _empty_slice(case, name)
+        elif capture.taken - (kubelet_status(capture).started or 0) < _AFTER_THE_KUBELET:
+            yield Skipped(f"{name} has no slice, which is normal for 30 s after the kubelet's start", expected=True)
         elif capture.taken - max(each.created or 0 for each in live) < _AFTER_THE_DRIVER:
-            yield Skipped(f"{name} has no slice, and has only just started")
+            yield Skipped(f"{name} has no slice, and has only just started", expected=True)
         else:
             message = f"the DRA driver {name} runs, but the API server has no slice of it for this node"
             evidence = ['the scheduler gives this node no claim, and says only "cannot allocate all claims"']
@@ -148,7 +146,7 @@ def slice_missing(case: Case) -> Iterator[Fault | Skipped]:
     "is an error once both have given it to a pod.",
     remedy="Cordon the node, and remove the plugin or the driver from it.",
     rank=121,
-    uses=[needs.claims, needs.host_devices, _slices],
+    uses=[needs.claims, needs.host_devices, needs.slices],
     must_last=1,
 )
 def device_served_twice(case: Case) -> Iterator[Fault]:
@@ -171,6 +169,16 @@ def device_served_twice(case: Case) -> Iterator[Fault]:
             names = [backing.physical] if backing else resource.dra.about(device.id).host_names
             if others := [other for name in names for other in by_plugins.get(name, ())]:
                 yield _served_twice(case, device, others)
+
+
+def _empty_slice(case: Case, driver: str) -> Fault:
+    """A driver that runs on every node rightly finds nothing on some."""
+    physicals = case.state.hardware.physicals.values()
+    unoffered = [each.label for each in physicals if each.host and not (each.entries or each.host.is_ordinary)]
+    evidence = [f"nothing offers {some(unoffered)}"] if unoffered else []
+    fix = "Restart the driver, and see its log: it may have looked before the kernel's driver was ready."
+    message = f"the DRA driver {driver} runs, but its slice for this node has no device"
+    return Fault(driver, message, evidence, fix, None if unoffered else INFO)
 
 
 def _served_twice(case: Case, device: Device, others: Sequence[Device]) -> Fault:

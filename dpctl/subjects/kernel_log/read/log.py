@@ -38,7 +38,7 @@ class Clock(NamedTuple):
     now: float
 
 
-def read_kernel_log(host: Host, *, in_daemonset: bool = False) -> KernelLog:
+def read_kernel_log(host: Host, *, is_left_out: bool = False) -> KernelLog:
     is_ours = host.is_this_machine
     if has_stand_in(host):
         return _parsed(_stand_in(host), _KMSG_RECORD, _own_clock() if is_ours else _clock_in_files(host))
@@ -48,7 +48,7 @@ def read_kernel_log(host: Host, *, in_daemonset: bool = False) -> KernelLog:
     try:
         data = kernel_buffer()
     except OSError as error:
-        raise _explain(error, in_daemonset) from error
+        raise _explain(error, is_left_out) from error
     return _parsed(data, _SYSLOG_RECORD, _own_clock())
 
 
@@ -126,7 +126,7 @@ def _clock_in_files(host: Host) -> Clock:
     raise Unreadable(cause, f"Copy /proc/stat and /proc/uptime along with {KMSG}.")
 
 
-def _explain(error: OSError, in_daemonset: bool) -> DpctlError:
+def _explain(error: OSError, is_left_out: bool) -> DpctlError:
     if shortage := shortage_behind(error):
         return shortage
     if error.errno not in (errno.EPERM, errno.EACCES):
@@ -134,10 +134,10 @@ def _explain(error: OSError, in_daemonset: bool) -> DpctlError:
     cause = "permission denied on the kernel log"
     if _has_syslog_capability():
         return PermissionDenied(cause, "dpctl has CAP_SYSLOG, so look at SELinux, AppArmor or a user namespace.")
-    if in_daemonset:
-        cause = "dpctl's pod may not read the kernel log, as its DaemonSet was made without --kernel-log"
-        return LeftOut(cause, "Apply the output of `dpctl manifest` again, with --kernel-log added.")
-    return PermissionDenied(cause, "Run dpctl as root, with CAP_SYSLOG if it is in a container.")
+    if is_left_out:
+        cause = "dpctl's pod may not read the kernel log, as its DaemonSet was made without that right"
+        return LeftOut(cause, "Apply the output of `dpctl manifest` again, with --kernel-log.")
+    return PermissionDenied(cause, "Run dpctl as root. A container needs CAP_SYSLOG, which `dpctl manifest` gives.")
 
 
 def _has_syslog_capability() -> bool:

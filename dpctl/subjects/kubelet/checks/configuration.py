@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 
 from dpctl.capture import STATE_FILE_INVALID
-from dpctl.checkpoint.problems import NO_VERSION, Effect, Target
+from dpctl.checkpoint.problems import Effect, Target
 from dpctl.checkpoint.verify import FileVerdict
 from dpctl.errors import InvalidConfiguration
 from dpctl.judge.case import KUBELET, Case
 from dpctl.judge.entry import ERROR, WARNING, Fault, Skipped, SourceNeed, code, need
 from dpctl.model.kubelet import KubeletState
-from dpctl.subjects.kubelet.sources import KUBELET_CONFIG, NEXT_START, STATE_FILES, kubelet_status
+from dpctl.subjects.kubelet.sources import KUBELET_CONFIG, NEXT_START, STATE_FILES
 from dpctl.subjects.kubelet.start_refusals import minds_cgroup_v1, objections
-from dpctl.subjects.kubelet.state_files import FOR_NEXT_START, next_start, own_files, verify_file
+from dpctl.subjects.kubelet.state_files import FOR_NEXT_START, has_started_with_it, next_start, own_files, verify_file
 from dpctl.subjects.machine.sources import CGROUP_VERSION, MACHINE
 
 _FATES = {
@@ -35,7 +35,7 @@ def _gaps(case: Case) -> Iterator[Skipped]:
 
 
 def _gaps_in_the_host(case: Case) -> Iterator[Skipped]:
-    if _has_started_with_it(case):
+    if has_started_with_it(case.capture, case.settings):
         return
     if error := case.capture[MACHINE].error:
         yield Skipped(error.cause)
@@ -73,21 +73,11 @@ def kubelet_config_invalid(case: Case) -> Iterator[Fault]:
         return
     target = next_start(case.capture, case.settings)
     found = objections(target, case.capture[CGROUP_VERSION].value)
-    if found and not _has_started_with_it(case):
+    if found and not has_started_with_it(case.capture, case.settings):
         evidence = [objection.reason for objection in found]
         if target.flags_unseen:
             evidence.append("its flags cannot all be seen from here, and one may say otherwise")
         yield Fault(KUBELET, message, evidence, " ".join(dict.fromkeys(objection.fix for objection in found)))
-
-
-def _has_started_with_it(case: Case) -> bool:
-    """Whether the running kubelet is the proof: neither its files nor its binary has changed since it started."""
-    config, started = case.capture[KUBELET_CONFIG].value, kubelet_status(case.capture).started
-    if not (case.kubelet_is_up and config and started) or case.settings.kubelet_configs:
-        return False
-    running, installed = case.state.kubelet.version, next_start(case.capture, case.settings).version
-    is_upgraded = running is not None and installed is not None and running[:2] != installed[:2]
-    return (config.modified or 0) <= started and not is_upgraded
 
 
 @code(
@@ -115,8 +105,8 @@ def _judge(verdict: FileVerdict, target: Target) -> Iterator[Fault | Skipped]:
     for doubtful in filter(target.may_be_mistaken, problems):
         yield Skipped(f"{doubtful.message}, unless a flag that cannot be seen says otherwise")
     for skipped in verdict.skipped:
-        is_not_modelled = skipped.code in ("checksum", "format") and skipped != NO_VERSION
-        yield Skipped(skipped.why, expected=is_not_modelled)
+        # The running kubelet wrote the file, so it is no failure that dpctl lacks the rule for its format.
+        yield Skipped(skipped.why, expected=skipped.code in ("checksum", "format"))
     if certain := [each for each in problems if not target.may_be_mistaken(each)]:
         worst = min(certain, key=lambda each: list(Effect).index(each.effect))
         yield Fault(

@@ -23,18 +23,27 @@ _CONNECTED = "03"  # in /proc/net/unix
 
 @frozen
 class KubeletConnection:
-    # The plugin bound its path inside its own container, so only the last part is comparable.
+    # As `_name_of` gives it.
     name: str
     # Of the socket file, cut to 32 bits. None when /proc/net/unix was the only source.
     inode: int | None = None
     device: int | None = None
 
     def leads_to(self, path: str, status: os.stat_result) -> bool:
-        same_name = self.name == os.path.basename(path)
+        same_name = self.name in (_name_of(path), os.path.basename(path))
         if self.inode is None:
             return same_name
         # On btrfs and overlays, stat reports another device than the kernel does here.
         return self.inode == status.st_ino & 0xFFFFFFFF and (same_name or self.device == status.st_dev)
+
+
+def _name_of(path: str) -> str:
+    """A plugin binds its path inside its own container, so only its end is comparable.
+
+    Most DRA drivers call their socket dra.sock, each in a folder of its own below `plugins`.
+    """
+    *folders, name = path.split("/")
+    return f"{folders[-1]}/{name}" if folders[-2:-1] == ["plugins"] else name
 
 
 def kubelet_connections(pid: int | None, ours: Iterable[str] = ()) -> list[KubeletConnection] | None:
@@ -46,10 +55,10 @@ def kubelet_connections(pid: int | None, ours: Iterable[str] = ()) -> list[Kubel
     path = f"/proc/{pid}/net/unix"
     with contextlib.suppress(OSError), Watched(path), open(path, errors="surrogateescape") as table:
         rows = [row.rstrip("\n").split(None, 7) for row in table]
-        names = Counter(os.path.basename(row[7]) for row in rows if len(row) == 8 and row[5] == _CONNECTED)
+        names = Counter(_name_of(row[7]) for row in rows if len(row) == 8 and row[5] == _CONNECTED)
         with contextlib.suppress(OSError):
             if os.stat(table.fileno()).st_ino == os.stat("/proc/self/net/unix").st_ino:  # one namespace
-                names -= Counter(map(os.path.basename, ours))
+                names -= Counter(_name_of(each) if _name_of(each) in names else os.path.basename(each) for each in ours)
         return [KubeletConnection(name) for name in names]
     return None
 
@@ -67,7 +76,7 @@ def _from_socket_diagnostics(pid: int) -> list[KubeletConnection]:
     for row in accepted:
         if f"socket:[{struct.unpack('=I', row[_PEER])[0]}]" in kubelets:
             inode, device = struct.unpack("=II", row[_FILE])
-            name = os.path.basename(os.fsdecode(row.get(_NAME, b"").rstrip(b"\0")))
+            name = _name_of(os.fsdecode(row.get(_NAME, b"").rstrip(b"\0")))
             connections.append(KubeletConnection(name, inode, os.makedev(device >> 20, device & 0xFFFFF)))
     return connections
 

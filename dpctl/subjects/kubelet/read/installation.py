@@ -71,6 +71,6 @@ async def find_node(settings: Settings) -> Node:
     paths = located.paths
     if startup.value and (name := startup.value.flags.get("hostname-override")) and not settings.node_name:
         paths = replace(paths, node_name=name.strip().lower())
-    node = Node(settings, host, Capture(paths, socket=socket, live=True))
+    node = Node(settings, host, Capture(paths, socket=socket, live=True, left_out=frozenset(settings.left_out)))
     node.own(Installation).startup = startup
     return node

@@ -41,7 +41,7 @@ def _kubelets_connections(case: Case) -> Iterator[Skipped]:
 def _listeners(case: Case) -> Iterator[Skipped]:
     error = case.capture[PLUGIN_PODS].error or case.capture[RUNNING_CONTAINERS].error
     if case.state.plugins and (error or case.capture[PLUGIN_PODS].value is None):
-        yield unread_processes(case, error)
+        yield unread_processes(error)
 
 
 @code(
