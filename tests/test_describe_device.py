@@ -96,8 +96,8 @@ def test_it_fits_one_screen():
     with AFTER_XID.terminal("describe", "device", "1") as screen:
         assert screen.finish() == 1
     assert "it counts 3 of 4 IDs as healthy" in screen.text and "default/ts1/main" in screen.text
-    # The snapshot is older than some checks, which a node of today would not list as skipped.
-    assert len(screen.text.partition("skipped")[0].splitlines()) <= 28
+    # Two of the lines are for the snapshot's path in the advice.
+    assert len(screen.text.splitlines()) <= 30
 
 
 def test_a_device_that_no_id_stands_for():

@@ -95,7 +95,8 @@ def test_the_command(saved):
 
 def test_a_released_snapshot_equals_itself():
     released = PROJECT / "tests/release/0.1.0/inputs/scripted.json"
-    assert Dpctl().json("diff", released, released)["changes"] == []
+    # That node had only a part of its host mounted.
+    assert Dpctl().json("diff", released, released, exits=3)["changes"] == []
 
 
 def test_a_dead_drivers_idle_devices_are_not_taken_for_removed(tmp_path):

@@ -92,7 +92,8 @@ def test_where_nothing_decides_it_is_said(gpus, rival):
 @pytest.mark.parametrize("named", [[], [EKS_FILE], [EKS_FILE, f"{EKS_FILE}.d"], [f"{EKS_FILE}.d"]])
 def test_repair_leaves_a_good_file_on_eks_alone(stopped_eks, named):
     options = [word for path in named for word in ("--kubelet-config", path)]
-    stopped_eks.dpctl("checkpoint", "verify", *options)
+    assert "version is unknown" in stopped_eks.dpctl("checkpoint", "verify", *options, exits=3).stderr
+    stopped_eks.dpctl("checkpoint", "verify", "--kubelet-version", "1.34", *options)
     stopped_eks.dpctl("checkpoint", "repair", "--write", *options)
     assert (stopped_eks.kubelet_root / "cpu_manager_state").read_bytes() == STATIC
 

@@ -97,7 +97,7 @@ def test_a_cluster_without_the_api_group_skips_by_name(node, tmp_path):
     dpctl = replay(node, tmp_path, "healthy")
     refusal = "error: the server doesn't have a resource type"
     node.cluster.before_each_call(f'case $2 in *.k8s.io) echo "{refusal}" >&2; exit 1;; esac')
-    assert "slice-missing: the API server does not serve resourceslices" in dpctl("doctor", "--api").stdout
+    assert "the API server does not serve resourceslices" in dpctl("doctor", "--api", "-o", "wide").stdout
     assert counts(dpctl.json("list", "--api"))[DRIVER][3] is None
 
 

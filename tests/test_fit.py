@@ -87,7 +87,7 @@ def test_before_1_34_a_rejection_names_the_holders(node, gpus, version, named):
 
 def test_an_unknown_policy_is_skipped_and_said_to_matter(node, gpus):
     (node.root / CONFIG).unlink()
-    codes = fit(node, {GPU: 4})["codes"]
+    codes = fit(node, {GPU: 4}, exits=3)["codes"]
     assert "config-unknown" in codes and "restricted or single-numa-node" in codes["policy-decides"]["message"]
 
 

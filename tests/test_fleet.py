@@ -86,7 +86,7 @@ def test_doctor_finds_the_sick_nodes(node, gpus, cluster):
     assert "so: node-differs, socket-stale" in cluster.dpctl("doctor", "--all-nodes", exits=1).stdout
     assert "`dpctl plugins --node sick`" in cluster.dpctl("list", "--all-nodes").stderr
     cluster.add_node("unready", "cat well", ready="False")
-    assert "unready: NotReady" in cluster.dpctl("doctor", "--node", "unready").stderr
+    assert "unready: NotReady" in cluster.dpctl("doctor", "--node", "unready", exits=1).stderr
     assert "next: " in cluster.dpctl("doctor", "--all-nodes", "-o", "wide", "--fail-on", "never").stdout
 
 

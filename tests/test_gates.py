@@ -10,6 +10,7 @@ from dpctl.model.processes import OpenDevices
 from dpctl.node.list_gate import has_unlisted_match
 from dpctl.node.selection import Selection
 from dpctl.subjects.api.refusals import cause_in
+from dpctl.subjects.api.requests import node_object
 from tests.harness.captures import BuiltNode, host_gpu
 from tests.harness.fake_cluster import FakeCluster
 from tests.harness.gpus import advertise, host_gpus
@@ -235,3 +236,17 @@ def test_a_daemonset_whose_pods_are_refused(cluster):
         {"message": 'Error creating: pods "x" is forbidden: violates PodSecurity "baseline:latest"'}
     ]
     assert "pod-security.kubernetes.io/enforce=privileged" in cluster.dpctl.fails("doctor", "--all-nodes")
+
+
+@pytest.mark.parametrize(
+    ("message", "taints", "ready"),
+    [
+        ("container runtime network not ready: cni plugin not initialized", [], True),
+        ("container runtime network not ready: cni plugin not initialized", ["node.kubernetes.io/not-ready"], False),
+        ("[container runtime is down, container runtime network not ready]", [], False),
+    ],
+)
+def test_a_cluster_that_takes_pods_without_a_pod_network_is_not_sick_for_it(message, taints, ready):
+    condition = {"type": "Ready", "status": "False", "reason": "KubeletNotReady", "message": message}
+    item = {"spec": {"taints": [{"key": key} for key in taints]}, "status": {"conditions": [condition]}}
+    assert node_object(item).ready is ready

@@ -17,6 +17,7 @@ VERSIONS = sorted(path.name for path in RECORDINGS.iterdir() if path.is_dir())
 
 @pytest.fixture
 def busy(node):
+    shutil.rmtree(node.root / "sys/bus")  # the hardware has tests of its own
     gpus = node.add_plugin(GPU, GPUS)
     node.add_plugin(NIC, {"0000:3b:02.0": [0, 1]})
     node.add_pod("train", {"main": {GPU: ["gpu0", "gpu1"]}}, namespace="ml")

@@ -106,6 +106,7 @@ def test_a_device_that_is_gone_is_shown_and_one_that_cannot_be_placed_is_a_failu
 
 def test_a_tree_is_not_drawn_without_its_gpus(node, board):
     board.plug("10 10:01.0 11:00.0", NVIDIA_GPU)
+    shutil.rmtree(node.root / "proc/driver")
     assert "/proc/driver/nvidia/gpus is not mounted" in node.dpctl.fails(*PCI)
 
 

@@ -117,7 +117,7 @@ def test_a_missing_checkpoint_and_an_invalid_configuration_are_said(node):
     node.replay("1.34.3")
     node.checkpoint_path.unlink()
     node.write("var/lib/kubelet/config.yaml", "cpuManagerPolicy: Static")
-    said = node.dpctl("checkpoint", "verify").stderr
+    said = node.dpctl("checkpoint", "verify", exits=3).stderr
     assert "there is no device checkpoint" in said and "cpuManagerPolicy is 'Static'" in said
 
 

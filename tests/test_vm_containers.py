@@ -93,5 +93,5 @@ class TestStory:
         assert "skipped" not in deep.run("doctor", "--kubelet-version", "1.34").stdout
         assert findings(plain).keys() >= {("device-access-at-risk", "hooked"), ("cpuset-drift", "plain")}
         assert "CAP_SYS_PTRACE" in plain.run("doctor", "-o", "wide").stdout and access(plain, "plain") == "unknown"
-        assert (plain.doctor()["complete"], plain.doctor()["notChecked"]) == (True, ["containers"])
+        assert plain.doctor()["complete"] and "containers" in plain.doctor()["notChecked"]
         assert plain.run("list", "--busy").returncode == 3

@@ -85,7 +85,8 @@ async def read_sources(
     if stated and not found[KUBELET_VERSION].value:
         found = found.with_readings({KUBELET_VERSION: Reading(stated)})
     if nodes := api_objects(found).of(ApiKind.NODES):
-        return with_node_object(found, node_object(nodes[0]))
+        is_saved = not (found.live or node.settings.node_object)
+        return with_node_object(found, node_object(nodes[0], is_saved=is_saved))
     return with_node_object(found, node.settings.node_object) if node.settings.node_object else found
 
 

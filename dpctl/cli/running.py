@@ -64,11 +64,10 @@ def until_signalled(work: Coroutine[Any, Any, _T]) -> _T:
 
 def end_kubectl_at_signals() -> None:
     """It has a session of its own, so that no signal to dpctl or from the terminal reaches it."""
-    from dpctl.subjects.api.read.kubectl import kill_all
+    from dpctl.subjects.api.read.kubectl import PROCESSES
 
     def end(number: int, _: object) -> None:
-        kill_all()
-        os._exit(128 + number)
+        PROCESSES.kill_all_and(lambda: os._exit(128 + number))
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, end)

@@ -95,10 +95,13 @@ def _unchecked(verified: "Verified") -> list[DpctlError]:
     from dpctl.render.verdicts import all_skipped
     from dpctl.subjects.kubelet.sources import NEXT_START
 
-    (seen, raws, _), _, verdicts = verified
+    (seen, raws, _), target, verdicts = verified
     if (facts := seen[NEXT_START].value) and not facts.on_node:
         return []
     own_paths = {raw.path for raw in raws if raw.own_type}
     skips = all_skipped([verdict for verdict in verdicts if verdict.path in own_paths])
-    failed = (each for each in skips if each == NO_VERSION or each.code not in ("checksum", "format"))
+    # A kubelet that runs has written its files itself, whatever its version.
+    failed = (
+        each for each in skips if each.code not in ("checksum", "format") or (each == NO_VERSION and not target.running)
+    )
     return [DpctlError(why) for why in dict.fromkeys(each.why for each in failed)]

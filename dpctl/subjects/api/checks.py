@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dpctl.judge import needs
 from dpctl.judge.case import KUBELET, Case
 from dpctl.judge.entry import ERROR, Fault, Skipped, code, need
-from dpctl.model.api import ApiKind, at
+from dpctl.model.api import ApiKind
 from dpctl.node.accounts import accounts
+from dpctl.subjects.api.requests import ready_condition
 from dpctl.subjects.api.sources import api_objects
 from dpctl.subjects.kubelet.sources import kubelet_status
 
@@ -36,11 +37,9 @@ def node_not_ready(case: Case) -> Iterator[Fault]:
     node = case.capture.node_object
     if node is None or node.ready:
         return
-    items = api_objects(case.capture).of(ApiKind.NODES) or ()
-    conditions = (each for item in items for each in at(item, "status.conditions", ()) if each.get("type") == "Ready")
-    evidence = [
-        f"its condition says: {said}" for each in conditions if (said := each.get("message") or each.get("reason"))
-    ]
+    conditions = map(ready_condition, api_objects(case.capture).of(ApiKind.NODES) or ())
+    said = (each.get("message") or each.get("reason") for each in conditions)
+    evidence = [f"its condition says: {each}" for each in said if each]
     message = "the Node is NotReady, so no pod is scheduled onto it"
     yield Fault(KUBELET, message, evidence, f"See `kubectl describe node {node.name}`, and `journalctl -u kubelet`.")
 

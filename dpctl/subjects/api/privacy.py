@@ -6,6 +6,7 @@ import re
 from dpctl.model.api import ApiKind, ApiObject, ApiObjects, at, claim_names, label_of, name_of, results_of
 from dpctl.model.coverage import REDACTED, REDACTED_AWAY
 from dpctl.reading.aliases import Aliases
+from dpctl.subjects.api.requests import NO_POD_NETWORK, ready_condition
 
 # The runtime's words, where any other message of an ended container is the program's own or the end of its log.
 _START_ERRORS = ("StartError", "ContainerCannotRun")
@@ -73,11 +74,12 @@ def _redacted_node(node: ApiObject) -> ApiObject:
     taints = [
         each if each.get("key", "").startswith(_USUAL_TAINTS) else _blank(each) for each in at(node, "spec.taints", ())
     ]
-    ready = [each for each in at(node, "status.conditions", ()) if each.get("type") == "Ready"]
+    ready = dict(ready_condition(node))
+    ready["message"] = NO_POD_NETWORK if ready.get("message", "").startswith(NO_POD_NETWORK) else ""
     return {
         "metadata": {"name": name_of(node), "labels": labels},
         "spec": {**node.get("spec", {}), "taints": taints},
-        "status": {**node.get("status", {}), "conditions": [{**each, "message": ""} for each in ready]},
+        "status": {**node.get("status", {}), "conditions": [ready]},
     }
 
 

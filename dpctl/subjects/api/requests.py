@@ -15,6 +15,8 @@ from dpctl.subjects.dra.sources import DRA_HEALTH
 from dpctl.subjects.kubelet.sources import KUBELET_VERSION, NEXT_START, POD_RESOURCES, checkpoint_entries, claim_entries
 from dpctl.subjects.plugins.sources import SOCKETS
 
+# How the Ready condition begins if that is its only complaint. Several stand in brackets.
+NO_POD_NETWORK = "container runtime network not ready"
 DRA_DEVICES = frozenset({ApiKind.SLICES, ApiKind.CLAIMS, ApiKind.TAINT_RULES})
 
 
@@ -56,13 +58,21 @@ def with_node_object(capture: Capture, node: NodeObject) -> Capture:
     return capture
 
 
-def node_object(item: ApiObject) -> NodeObject:
-    conditions = {each.get("type"): each.get("status") for each in at(item, "status.conditions", ())}
-    taints = at(item, "spec.taints", ())
+def ready_condition(node: ApiObject) -> ApiObject:
+    return next((each for each in at(node, "status.conditions", ()) if each.get("type") == "Ready"), {})
+
+
+def node_object(item: ApiObject, *, is_saved: bool = False) -> NodeObject:
+    """A cluster that runs without a pod network never taints its nodes for that, and they take pods as usual."""
+    condition, taints = ready_condition(item), at(item, "spec.taints", ())
+    ready = {"True": True, "False": False}.get(condition.get("status", ""))
+    if ready is False and all(each.get("key") != "node.kubernetes.io/not-ready" for each in taints):
+        # Earlier releases did not save the reason.
+        ready = condition.get("message", "").startswith(NO_POD_NETWORK) or (is_saved and "reason" not in condition)
     return NodeObject(
         name_of(item),
         at(item, "status.nodeInfo.kubeletVersion", ""),
-        {"True": True, "False": False}.get(conditions.get("Ready") or ""),
+        ready,
         at(item, "spec.unschedulable", False),
         at(item, "metadata.labels", {}),
         tuple(Taint(each.get("key", ""), each.get("value", ""), each.get("effect", "")) for each in taints),

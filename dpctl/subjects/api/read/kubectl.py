@@ -8,7 +8,7 @@ import re
 import signal
 import subprocess
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import KW_ONLY
 
 from dpctl.errors import DpctlError, LimitExceeded, NotFound, Unresponsive, shortage_behind
@@ -23,15 +23,36 @@ _MOST_SAID = 64 << 10
 _LOG_LINE = re.compile(r"[IWEF][0-9]{4} [0-9:.]+ ")
 
 
-# By process ID, how to kill each kubectl that runs.
-_running: dict[int, Callable[[int, int], None]] = {}
+class _Processes:
+    """Every kubectl that runs, for a signal's handler, which cannot wait for the event loop."""
+
+    def __init__(self) -> None:
+        # By process ID, how to kill it.
+        self.running: dict[int, Callable[[int, int], None]] = {}
+        self._starts = 0
+        self._leave: Callable[[], None] | None = None
+
+    @contextlib.contextmanager
+    def starting(self) -> Iterator[None]:
+        """Until its ID is known, a process cannot be killed, so leaving waits for that."""
+        self._starts += 1
+        try:
+            yield
+        finally:
+            self._starts -= 1
+            if self._leave:
+                self.kill_all_and(self._leave)
+
+    def kill_all_and(self, leave: Callable[[], None]) -> None:
+        self._leave = leave
+        if not self._starts:
+            for pid, kill in list(self.running.items()):
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    kill(pid, signal.SIGKILL)
+            leave()
 
 
-def kill_all() -> None:
-    """For a signal's handler, which cannot wait for the event loop."""
-    for pid, kill in list(_running.items()):
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            kill(pid, signal.SIGKILL)
+PROCESSES = _Processes()
 
 
 class KubectlFailed(DpctlError):
@@ -86,7 +107,9 @@ class Kubectl:
         )
         try:
             # A start that is cancelled half-way can wait for ever, and leaves a wrapper's children running.
-            transport, child = await asyncio.shield(starting)
+            with PROCESSES.starting():
+                transport, child = await asyncio.shield(starting)
+                PROCESSES.running[transport.get_pid()] = os.kill if interactive else os.killpg
         except asyncio.CancelledError:
             with contextlib.suppress(OSError):
                 await _end(*await starting, interactive=interactive)
@@ -96,7 +119,6 @@ class Kubectl:
             raise shortage_behind(error) or NotFound(
                 cause, "Put it on PATH; other nodes are reached through it."
             ) from None
-        _running[transport.get_pid()] = os.kill if interactive else os.killpg
         if standard_input and isinstance(pipe := transport.get_pipe_transport(0), asyncio.WriteTransport):
             pipe.write(standard_input)
         try:
@@ -116,7 +138,7 @@ class Kubectl:
             last = f" (kubectl said: {child.lines[-1][:200]})" if child.lines else ""
             raise Unresponsive(f"no answer within {self.timeout:g}s{last}") from None
         finally:
-            _running.pop(transport.get_pid())
+            PROCESSES.running.pop(transport.get_pid())
             await _end(transport, child, interactive=interactive)
         if child.size > limit:
             raise LimitExceeded(f"kubectl's answer is over the limit of {limit >> 20} MiB")
