@@ -38,7 +38,7 @@ vm: $(READY) ## Run the tests on a real kernel in QEMU (root, a free core); ARGS
 differential: $(READY) ## Compare fit with real kubelets on 2,600 random pods, and with a real scheduler on 500 (root)
 	$(BIN)/python -m tests.differential $(ARGS)
 
-BENCH ?= listing by_hand busy_node release single_file hardware processes growth calm fleet real_fleet endurance watch verify fit limits
+BENCH ?= listing by_hand busy_node release single_file hardware processes growth pod_memory calm fleet real_fleet endurance watch verify fit limits
 
 bench: $(READY) pyz ## Measure speed, memory and endurance (root); BENCH=listing picks one
 	$(BIN)/python -m compileall -q dpctl  # as pip does on installing

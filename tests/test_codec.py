@@ -13,8 +13,9 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from dpctl.model.pods import MemoryBlock
 from dpctl.proto import pluginregistration, v1, v1beta1
 from dpctl.rpc.codec import DecodeError, decode, decode_devices
-from dpctl.rpc.kubelet import decode_pods
+from dpctl.rpc.kubelet import decode_allocatable, decode_pods
 from tests.harness.running import PROJECT
+from tests.harness.scripted_node import device_groups
 from tests.harness.wire import field
 
 MESSAGES = [
@@ -160,3 +161,13 @@ def test_a_pods_own_cpus_and_memory_are_kept():
     memory = field(1, "memory") + field(2, 1024) + field(3, field(1, field(1, 1)))
     (pod,) = decode_pods(field(1, field(1, "train") + field(4, 3) + field(4, 2) + field(5, memory)))
     assert (pod.cpus, pod.memory) == ((2, 3), (MemoryBlock("memory", 1024, (1,)),))
+
+
+def test_a_long_list_of_allocatable_devices_is_decoded_in_parts_and_whole():
+    devices = {f"gpu{number:05}": [0, 1] for number in range(5000)}
+    data = device_groups(1, "example.com/gpu", devices) + field(2, 7)
+    allocatable = decode_allocatable(data)
+    assert [(each.id, each.numa) for each in allocatable.devices] == [(name, (0, 1)) for name in devices]
+    assert allocatable.cpus == (7,)
+    with pytest.raises(DecodeError):
+        decode_allocatable(data[:-5])

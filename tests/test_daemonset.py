@@ -30,12 +30,12 @@ def test_the_default_has_no_privilege_and_writes_nothing():
 @pytest.mark.parametrize(
     ("options", "has_log", "left_out"),
     [
-        ((), True, "containers"),
-        (("--kernel-log",), True, "containers"),
-        (("--no-kernel-log",), False, "kernel-log,containers"),
-        (("--minimal",), False, "kernel-log,containers,kubelet-files"),
-        (("--minimal", "--kernel-log"), True, "containers,kubelet-files"),
-        (("--deep",), True, None),
+        ((), True, "containers,host-paths"),
+        (("--kernel-log",), True, "containers,host-paths"),
+        (("--no-kernel-log",), False, "kernel-log,containers,host-paths"),
+        (("--minimal",), False, "kernel-log,containers,kubelet-files,host-paths"),
+        (("--minimal", "--kernel-log"), True, "containers,kubelet-files,host-paths"),
+        (("--deep",), True, "host-paths"),
     ],
 )
 def test_the_pod_is_told_what_it_was_made_without(options, has_log, left_out):

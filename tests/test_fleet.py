@@ -176,7 +176,7 @@ def test_each_node_that_fails_is_named_and_the_rest_answer(node, gpus, cluster):
     expected = {
         "a-hung": "no answer within 8s",
         "cut": "cut short",
-        "dead": f"NotReady, and the API server cannot reach its kubelet (connection refused)",
+        "dead": "NotReady, and the API server cannot reach its kubelet (connection refused)",
         "elsewhere": "/var/lib/kubelet/device-plugins",
         "endless": "over the limit of 128 MiB",
         "no-pod": "no dpctl pod",

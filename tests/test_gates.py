@@ -116,6 +116,7 @@ def test_a_pod_fits_nowhere_only_if_every_node_has_answered(node, gpus, cluster)
         "checkpoint inspect",
         "checkpoint verify",
         "snapshot -",
+        "metrics",
     ],
 )
 def test_an_api_that_fails_is_always_said(node, gpus, cluster, command):

@@ -51,7 +51,7 @@ async def predict_fit(
                 unanswered.append(LimitExceeded(f"for {pod.label}, {error.cause}", error.next_step))
                 continue
             if fit.would_run:
-                fit = replace(fit, unread=(*unread_settings(predictor, pod), *_unread_about_devices(node.state, pod)))
+                fit = replace(fit, unread=(*unread_settings(predictor, fit), *_unread_about_devices(node.state, pod)))
             fits.append(fit)
         if unanswered and not fits:
             raise unanswered[0]

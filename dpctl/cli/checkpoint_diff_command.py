@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from dpctl.cli.options import Invocation
-from dpctl.cli.outcome import Exit
+from dpctl.cli.report import end
 from dpctl.cli.running import run_once
 from dpctl.errors import InvalidRequest
 from dpctl.render.output import Format, note, warn
@@ -30,7 +30,7 @@ def diff(
     if before == after == "-":
         raise InvalidRequest("standard input can be only one of the two files")
     with invocation.node() as settings:
-        seen, raws, _ = run_once(find_state_files(settings, [before, after], KUBELET_VIEW))
+        seen, raws, failures = run_once(find_state_files(settings, [before, after], KUBELET_VIEW))
     pairs = paired(raws[0].parse(), raws[1].parse())
     files = [file for pair in pairs for file in pair]
     state, pods = pods_behind(seen, raws, files)
@@ -46,6 +46,5 @@ def diff(
     for file in files:
         if file.contents.checksum.valid is False:
             warn(f"the checksum of {file_title(file.path, file.line)} is wrong.")
-    if changes:
-        raise typer.Exit(Exit.BAD_NEWS)
+    end(failures, (), bad_news=bool(changes))
     note("no difference in meaning.")

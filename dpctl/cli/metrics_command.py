@@ -91,6 +91,7 @@ class _Publisher:
         """A file is written even for a node that cannot be read, so that old figures do not pass for current."""
         from dpctl.actions.diagnose import settled_diagnosis
         from dpctl.judge.catalogue import all_checks
+        from dpctl.node.require import api_errors
         from dpctl.render.metrics import metrics_text
 
         reading, failure = None, None
@@ -107,8 +108,9 @@ class _Publisher:
         ).encode()
         if self.textfile is None:
             write_bytes(b"" if failure else text)
-            return failure
-        return _write(self.textfile, text) or failure
+        elif unwritten := _write(self.textfile, text):
+            return unwritten
+        return next(iter(api_errors(reading[0])), None) if reading else failure
 
 
 def _write(textfile: str, text: bytes) -> DpctlError | None:

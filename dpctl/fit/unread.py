@@ -11,15 +11,16 @@ from dpctl.errors import DpctlError, LimitExceeded
 from dpctl.fit.inputs import FitInputs
 from dpctl.fit.node_notes import unread_parts
 from dpctl.fit.predictor import Predictor
-from dpctl.model.fit import Verdict
+from dpctl.model.fit import PodFit, Verdict
 from dpctl.model.podspec import PodSpec
 from dpctl.subjects.kubelet.sources import KUBELET_CONFIG, KUBELET_VERSION
+from dpctl.vendors.known import is_for_a_scheduler
 
 _STRICT = ("single-numa-node", "restricted")
 
 
-def unread_settings(predictor: Predictor, pod: PodSpec) -> Iterator[DpctlError]:
-    inputs, rules = predictor.inputs, predictor.rules
+def unread_settings(predictor: Predictor, fit: PodFit) -> Iterator[DpctlError]:
+    inputs, rules, pod = predictor.inputs, predictor.rules, fit.pod
     state, config = inputs.state, rules.config
     if not inputs.policy_given and (why := _why_policy_is_unknown(inputs)):
         supposed = (rules.under(policy, scope) for policy in _STRICT for scope in ("container", "pod"))
@@ -30,6 +31,10 @@ def unread_settings(predictor: Predictor, pod: PodSpec) -> Iterator[DpctlError]:
     if error and not _is_admitted(predictor, pod, replace(rules, version=OLDEST)):
         cause = f"the kubelet's version is unknown, and {OLDEST} could reject {pod.label}: {error.cause}"
         yield DpctlError(cause, "Give it with --kubelet-version.")
+    for name in (each.subject for each in fit.findings if each.code == "resource-unknown"):
+        if not is_for_a_scheduler(name):
+            cause = f"no plugin here serves {name}, and only the Node object tells whether the node has it"
+            yield DpctlError(cause, "Check its spelling, or add --api.")
 
     is_pinned = qos_class(pod) == "Guaranteed"
     is_aligned = rules.policy in _STRICT

@@ -15,6 +15,7 @@ from dpctl.settings import DEFAULT_PLUGIN_DIR, Settings
 NAME = "dpctl"
 NAME_LABEL = "app.kubernetes.io/name"
 DEFAULT_NAMESPACE = "kube-system"
+MEMORY_LIMIT = "256Mi"
 _HOST = "/host"
 _METRICS = "/metrics"
 _DNS_LABEL = re.compile(r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?")
@@ -91,7 +92,7 @@ def daemon_set(rollout: Rollout, settings: Settings) -> _Json:
         "command": _command(rollout),
         "env": _environment(rollout, settings),
         # Burstable, so that the static policies pin nothing for it.
-        "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cpu": "500m", "memory": "256Mi"}},
+        "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cpu": "500m", "memory": MEMORY_LIMIT}},
         "securityContext": security,
         "volumeMounts": mounts,
     }
@@ -149,9 +150,9 @@ def _environment(rollout: Rollout, settings: Settings) -> list[_Json]:
         Omission.KERNEL_LOG: not rollout.kernel_log,
         Omission.CONTAINERS: not rollout.deep,
         Omission.KUBELET_FILES: rollout.minimal,
+        Omission.HOST_PATHS: True,
     }
-    if left_out := [omission for omission, is_chosen in choices.items() if is_chosen]:
-        values["LEFT_OUT"] = ",".join(left_out)
+    values["LEFT_OUT"] = ",".join(omission for omission, is_chosen in choices.items() if is_chosen)
     return [
         {"name": "DPCTL_HOST_ROOT", "value": _HOST},
         {"name": "DPCTL_NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},

@@ -12,6 +12,8 @@ from dpctl.model.frozen import frozen
 ApiObject: TypeAlias = Mapping[str, Any]
 # The reason of the event that the kubelet makes for a claim that it could not prepare.
 FAILED_PREPARE = "FailedPrepareDynamicResources"
+# How a Node's Ready condition begins if that is its only complaint. Several stand in brackets.
+NO_POD_NETWORK = "container runtime network not ready"
 CANNOT_LIST = "cannot list"
 
 
@@ -112,3 +114,7 @@ def seconds_between(timestamp: str | None, now: float) -> float | None:
         return now - datetime.fromisoformat(timestamp or "").timestamp() if now else None
     except ValueError:
         return None
+
+
+def ready_condition(node: ApiObject) -> ApiObject:
+    return next((each for each in at(node, "status.conditions", ()) if each.get("type") == "Ready"), {})

@@ -10,11 +10,12 @@ REDACTED, REDACTED_AWAY = "<redacted>", "the snapshot is redacted"
 
 
 class Omission(StrEnum):
-    """The main things that can be left out by choice. The DaemonSet names the first three in DPCTL_LEFT_OUT."""
+    """The main things that can be left out by choice. The DaemonSet names the first four in DPCTL_LEFT_OUT."""
 
     KERNEL_LOG = "kernel-log"
     CONTAINERS = "containers"
     KUBELET_FILES = "kubelet-files"
+    HOST_PATHS = "host-paths"
     API = "api"
     REDACTED = "redacted"
     TOO_OLD = "too-old"

@@ -11,6 +11,7 @@ _OMISSIONS = {
     Omission.KERNEL_LOG: "the kernel log",
     Omission.CONTAINERS: "inside containers (--deep)",
     Omission.KUBELET_FILES: "what a --minimal pod cannot see",
+    Omission.HOST_PATHS: "plugins' other host paths (--mount)",
     Omission.API: "DRA's slices and claims (--api)",
     Omission.REDACTED: "what --redact removed",
     Omission.TOO_OLD: "what the snapshot is too old to hold",

@@ -102,7 +102,8 @@ def brief_line(diagnosis: Diagnosis, *, with_info: bool, lead: str = "") -> str:
         return one_line(f"{lead}{roots[0].code}: {roots[0].message}", f" (+{len(roots) - 1} more)" if roots[1:] else "")
     if failures := diagnosis.coverage.failures:
         return one_line(f"{lead}incomplete: {failures[0].cause}")
-    return one_line(f"{lead}no error or warning")
+    omissions = ", ".join(diagnosis.coverage.omissions)
+    return one_line(f"{lead}no error or warning{f'; not checked: {omissions}' if omissions else ''}")
 
 
 def one_line(text: str, ending: str = "") -> str:

@@ -20,6 +20,7 @@ DeviceList: TypeAlias = tuple[ListedDevice, ...]
 
 _VARINT, _FIXED64, _BYTES, _GROUP_START, _GROUP_END, _FIXED32 = range(6)
 _FIRST_FIELD_BYTES = 1 << 3 | _BYTES
+_PART = 64 << 10
 _INTEGERS: dict[str, Callable[[int], int]] = {
     "bool": bool,
     "uint64": int,
@@ -45,6 +46,18 @@ def decode(data: bytes, message_class: type[_M]) -> _M:
     with _faults_named():
         _merge(message, data)
     return message
+
+
+def decode_in_parts(data: bytes, message_class: type[_M]) -> Iterator[_M]:
+    """For a long message of repeated fields, whose objects would fill a small pod if they were all made at once."""
+    start = at = 0
+    while start < len(data):
+        with _faults_named():
+            while at < min(start + _PART, len(data)):
+                number, wire_type, at = _tag(data, at)
+                at = _skip(data, at, number, wire_type, depth=0)
+        yield decode(data[start:at], message_class)
+        start = at
 
 
 def decode_devices(data: bytes) -> DeviceList:

@@ -2,13 +2,17 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable, Iterable
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import TypeVar
 
+from grpclib.client import UnaryUnaryMethod
+
 from dpctl.errors import CallFailed
+from dpctl.model.devices import Numa
 from dpctl.model.pods import Allocatable, Claim, ClaimedDevice, Container, KubeletDevice, MemoryBlock, Pod
 from dpctl.proto import v1 as api
-from dpctl.rpc.codec import decode
+from dpctl.rpc.codec import decode, decode_in_parts
 from dpctl.rpc.connection import Connection, wire_timeout
 
 _T = TypeVar("_T")
@@ -42,14 +46,19 @@ class KubeletClient(Connection):
 
     async def allocatable(self) -> Allocatable | None:
         """None if this kubelet does not serve the call, as by default before 1.23."""
-        stub = api.PodResourcesListerStub(self._channel, timeout=wire_timeout(self.timeout))
+        route = "/v1.PodResourcesLister/GetAllocatableResources"
+        method = UnaryUnaryMethod(self._channel, route, api.AllocatableResourcesRequest, bytes)
+
+        async def call() -> Allocatable:
+            request = api.AllocatableResourcesRequest()
+            return decode_allocatable(await method(request, timeout=wire_timeout(self.timeout)))
+
         try:
-            reply = await self._call_politely("GetAllocatableResources", stub.get_allocatable_resources)
+            return await self._call_politely("GetAllocatableResources", call)
         except CallFailed as error:
             if error.status == "UNIMPLEMENTED" or error.details.endswith("disabled"):
                 return None
             raise
-        return _allocatable(reply)
 
     async def _call_politely(self, method: str, call: Callable[[], Awaitable[_T]]) -> _T:
         pauses = iter(_RETRY_PAUSES)
@@ -75,11 +84,17 @@ def decode_pods(data: bytes) -> tuple[Pod, ...]:
 
 
 def decode_allocatable(data: bytes) -> Allocatable:
-    return _allocatable(decode(data, api.AllocatableResourcesResponse))
+    cpus: list[int] = []
+    memory: list[api.ContainerMemory] = []
 
+    def groups() -> Iterator[api.ContainerDevices]:
+        for part in decode_in_parts(data, api.AllocatableResourcesResponse):
+            cpus.extend(part.cpu_ids)
+            memory.extend(part.memory)
+            yield from part.devices
 
-def _allocatable(reply: api.AllocatableResourcesResponse) -> Allocatable:
-    return Allocatable(_devices(reply.devices), tuple(sorted(reply.cpu_ids)), _memory(reply.memory))
+    devices = _devices(groups())
+    return Allocatable(devices, tuple(sorted(cpus)), _memory(memory))
 
 
 def _pods(reply: api.ListPodResourcesResponse) -> tuple[Pod, ...]:
@@ -103,15 +118,17 @@ def _container(container: api.ContainerResources) -> Container:
 
 def _devices(groups: Iterable[api.ContainerDevices]) -> tuple[KubeletDevice, ...]:
     """The kubelet repeats a device for each of its NUMA nodes; this gives each once."""
-    nodes: dict[tuple[str, str], set[int] | None] = {}
+    by_resource: dict[str, dict[str, Numa]] = defaultdict(dict)
     for group in groups:
+        nodes = by_resource[group.resource_name]
         for device_id in group.device_ids:
-            key = group.resource_name, device_id
-            known = nodes.setdefault(key, None)
+            known = nodes.setdefault(device_id, None)
             if group.topology is not None:
-                nodes[key] = {*(known or ()), *(node.id for node in group.topology.nodes)}
+                nodes[device_id] = tuple(sorted({*(known or ()), *(node.id for node in group.topology.nodes)}))
     return tuple(
-        KubeletDevice(*key, None if numa is None else tuple(sorted(numa))) for key, numa in sorted(nodes.items())
+        KubeletDevice(resource, device_id, nodes[device_id])
+        for resource, nodes in sorted(by_resource.items())
+        for device_id in sorted(nodes)
     )
 
 

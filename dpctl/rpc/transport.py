@@ -45,6 +45,8 @@ class StrictCodec(CodecBase):
 
     def decode(self, data: bytes, message_type: Any) -> Any:
         self.last_received = data
+        if message_type is bytes:
+            return data
         return decode_devices(data) if message_type is DeviceList else decode(data, message_type)
 
 

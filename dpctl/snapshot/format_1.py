@@ -83,8 +83,8 @@ def migrated(old: _Json) -> _Json:
         "taken": old.get("taken", "1970-01-01T00:00:00Z"),
         "root": old["root"]["value"] or _error(old["root"]["error"]),
         "unconfirmed": old.get("unconfirmed", []),
-        # It does not say how its pod was made, and few could look into containers.
-        "leftOut": [Omission.CONTAINERS.value],
+        # It does not say how its pod was made, and few could look into containers or see all of the host.
+        "leftOut": [Omission.CONTAINERS.value, Omission.HOST_PATHS.value],
         "sources": sources,
     }
 

@@ -13,6 +13,7 @@ from tests.harness.real_node import PINNING, RealNode, container, pod
 from tests.harness.running import DPCTL, PROJECT, counts, holders, until
 
 GPU, NIC = "example.com/gpu", "example.com/nic"
+_NEED_THE_NODE = ("device-unhealthy", "node-not-ready", "node-offers-fewer")
 COMMANDS = (
     "list",
     "plugins",
@@ -58,7 +59,7 @@ def comparable(document):
 
 
 def _is_added(entry: dict) -> bool:
-    return entry.get("code") == "toleration-assumed" or (entry.get("code") == "device-unhealthy" and "why" in entry)
+    return entry.get("code") == "toleration-assumed" or (entry.get("code") in _NEED_THE_NODE and "why" in entry)
 
 
 @pytest.mark.parametrize("health", ["Unhealthy", "Healthy"])
@@ -77,6 +78,7 @@ def test_the_fleet_answers_as_the_node_does(fleet, health):
             status = 1
             assert own["pods"][0]["findings"].pop()["code"] == "general-fit"  # the API server settles it
         if command == "doctor":  # the pod lacks CAP_SYS_PTRACE, and says so
+            assert (own.pop("notChecked"), remote["items"][0].pop("notChecked")) == ([], ["containers"])
             skipped = remote["items"][0]["skipped"]
             unseen = [each for each in skipped if each not in own["skipped"] and not _is_added(each)]
             assert [each["code"] for each in unseen] == ["device-not-in-container", "allocation-bypassed"]
@@ -113,10 +115,50 @@ def test_what_the_pod_may_and_may_not_do(fleet):
     def succeeds(script: str) -> bool:
         return not fleet.run("kubectl", "exec", "-n", "kube-system", "ds/dpctl", "--", "sh", "-c", script).returncode
 
-    assert succeeds("grep -q 'CapEff:.0000000000000000' /proc/self/status && ls /host/var/lib/kubelet/pods")
+    assert succeeds("grep -q 'CapEff:.0000000400000000' /proc/self/status && ls /host/var/lib/kubelet/pods")
     assert not succeeds("touch /host/var/lib/kubelet/x") and not succeeds("ls /proc/1/root/")
     assert not succeeds("ls /var/run/secrets/kubernetes.io")
     assert succeeds(f"dpctl allocate {GPU} --dry-run") and fleet.gpus.calls  # a read-only mount stops no call
+
+
+def test_the_documented_rights_are_enough_and_a_refusal_names_the_one_that_is_lacking(fleet):
+    rights = re.findall(
+        r"^\| (`.*`) \| `(.*)` \| The (cluster|DaemonSet)", (PROJECT / "docs/fleet.md").read_text(), re.M
+    )
+    config = json.loads((fleet.dir / "kubeconfig").read_text())
+    config["users"][0]["user"]["as"] = "operator"
+    (fleet.dir / "operator").write_text(json.dumps(config))
+    as_operator, advice = ("--kubeconfig", fleet.dir / "operator"), []
+    for number, (verbs, resource, where) in enumerate(rights):
+        advice.append(fleet.dpctl.run("fit", "--request", f"{GPU}=1", "--node", "node1", *as_operator).stderr)
+        kind, place = ("clusterrole", []) if where == "cluster" else ("role", ["-n", "kube-system"])
+        name, verbs = f"right{number}", re.sub("[` ]", "", verbs)
+        fleet.kubectl("create", kind, name, f"--verb={verbs}", f"--resource={resource}", *place)
+        fleet.kubectl("create", f"{kind}binding", name, f"--{kind}={name}", "--user=operator", *place)
+        question = ["kubectl", "auth", "can-i", verbs.split(",")[0], *resource.replace("/", " --subresource=").split()]
+        until(lambda words=(*question, *place): not fleet.run(*words, "--as=operator").returncode, "the right")
+    assert len(advice) == 4
+    for (_, resource, _), said in zip(rights, advice, strict=True):
+        assert re.search(rf"Ask for the right to \w+ {resource}\b", said), said
+    for command in (
+        "doctor",
+        "list --unhealthy --exit-code",
+        "events",
+        "describe device gpu0",
+        f"fit --request {GPU}=1",
+    ):
+        for which in ("--all-nodes", "--node=node1"):
+            fleet.dpctl(*command.split(), which, *as_operator)
+
+
+def test_pod_security_that_refuses_the_pods_is_named(cluster):
+    cluster.kubectl("create", "namespace", "strict")
+    cluster.kubectl("label", "namespace", "strict", "pod-security.kubernetes.io/enforce=baseline")
+    manifest = cluster.dpctl("manifest", "--image", DPCTL_IMAGE, "-n", "strict").stdout
+    cluster.kubectl("apply", "-f", "-", input=manifest)
+    until(lambda: "PodSecurity" in cluster.kubectl("get", "events", "-n", "strict"), "the refusal")
+    said = cluster.dpctl.fails("doctor", "--all-nodes", "--daemonset-namespace", "strict")
+    assert "Pod Security enforces baseline" in said and "enforce=privileged" in said
 
 
 def test_the_scheduler_agrees_on_the_obstacles(fleet):
@@ -160,9 +202,11 @@ def test_the_minimal_pod_lists_the_same_and_writes_metrics(cluster):
     remote = cluster.dpctl.json("list", "--node", "node1")
     assert remote["devices"] == cluster.dpctl.json("list")["devices"]
     diagnosis = cluster.dpctl.doctor("--node", "node1")
+    assert diagnosis["complete"] and diagnosis["notChecked"][0] == "kernel-log"
     assert diagnosis["grave"] == [] and "state-file-invalid" in {each["code"] for each in diagnosis["skipped"]}
     until((metrics := cluster.dir / "lib/exporter/dpctl.prom").exists, "the metrics")
     assert f'dpctl_devices{{resource="{NIC}",numa="0",state="allocated"}} 1' in metrics.read_text()
+    assert 'dpctl_complete{node="node1"} 1' in metrics.read_text()
 
 
 def test_the_readme_debug_line_and_kubectl_dp(fleet):
@@ -182,4 +226,14 @@ def test_the_readme_debug_line_and_kubectl_dp(fleet):
 def test_a_node_whose_kubelet_is_down_is_named(fleet):
     fleet.stop_kubelet()
     message = fleet.dpctl.fails("doctor", "--all-nodes")
-    assert "node1: " in message and "on the node itself" in message
+    assert "node1: the API server cannot reach its kubelet" in message and "on the node itself" in message
+
+
+def test_a_node_under_pressure_keeps_only_the_critical_pod(image):
+    with RealNode(api=True, config={"evictionHard": {"pid.available": "99.99999%"}}) as node:
+        import_image(node, image)
+        until(lambda: "KubeletHasInsufficientPID" in node.kubectl("get", "nodes", "-o", "json"), "the pressure")
+        node.kubectl("apply", "-f", "-", input=node.dpctl("manifest", "--image", DPCTL_IMAGE).stdout)
+        until(lambda: "--critical" in node.dpctl.run("list", "--node", "node1").stderr, "the eviction")
+        roll_out(node, "--critical")
+        node.dpctl("list", "--node", "node1")

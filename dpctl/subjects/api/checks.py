@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from dpctl.judge import needs
 from dpctl.judge.case import KUBELET, Case
 from dpctl.judge.entry import ERROR, Fault, Skipped, code, need
-from dpctl.model.api import ApiKind
+from dpctl.model.api import ApiKind, ready_condition
 from dpctl.node.accounts import accounts
-from dpctl.subjects.api.requests import ready_condition
 from dpctl.subjects.api.sources import api_objects
 from dpctl.subjects.kubelet.sources import kubelet_status
 

@@ -3,10 +3,20 @@
 import copy
 import re
 
-from dpctl.model.api import ApiKind, ApiObject, ApiObjects, at, claim_names, label_of, name_of, results_of
+from dpctl.model.api import (
+    NO_POD_NETWORK,
+    ApiKind,
+    ApiObject,
+    ApiObjects,
+    at,
+    claim_names,
+    label_of,
+    name_of,
+    ready_condition,
+    results_of,
+)
 from dpctl.model.coverage import REDACTED, REDACTED_AWAY
 from dpctl.reading.aliases import Aliases
-from dpctl.subjects.api.requests import NO_POD_NETWORK, ready_condition
 
 # The runtime's words, where any other message of an ended container is the program's own or the end of its log.
 _START_ERRORS = ("StartError", "ContainerCannotRun")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from dpctl.capture import Capture, Reading
-from dpctl.model.api import ApiKind, ApiObject, ApiRequest, at, name_of
+from dpctl.model.api import NO_POD_NETWORK, ApiKind, ApiObject, ApiRequest, at, name_of, ready_condition
 from dpctl.model.cluster import NodeObject, Taint
 from dpctl.model.kubelet import Version
 from dpctl.model.podspec import is_extended
@@ -15,8 +15,6 @@ from dpctl.subjects.dra.sources import DRA_HEALTH
 from dpctl.subjects.kubelet.sources import KUBELET_VERSION, NEXT_START, POD_RESOURCES, checkpoint_entries, claim_entries
 from dpctl.subjects.plugins.sources import SOCKETS
 
-# How the Ready condition begins if that is its only complaint. Several stand in brackets.
-NO_POD_NETWORK = "container runtime network not ready"
 DRA_DEVICES = frozenset({ApiKind.SLICES, ApiKind.CLAIMS, ApiKind.TAINT_RULES})
 
 
@@ -56,10 +54,6 @@ def with_node_object(capture: Capture, node: NodeObject) -> Capture:
         if (start := capture[NEXT_START].value) and start.version is None:
             capture = capture.with_readings({NEXT_START: Reading(replace(start, version=version))})
     return capture
-
-
-def ready_condition(node: ApiObject) -> ApiObject:
-    return next((each for each in at(node, "status.conditions", ()) if each.get("type") == "Ready"), {})
 
 
 def node_object(item: ApiObject, *, is_saved: bool = False) -> NodeObject:

@@ -51,7 +51,7 @@ def allocation_broken(case: Case) -> Iterator[Fault | Skipped]:
             if fault.code in _UNRESOLVED:
                 found.append(fault.fact)
             elif fault.code == NOT_CHECKED:
-                yield Skipped(fault.fact)
+                yield Skipped(fault.fact, omission=Omission.HOST_PATHS)
             if fault.lacks_spec:
                 lacking_specs.add(pod)
         found += [*_renumbered(grant, paths), *_departed_gpus(response, uuids)]

@@ -1,6 +1,7 @@
 """Makes faults of the kernel's lines: one for each incident, with its repeats and with what ended it."""
 
-from collections import defaultdict
+import bisect
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -40,14 +41,16 @@ class Incidents:
     """Takes the lines in the log's order. Times are seconds since the boot.
 
     - `_by_address` has, by address and topic, the incidents with the oldest first.
-    - `_pending` has, by address, the PCIe errors whose outcome the kernel has yet to log.
+    - `_pending` has, by address, the PCIe errors whose outcome the kernel has yet to log, the latest last.
+    - `_in_bus_order` has those addresses sorted.
     - `_probed` is the device of the latest complaint that a driver began as it loaded.
     """
 
     def __init__(self) -> None:
         self.gpu_addresses: dict[str, str] = {}
         self._by_address: dict[str, dict[str, list[_Incident]]] = defaultdict(dict)
-        self._pending: dict[str, _Incident] = {}
+        self._pending: OrderedDict[str, _Incident] = OrderedDict()
+        self._in_bus_order: list[str] = []
         self._probed: str | None = None
 
     def read(self, records: Iterable[tuple[float, bytes]]) -> None:
@@ -95,7 +98,18 @@ class Incidents:
                 alike[0].count += second.count
                 alike[0].last, alike[0].cleared_by = second.last, second.cleared_by
         if report.topic == PCIE_ERROR:
+            if report.address not in self._pending:
+                bisect.insort(self._in_bus_order, report.address)
             self._pending[report.address] = incident
+            self._pending.move_to_end(report.address)
+
+    def _take_pending(self, address: str) -> _Incident:
+        del self._in_bus_order[bisect.bisect_left(self._in_bus_order, address)]
+        return self._pending.pop(address)
+
+    def _expire_pending(self, time: float) -> None:
+        while self._pending and time - next(iter(self._pending.values())).last > _QUIET:
+            self._take_pending(next(iter(self._pending)))
 
     def _cure(self, cure: Cure) -> None:
         for topic, alike in self._by_address.get(cure.address, {}).items():
@@ -113,11 +127,12 @@ class Incidents:
     def _settle(self, recovery: Recovery, time: float) -> None:
         """The outcome is that of the nearest device at or below the port, since buses are numbered downwards."""
         domain = recovery.port[: -len("00:00.0")]
-        for address in sorted(self._pending):
-            incident = self._pending[address]
-            if address < recovery.port or not address.startswith(domain) or time - incident.last > _QUIET:
-                continue
-            del self._pending[address]
+        self._expire_pending(time)
+        nearest = bisect.bisect_left(self._in_bus_order, recovery.port)
+        for address in self._in_bus_order[nearest : nearest + 2]:
+            if not address.startswith(domain):
+                return
+            incident = self._take_pending(address)
             incident.recovery_failed = not recovery.succeeded
             if recovery.succeeded:
                 _clear(self._by_address[address][PCIE_ERROR], "the driver recovered")
@@ -127,10 +142,10 @@ class Incidents:
 
     def _add_bystander(self, bystander: Bystander, time: float) -> None:
         """A device below the port or beside the function that had the error. It is named only here."""
-        recent = [each.report for each in self._pending.values() if time - each.last <= _QUIET]
-        if not recent or any(each.address == bystander.address for each in recent):
+        self._expire_pending(time)
+        if not self._pending or bystander.address in self._pending:
             return
-        cause = recent[-1]
+        cause = next(reversed(self._pending.values())).report
         gravity = Gravity.SUSPECT if "non-fatal" in cause.reason else Gravity.HARDWARE
         reason = f"{cause.reason} at {cause.address}, from which this driver cannot recover"
         self._report(FaultLine(bystander.address, PCIE.name, reason, gravity, reason, driver=bystander.driver), time)
