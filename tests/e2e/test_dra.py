@@ -118,6 +118,33 @@ def test_a_watch_sees_claims_health_and_the_drivers_death(node):
         watch.expect("released", id="node1/gpu-2")
 
 
+def test_a_report_of_health_expires_as_it_does_for_the_kubelet(node):
+    run(node, "train", "device.attributes['gpu.example.com'].index == 1")
+
+    def health(*options):
+        return by_id(node.dpctl.json("list", *options))["node1/gpu-1"]["health"]
+
+    for word in ("Unhealthy", "Healthy"):
+        node.driver.set_health("gpu-1", word)
+        until(lambda word=word: health() == health("--api") == word, word)
+    until(lambda: health() == "Unknown", "the report to expire")
+    assert '"Healthy"' in (node.root / "dra_health_state").read_text()
+
+
+def test_a_drivers_taint_and_its_empty_slice_are_findings(node):
+    taint = {"key": f"{DRIVER}/xid", "value": "79", "effect": "NoSchedule"}
+    try:
+        node.driver.devices = DEVICES | {"gpu-3": {"taints": [taint]}}
+        node.driver.publish()
+        assert node.dpctl.doctor("--api")["grave"] == ["device-tainted"]
+        node.driver.devices = {}
+        node.driver.publish()
+        assert "has no device" in node.dpctl.doctor("--api")["slice-missing"]["message"]
+    finally:
+        node.driver.devices = dict(DEVICES)
+        node.driver.publish()
+
+
 def test_claims_that_come_and_go_raise_no_warning(node):
     numbers = itertools.count()
 

@@ -1,6 +1,11 @@
 """Plugins' own pods, and processes that have devices open, beside a real kubelet."""
 
+import json
+import sys
+import time
+
 from tests.e2e.test_hardware import show_hardware
+from tests.harness.kernel_log import record, xid
 from tests.harness.machine import write_gpu
 from tests.harness.real_node import container, pod
 from tests.harness.running import until
@@ -54,10 +59,32 @@ def test_a_container_without_a_cgroup_is_unknown_and_its_devices_users_are_seen(
     newest.submit(pod("train", container("main", {"example.com/accel": 1})))
     [described] = newest.dpctl.json("describe", "pod", "train-node1")["containers"]
     assert described["pid"] and described["devices"][0]["access"] == "unknown"
-    assert newest.dpctl("doctor").stdout == "node1: no error or warning.\n"
+    assert newest.dpctl("doctor").stdout == "node1: no error or warning in 1 device and 1 pod.\n"
 
     newest.spawn("intruder", "sh", "-c", "exec 3<>/run/dev/accel0; echo open; exec sleep 600")
     until(lambda: newest.log("intruder"), "the intruder")
     [busy] = newest.dpctl.json("list", "--busy", "--exit-code", exits=1)["devices"]
     assert [(each["process"], each["holder"], each["granted"]) for each in busy["users"]] == [("sleep", None, False)]
     assert newest.dpctl.doctor()["grave"] == ["device-used-without-grant"]
+
+
+def test_only_a_process_that_began_after_a_fault_and_has_lasted_ends_it(newest):
+    write_gpu(*show_hardware(newest), 0)
+    # A /dev of its own, with a harmless device as the GPU and a file as the kernel log.
+    own_dev = "mount -t tmpfs none /dev; cd /dev; mknod null c 1 3; mknod nvidia0 c 5 2; mkdir pts"
+    newest.run("sh", "-ec", f"{own_dev}; mount -t devpts none pts", check=True)
+    hold = ("sh", "-c", "exec 3<>/dev/nvidia0; echo open; exec sleep 600")
+    shortened = "import dpctl.subjects.kernel_log.outlived as o, dpctl.cli.entry as e; o.PROVING_TIME = 3; e.main()"
+
+    def cleared_by():
+        said = newest.run(sys.executable, "-c", shortened, "events", "-o", "json", check=True).stdout
+        return next(each["clearedBy"] for each in json.loads(said)["events"] if each["type"] == "fault")
+
+    newest.spawn("earlier", *hold)
+    until(lambda: newest.log("earlier"), "the earlier process")
+    newest.run("tee", "/dev/kmsg", input=record(0, "Linux") + record(time.monotonic(), xid(48)), check=True)
+    time.sleep(3.5)
+    assert cleared_by() is None
+    newest.spawn("later", *hold)
+    assert "later process" in until(cleared_by, "the end of the fault")
+    assert "device-fault" in newest.dpctl.doctor()["grave"]  # an hour has not passed
