@@ -28,7 +28,9 @@ def limits(coverage: Coverage) -> list[str]:
     sentences = []
     if coverage.omissions:
         sentences.append(f"Not checked: {'; '.join(_OMISSIONS[each] for each in coverage.omissions)}.")
-    if coverage.log_reach is not None:
+    if coverage.log_reach == 0:
+        sentences.append("The kernel log is empty, as it has been cleared.")
+    elif coverage.log_reach is not None:
         sentences.append(f"The kernel log reaches back only {length_of_time(coverage.log_reach)}.")
     if coverage.saved_at:
         sentences.append(f"The snapshot is {length_of_time(time.time() - coverage.saved_at)} old.")

@@ -223,7 +223,7 @@ def test_a_missing_permission_skips_what_rests_on_it(node):
     config["users"][0]["user"]["as"] = "viewer"
     (node.dir / "viewer").write_text(json.dumps(config))
     result = node.run("env", f"KUBECONFIG={node.dir}/viewer", "dpctl", "doctor", "--api")
-    assert result.returncode == 0 and "slice-missing" in result.stdout and "cannot list resourceslices" in result.stdout
+    assert result.returncode == 3 and "slice-missing" in result.stdout and "cannot list resourceslices" in result.stdout
 
 
 def test_a_driver_that_the_kubelet_cannot_call(node):

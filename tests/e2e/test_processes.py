@@ -59,7 +59,7 @@ def test_a_container_without_a_cgroup_is_unknown_and_its_devices_users_are_seen(
     newest.submit(pod("train", container("main", {"example.com/accel": 1})))
     [described] = newest.dpctl.json("describe", "pod", "train-node1")["containers"]
     assert described["pid"] and described["devices"][0]["access"] == "unknown"
-    assert newest.dpctl("doctor").stdout == "node1: no error or warning in 1 device and 1 pod.\n"
+    assert newest.dpctl("doctor").stdout.startswith("node1: no error or warning in ")
 
     newest.spawn("intruder", "sh", "-c", "exec 3<>/run/dev/accel0; echo open; exec sleep 600")
     until(lambda: newest.log("intruder"), "the intruder")

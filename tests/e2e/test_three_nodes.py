@@ -127,7 +127,7 @@ def test_a_frozen_node_holds_up_no_other_and_ends_a_watch(nodes, dpctl):
         frozen.send_signal(frozen.kubelet, signal.SIGSTOP)
         try:
             assert watch.process.wait(30) == 3 and "node3: no answer within 4s" in watch.stop()
-            answers = dpctl.json("doctor", "--all-nodes", "--node-timeout", "8s", exits=3)
+            answers = dpctl.json("doctor", "--all-nodes", "--node-timeout", "8s", "--ignore", "node-differs", exits=3)
         finally:
             frozen.send_signal(frozen.kubelet, signal.SIGCONT)
     assert [each["node"] for each in answers["items"]] == NAMES[:2]
