@@ -11,7 +11,7 @@ from typing import Protocol, TypeVar
 
 from dpctl.errors import DpctlError, NotFound, TooOld
 from dpctl.model.frozen import frozen
-from dpctl.model.host import PathKind
+from dpctl.model.host import FileStatus, PathKind
 
 _T = TypeVar("_T")
 
@@ -28,6 +28,9 @@ class Files(Protocol):
     def link_target(self, path: str) -> str | None: ...
 
     def kind(self, path: str) -> PathKind: ...
+
+    def status(self, path: str) -> FileStatus | None:
+        """None if it is absent or cannot be seen."""
 
 
 def link_name(files: Files, path: str) -> str | None:
@@ -69,9 +72,10 @@ class FileRecord:
     texts: dict[str, str | DpctlError | None] = field(default_factory=dict)
     links: dict[str, str | DpctlError | None] = field(default_factory=dict)
     kinds: dict[str, PathKind | DpctlError] = field(default_factory=dict)
+    statuses: dict[str, FileStatus | DpctlError | None] = field(default_factory=dict)
 
     def errors(self) -> list[DpctlError]:
-        kinds_of_answers = (self.folders, self.contents, self.texts, self.links, self.kinds)
+        kinds_of_answers = (self.folders, self.contents, self.texts, self.links, self.kinds, self.statuses)
         return [each for answers in kinds_of_answers for each in answers.values() if isinstance(each, DpctlError)]
 
 
@@ -101,6 +105,9 @@ class RecordingFiles:
     def kind(self, path: str) -> PathKind:
         return _recorded(self.record.kinds, path, self._files.kind)
 
+    def status(self, path: str) -> FileStatus | None:
+        return _recorded(self.record.statuses, path, self._files.status)
+
 
 class SavedFiles:
     """Answers from a snapshot."""
@@ -125,6 +132,9 @@ class SavedFiles:
 
     def kind(self, path: str) -> PathKind:
         return _saved(self._record.kinds, path) if path in self._record.kinds else PathKind.UNSEEN
+
+    def status(self, path: str) -> FileStatus | None:
+        return _saved(self._record.statuses, path) if path in self._record.statuses else None
 
 
 def _recorded(answers: dict[str, _T | DpctlError], path: str, ask: Callable[[str], _T]) -> _T:

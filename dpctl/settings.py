@@ -45,6 +45,8 @@ class Settings:
     ignore: Collection[str] = ()
     # What the DaemonSet that dpctl runs in was made without, so that its lack is a choice and no failure.
     left_out: Collection[str] = ()
+    # The one pod whose last log lines are read: its name, and after a space any namespace. `describe_pod` sets it.
+    log_of: str | None = None
     # For the demo alone: gives the stand-in for a source that reads the node's processes, and any other as it is.
     simulate: Callable[..., Any] | None = None
 

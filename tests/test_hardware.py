@@ -241,7 +241,7 @@ def test_an_uplink_beside_its_advertised_twins_is_not_missed(node, pci, uplink):
 
 
 def test_an_accelerator_that_nothing_serves_is_a_remark(node, pci):
-    write_pci(pci, "0000:10:1c.0", "0x1d0f", "0x088000", "neuron")
+    write_pci(pci, "0000:10:1c.0", "0x1d0f", "0x088000", "neuron-driver")
     assert summary(node) == [(MISSING, "info", "accelerators")]
     node.add_plugin("aws.amazon.com/neuron", {"neuron-0": None})
     assert summary(node) == []

@@ -11,6 +11,7 @@ from dpctl.capture import Capture, Reading
 from dpctl.errors import InvalidRequest
 from dpctl.model.advice import aim_at_saved
 from dpctl.model.api import ApiKind
+from dpctl.model.host import Inventory
 from dpctl.model.node import NodeState
 from dpctl.model.plugins import Plugin
 from dpctl.reading.source import Node, Source, with_forerunners
@@ -68,7 +69,7 @@ async def open_node(
 
         node = SavedNode(settings)
         aim_at_saved(node.paths.node_name)
-    wanted = list(sources) if earlier else [*sources, api_objects_for(api) if api else API_OBJECTS]
+    wanted = list(sources) if earlier else [*sources, api_objects_for(api, sources) if api else API_OBJECTS]
     async with contextlib.aclosing(node):
         yield OpenNode(node, sources, await read_sources(node, wanted, earlier, true_version=true_version))
 
@@ -102,6 +103,7 @@ class OpenNode:
         self.node, self.settings = node, node.settings
         self._sources, self._capture = sources, first
         self._state: NodeState | None = None
+        self._for_new_pods = False
 
     @property
     def capture(self) -> Capture:
@@ -111,7 +113,7 @@ class OpenNode:
     def state(self) -> NodeState:
         from dpctl.judge.run import judged_state
 
-        self._state = self._state or judged_state(self._capture, self.settings)
+        self._state = self._state or judged_state(self._capture, self.settings, for_new_pods=self._for_new_pods)
         return self._state
 
     def update(self, newer: Capture) -> None:
@@ -119,6 +121,16 @@ class OpenNode:
 
     async def read_again(self, sources: Collection[Source[Any]]) -> None:
         self.update(await read_sources(self.node, sources, self._capture))
+
+    async def read_links(self) -> None:
+        """Adds to `state` the links that are broken for every new pod, on a host whose vendor's software is known."""
+        from dpctl.judge.catalogue import sources_for_new_pods
+        from dpctl.subjects.pci.sources import HOST_DEVICES
+        from dpctl.vendors.known import stacks_of
+
+        if stacks_of((self._capture[HOST_DEVICES].value or Inventory()).devices, ordinary_too=False):
+            self._for_new_pods = True
+            await self.read_again([each for each in sources_for_new_pods() if not self._capture[each].was_asked])
 
     async def read_wanted_lists(self, resources: Sequence[str | None]) -> None:
         """Those of these resources' plugins, if the settings ask for lists. None stands for all."""

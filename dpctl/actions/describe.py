@@ -13,8 +13,13 @@ from dpctl.model.pod_status import Stage
 from dpctl.node.describe_device import faults_of, offers_of, place_of
 from dpctl.node.describe_pod import containers_of, find_pod, for_pod
 from dpctl.node.find_device import find_device
+from dpctl.node.pod_findings import own_findings
+from dpctl.node.pod_history import faults_in_its_life, last_exits, runtime_pod
 from dpctl.settings import DEFAULTS, Settings
 from dpctl.subjects.api.sources import api_objects
+from dpctl.subjects.containers.sources import OWN_LOGS
+
+_OF_CONTAINERS = ("pod-cannot-start", "container-failed")
 
 
 async def describe_device(name: str, settings: Settings = DEFAULTS) -> DeviceDescription:
@@ -39,12 +44,31 @@ async def describe_pod(name: str, settings: Settings = DEFAULTS, *, namespace: s
 
     With the API server it also finds a pod that has no node or was rejected, and judges it as `predict_fit` would.
     """
-    seen, (state, diagnosis) = await settled_diagnosis(settings, api=partial(for_pod, name))
+    settings = with_log_of(settings, name, namespace)
+    seen, (state, diagnosis) = await settled_diagnosis(settings, api=partial(for_pod, name), more=[OWN_LOGS])
     pod = find_pod(seen, name, namespace)
-    containers, own = containers_of(state, pod), concerning_pod(diagnosis, state, pod.label)
-    gaps = tuple(api_objects(seen).missing.values())
-    described = PodDescription(state, pod.namespace, pod.name, pod.uid, containers, own, api_gaps=gaps)
+    exits, faults = last_exits(seen, pod), faults_in_its_life(seen, state, pod)
+    own = concerning_pod(diagnosis, state, pod.label)
+    described = PodDescription(
+        state,
+        pod.namespace,
+        pod.name,
+        pod.uid,
+        containers_of(state, pod, exits),
+        own,
+        api_gaps=tuple(api_objects(seen).missing.values()),
+        exits=exits,
+        logs=seen[OWN_LOGS].value,
+        events=faults.events,
+        is_grant_forgotten=faults.is_grant_forgotten,
+    )
+    findings = (*own.findings, *own_findings(seen, described, runtime_pod(seen, pod)))
+    described = replace(described, diagnosis=replace(own, findings=findings))
     return await _with_status(described, pod.item, seen, settings) if pod.item else described
+
+
+def with_log_of(settings: Settings, name: str, namespace: str | None) -> Settings:
+    return replace(settings, log_of=" ".join(filter(None, [name.strip(), namespace])))
 
 
 async def _with_status(described: PodDescription, pod: ApiObject, seen: Capture, settings: Settings) -> PodDescription:
@@ -53,8 +77,16 @@ async def _with_status(described: PodDescription, pod: ApiObject, seen: Capture,
     from dpctl.workload.from_api import real_pod
 
     status, diagnosis = pod_status(pod, api_objects(seen)), described.diagnosis
-    findings = (*diagnosis.findings, *status_findings(pod, status, seen))
-    described = replace(described, status=status, diagnosis=replace(diagnosis, findings=findings))
+    # Where a container's own failure is told, the pod's follows from that.
+    cause = next(
+        ((each.code, each.subject) for each in reversed(diagnosis.findings) if each.code in _OF_CONTAINERS), None
+    )
+    follows = cause if status.stage not in (Stage.UNSCHEDULED, Stage.REJECTED, Stage.TERMINATING) else None
+    findings = list(diagnosis.findings)
+    for finding in status_findings(pod, status, seen):
+        place = next((n + 1 for n, each in enumerate(findings) if (each.code, each.subject) == follows), len(findings))
+        findings.insert(place, replace(finding, caused_by=follows))
+    described = replace(described, status=status, diagnosis=replace(diagnosis, findings=tuple(findings)))
     if status.stage not in (Stage.UNSCHEDULED, Stage.REJECTED):
         return described
     try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from typing import Any
 
 from dpctl.actions.capture import capture
 from dpctl.actions.settle import Suspect, settle, suspects_in
@@ -11,8 +12,9 @@ from dpctl.judge.run import diagnose
 from dpctl.model.findings import Diagnosis, Severity
 from dpctl.model.node import NodeState
 from dpctl.node.require import require_node
+from dpctl.reading.source import Source
 from dpctl.settings import DEFAULTS, Settings
-from dpctl.subjects.api.requests import for_diagnosis
+from dpctl.subjects.api.for_diagnosis import for_diagnosis
 from dpctl.subjects.api.sources import Asking
 from dpctl.subjects.plugins.stream_policy import check_force
 
@@ -39,11 +41,12 @@ async def settled_diagnosis(
     streams: bool = True,
     expect: Mapping[str, int] | None = None,
     api: Asking = for_diagnosis,
+    more: Collection[Source[Any]] = (),
 ) -> tuple[Capture, tuple[NodeState, Diagnosis]]:
     """`diagnose_node`, with the capture that its answer rests on."""
     check_force(settings, None)
     # What no check needs, such as the versions, costs nothing in a snapshot and serves to compare nodes.
-    sources = all_sources() if settings.snapshot else sources_for_diagnosis()
+    sources = (all_sources() if settings.snapshot else sources_for_diagnosis()).union(more)
     first = await capture(settings, sources, lists_of=[None] if streams else [], api=api)
     return await settle(first, settings, sources, lambda seen: examine(seen, settings, expect))
 

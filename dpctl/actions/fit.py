@@ -37,6 +37,7 @@ async def predict_fit(
     async with open_node(
         settings, ADMISSION | sources_for_devices(), true_version=True, api=partial(for_fit, pods)
     ) as node:
+        await node.read_links()
         require_kubelet(node.state, settings)
         pods = [with_full_names(pod, [each.label for each in node.state.resources if not each.dra]) for pod in pods]
         names = {name for pod in pods for name in pod.resource_names if not is_built_in(name)}

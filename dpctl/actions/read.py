@@ -12,7 +12,6 @@ from dpctl.node.require import require_devices
 from dpctl.reading.source import Source
 from dpctl.settings import DEFAULTS, Settings
 from dpctl.subjects.api.requests import for_listing
-from dpctl.subjects.containers.sources import DEVICE_USE
 from dpctl.subjects.pci.sources import HOST_DEVICES
 from dpctl.subjects.plugins.stream_policy import check_force
 
@@ -39,6 +38,7 @@ async def read_with(
 
 async def read_with_users(settings: Settings, resource: str | None) -> tuple[NodeState, Capture]:
     """Raises if the processes cannot be seen, since no user must never be mistaken for unknown."""
+    from dpctl.subjects.containers.sources import DEVICE_USE
     from dpctl.subjects.containers.users import with_open_devices
 
     state, found = await read_with(settings, DEVICE_USE, resource=resource)

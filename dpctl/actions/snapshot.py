@@ -12,7 +12,8 @@ from dpctl.model.node import NodeState
 from dpctl.settings import DEFAULTS, Settings
 from dpctl.snapshot.envelope import too_large
 from dpctl.snapshot.writing import encode_snapshot
-from dpctl.subjects.api.requests import everything
+from dpctl.subjects.api.for_diagnosis import everything
+from dpctl.subjects.containers.sources import OWN_LOGS
 from dpctl.subjects.plugins.sources import ALL_SAVED_LISTS
 from dpctl.subjects.plugins.stream_policy import check_force
 
@@ -33,7 +34,7 @@ async def take_snapshot(
     `resources` limits which plugins `settings.direct` asks.
     """
     check_force(settings, None)
-    sources = all_sources()
+    sources = all_sources() | ({OWN_LOGS} if settings.log_of else set())
     if settings.snapshot is None:
         first = await capture(settings, sources, lists_of=resources or [None], true_version=True, api=everything)
     else:

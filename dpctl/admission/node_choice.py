@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from dpctl.admission.general import amount_text, general_requests
-from dpctl.model.cluster import NodeObject, Requirement, Taint, Toleration
+from dpctl.model.cluster import NodeChoice, NodeObject, Requirement, Taint, Toleration
 from dpctl.model.podspec import PodSpec, is_extended
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
@@ -34,6 +34,25 @@ def presumed_tolerations(pod: PodSpec, node: NodeObject) -> list[Taint]:
         for taint in _untolerated(pod, node)
         if taint.effect == "NoSchedule" and is_extended(taint.key) and taint.key in general_requests(pod)
     ]
+
+
+def why_a_daemon_skips(choice: NodeChoice, node: NodeObject) -> list[str]:
+    """Each completes a sentence about the node. A DaemonSet's pods get tolerations for Kubernetes' own taints."""
+    reasons = [f"it lacks the label {key}={value}" for key, value in choice.selector if node.labels.get(key) != value]
+    if choice.terms and not matches_terms(choice.terms, node):
+        unmet = (" and ".join(_wording(each) for each in term if not _holds(each, node)) for term in choice.terms)
+        reasons.append(f"its labels do not meet {', or '.join(filter(None, unmet)) or 'an empty affinity'}")
+    for taint in node.taints:
+        is_tolerated = any(tolerates(each, taint) for each in choice.tolerations)
+        if not (is_tolerated or taint.effect == "PreferNoSchedule" or taint.key.startswith("node.kubernetes.io/")):
+            reasons.append(f"it has the taint {taint}")
+    return reasons
+
+
+def _wording(requirement: Requirement) -> str:
+    if requirement.operator == "In":
+        return f"{requirement.key}={'|'.join(requirement.values)}"
+    return f"{requirement.key} {requirement.operator} {','.join(requirement.values)}".rstrip()
 
 
 def _shortages(pod: PodSpec, node: NodeObject, left_to_dra: Collection[str]) -> Iterator[str]:

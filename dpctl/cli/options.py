@@ -24,7 +24,7 @@ _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _PART = r"([0-9]*\.?[0-9]+)(ms|s|m|h|d)"
 _LOCATIONS = ("plugin_dir", "kubelet_root", "kubelet_config", "host_root")
 # Never --force or --direct: a forgotten variable must not lift a safety rule.
-_FROM_ENVIRONMENT = (*_LOCATIONS, "kubelet_version", "socket", "node_name", "left_out")
+_FROM_ENVIRONMENT = (*_LOCATIONS, "kubelet_version", "socket", "node_name", "left_out", "log_of")
 _FOR_ANY_NODE = set[Callable[..., None]]()
 _Command = TypeVar("_Command", bound=Callable[..., None])
 

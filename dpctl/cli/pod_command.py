@@ -1,5 +1,6 @@
 from collections import Counter
 from collections.abc import Hashable
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, NamedTuple
 
@@ -26,8 +27,8 @@ def pod(
 ) -> None:
     """Show what a pod was granted, and whether it really has it.
 
-    For each container: its devices and whether it can open them, and its real CPUs and memory nodes. Then
-    doctor's findings about the pod. Exits 1 if one of those is a warning or an error.
+    For each container: its devices and whether it can use them, how it last ended, its last log lines, and its real
+    CPUs and memory nodes. Then its devices' faults and the findings about the pod. Exits 1 for a warning or an error.
 
     With --api or --node it also explains a pod that is Pending, was rejected or is stuck.
 
@@ -37,13 +38,15 @@ def pod(
       dpctl describe pod train-2 -n ml --all-nodes
       dpctl describe pod train-1 --demo --scenario lost-access
     """
-    from dpctl.actions.describe import describe_pod
+    from dpctl.actions.describe import describe_pod, with_log_of
     from dpctl.model.pod_status import Stage
     from dpctl.node.describe_pod import NoSuchPod
     from dpctl.node.require import api_errors
     from dpctl.render.describe_pod import pod_description_document, pod_sections
     from dpctl.render.fit import notes_of, verdict_table
 
+    # A node's pod must know whose lines to send.
+    invocation = replace(invocation, settings=with_log_of(invocation.settings, name, namespace))
     output = invocation.output
 
     async def ask(settings: Settings) -> Report:

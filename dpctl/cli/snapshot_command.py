@@ -58,6 +58,8 @@ def snapshot(
     saved = set()
 
     async def ask(settings: Settings) -> Report:
+        if file != "-":
+            settings = replace(settings, log_of=None)  # no file holds a tenant's log
         taken = await take_snapshot(settings, redact=redact, resources=resources or ())
         if file == "-":
             write_bytes(taken.data)

@@ -75,7 +75,12 @@ def status_findings(pod: ApiObject, status: PodStatus, capture: Capture) -> Iter
             message = f"is still terminating {length_of_time(overdue)} after its grace period"
             yield finding("pod-stuck", message, fix, _quoted_events(status))
     elif status.phase == "Failed":
-        yield finding("pod-failed", "has failed", "See its containers' logs.", said)
+        yield finding(
+            "pod-failed",
+            "has failed",
+            "No container of it is known to have failed, so go by the kubelet's words.",
+            said,
+        )
     elif status.stage is not Stage.ENDED and _is_stuck(status, age):
         message = f"waits in {some(each.reason for each in status.waiting)}" if status.waiting else "has not started"
         evidence = [f"{each.container}: {each.message}" for each in status.waiting if each.message]

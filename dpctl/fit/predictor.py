@@ -31,7 +31,7 @@ from dpctl.node.join import NODE
 from dpctl.settings import Settings
 from dpctl.subjects.machine.sources import CPUS
 from dpctl.subjects.pci.sources import HOST_DEVICES, PCI_FUNCTIONS
-from dpctl.subjects.plugins.targets import trouble_findings
+from dpctl.subjects.plugins.targets import stopped_findings, trouble_findings
 
 # What a prediction goes by.
 ADMISSION = NODE | {CPUS}
@@ -94,9 +94,11 @@ class Predictor:
 
     def _troubles(self, fit: PodFit, decision: Decision) -> tuple[Finding, ...]:
         state = self.inputs.state
-        if not state.hardware.troubles:
-            return ()
         picks = [pick for container in fit.containers for grant in container.grants for pick in grant.devices]
+        drivers = (name.partition("/")[0] for request in fit.claims for name in request.devices)
+        stopped = stopped_findings(state, [*(pick.resource for pick in picks), *drivers], fit.pod.label)
+        if not state.hardware.troubles:
+            return tuple(stopped)
         possible = {(pick.resource, device_id) for pick in picks for device_id in pick.troubled}
         if not decision.exhaustive:  # any pick that was not followed could have any free device
             possible |= {
@@ -106,7 +108,7 @@ class Predictor:
             names = (name.partition("/") for name in (*request.devices, *request.candidates))
             possible |= {(driver, device_id) for driver, _, device_id in names}
         devices = [device for device in state.devices if (device.resource, device.id) in possible]
-        return tuple(trouble_findings(state, devices, f"{fit.pod.label} could be given"))
+        return (*stopped, *trouble_findings(state, devices, f"{fit.pod.label} could be given"))
 
     def _kubelets_answer(self, pod: PodSpec, decision: Decision) -> PodFit:
         seen = as_seen(pod, self.rules)

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 from dpctl.errors import InvalidRequest
 from dpctl.model.coverage import Omission
-from dpctl.model.distributions import DEFAULT_ROOT, Distribution
+from dpctl.model.distributions import DEFAULT_ROOT, RUNTIME_SOCKETS, Distribution
 from dpctl.model.frozen import frozen
 from dpctl.settings import DEFAULT_PLUGIN_DIR, Settings
+from dpctl.vendors.nvidia_stack import OPERATOR_FOLDER
 
 NAME = "dpctl"
 NAME_LABEL = "app.kubernetes.io/name"
@@ -35,7 +36,7 @@ class Rollout:
     namespace: str = DEFAULT_NAMESPACE
     node_labels: Mapping[str, str] = field(default_factory=dict)
     distribution: Distribution | None = None
-    # Without the kubelet's root, /dev, /etc, /usr, the CDI specs and the host's processes.
+    # Without the kubelet's root, /dev, /etc, /usr, the CDI specs, the runtime and the host's processes.
     minimal: bool = False
     selinux: bool = False
     kernel_log: bool = True
@@ -199,6 +200,11 @@ def _host_mounts(rollout: Rollout, settings: Settings) -> Iterator[_Mount]:
         # The kubelet replaces its state files, so a mount of one file would go on showing the old one.
         yield from (_Mount(root), _Mount("/dev"), _Mount("/var/run/cdi", "DirectoryOrCreate"))
         yield _Mount("/run/systemd/transient", "DirectoryOrCreate")  # Talos has no systemd
+        # Their folders, since a runtime makes a new socket at each start.
+        own_socket = distribution and distribution.runtime_socket
+        sockets = [own_socket] if own_socket else RUNTIME_SOCKETS
+        yield from (_Mount(posixpath.dirname(path), "DirectoryOrCreate") for path in sockets)
+        yield _Mount(OPERATOR_FOLDER, "DirectoryOrCreate")
         # Whole, as no folder below them is on every node, and none can be made where they are read-only.
         yield from map(_Mount, ("/etc", "/usr", *(distribution.mounts if distribution else ())))
     if rollout.deep:

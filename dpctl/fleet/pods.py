@@ -40,7 +40,11 @@ class Pods:
 
     async def snapshot(self, node: NodeObject, settings: Settings, resources: Sequence[str]) -> NodeSnapshot:
         calls_plugins = bool(settings.direct or settings.socket)
-        reply = await self._exec(node, _snapshot_words(settings, resources), _same_version_if(calls_plugins))
+        # As a variable, which an older dpctl ignores.
+        wish = {"env": {"DPCTL_LOG_OF": settings.log_of}} if settings.log_of else {}
+        reply = await self._exec(
+            node, _snapshot_words(settings, resources), {**wish, **_same_version_if(calls_plugins)}
+        )
         warnings = [line.removeprefix("warning: ") for line in reply.lines if line.startswith("warning: ")]
         saved_by = _SAVED_BY.search(reply.data, 0, 4096)
         if saved_by and (version := saved_by[1].decode()) != __version__:

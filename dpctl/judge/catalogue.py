@@ -10,16 +10,17 @@ from dpctl.judge.entry import Entry
 from dpctl.model.findings import Explanation
 from dpctl.node.join import NODE
 from dpctl.reading.source import Source, with_forerunners
-from dpctl.subjects import MARKING_DEVICES, OTHERS
+from dpctl.subjects import MARKING_DEVICES, OTHERS, STOPPING_PODS
 from dpctl.subjects.api.sources import API_OBJECTS
 
 _T = TypeVar("_T")
+_ALL = (*MARKING_DEVICES, *STOPPING_PODS, *OTHERS)
 
 
 @cache
 def all_checks() -> Mapping[str, Entry]:
     """By code, in the order of their ranks."""
-    return _by_code(_declared(Entry, (*MARKING_DEVICES, *OTHERS)))
+    return _by_code(_declared(Entry, _ALL))
 
 
 @cache
@@ -28,8 +29,14 @@ def device_checks() -> Mapping[str, Entry]:
     return _by_code([entry for entry in _declared(Entry, MARKING_DEVICES) if entry.marks_device])
 
 
+@cache
+def new_pod_checks() -> Mapping[str, Entry]:
+    """Those that mark devices, and those that stop pods."""
+    return _by_code([*device_checks().values(), *(each for each in _declared(Entry, STOPPING_PODS) if each.stops_pods)])
+
+
 def all_sources() -> set[Source[Any]]:
-    return with_forerunners([*sources_for_diagnosis(), *_declared(Source, (*MARKING_DEVICES, *OTHERS))])
+    return with_forerunners([*sources_for_diagnosis(), *_declared(Source, _ALL)])
 
 
 def sources_for_diagnosis() -> set[Source[Any]]:
@@ -40,6 +47,11 @@ def sources_for_diagnosis() -> set[Source[Any]]:
 def sources_for_devices() -> set[Source[Any]]:
     """What shows a node's devices, their holders and their troubles."""
     return with_forerunners([*NODE, *(each for entry in device_checks().values() for each in entry.sources)])
+
+
+def sources_for_new_pods() -> set[Source[Any]]:
+    """With what shows whether a new pod could use the devices."""
+    return with_forerunners([*NODE, *(each for entry in new_pod_checks().values() for each in entry.sources)])
 
 
 def _declared(kind: type[_T], modules: Sequence[str]) -> list[_T]:

@@ -32,7 +32,7 @@ def weigh_skips(case: Case, skips: Collection[Skipped]) -> tuple[Coverage, set[S
             excused.add(skip)
         elif skip.omission is not Omission.API:
             usual = SEEING_PROCESSES if skip.omission is Omission.CONTAINERS else _USUAL_NEXT_STEP
-            failures[skip.why] = DpctlError(skip.why, (error and error.next_step) or usual)
+            failures[skip.why] = DpctlError(skip.why, skip.next_step or (error and error.next_step) or usual)
     log = capture[KERNEL_LOG].value
     coverage = Coverage(
         omissions=tuple(each for each in Omission if each in omissions),

@@ -34,6 +34,8 @@ class Fault(NamedTuple):
     troubles: Mapping[str, str] | None = None
     # Tells it from a later fault of the same subject, and serves --ignore in the place of that.
     occurrence: str | None = None
+    # For a code that stops pods: the resources and DRA drivers on whose devices no new pod can work.
+    stops: Sequence[str] = ()
 
 
 class Skipped(NamedTuple):
@@ -46,6 +48,8 @@ class Skipped(NamedTuple):
     is_partial: bool = False
     # What the all-clear names, if it is expected. If the DaemonSet was made without that, it is expected anyway.
     omission: Omission | None = None
+    # For a failure that no error of a source stands behind.
+    next_step: str = ""
 
 
 class SourceNeed(NamedTuple):
@@ -73,6 +77,9 @@ class Entry(NamedTuple):
     must_last: int
     quotes_the_plugin: bool
     loses_a_device: bool
+    lacks_a_plugin: bool
+    gets_time: bool
+    stops_pods: bool
     check: Check
 
     @property
@@ -95,6 +102,9 @@ def code(
     must_last: int = 0,
     quotes_the_plugin: bool = False,
     loses_a_device: bool = False,
+    lacks_a_plugin: bool = False,
+    gets_time: bool = False,
+    stops_pods: bool = False,
 ) -> Callable[[Check], Entry]:
     """A code is never renamed or reused.
 
@@ -106,7 +116,9 @@ def code(
     `causes` are the codes that a finding may follow from, the likeliest first.
     `must_last` is for a state that a healthy node passes through: the seconds that it must persist to be reported.
     `quotes_the_plugin` adds the plugin's pod and its log to the evidence, and `loses_a_device` the advice for a plugin
-    that a lost device can break.
+    that a lost device can break. `lacks_a_plugin` adds why none runs, if none does.
+    `gets_time` is for a state that a node passes through as it boots or installs a driver. It is then a failed check.
+    `stops_pods` is for a link that is broken for every new pod, which `fit` and `allocate` then show.
     """
 
     def entry(check: Check) -> Entry:
@@ -124,6 +136,9 @@ def code(
             must_last,
             quotes_the_plugin,
             loses_a_device,
+            lacks_a_plugin,
+            gets_time,
+            stops_pods,
             check,
         )
 

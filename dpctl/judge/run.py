@@ -1,15 +1,14 @@
 """The one judge: runs checks, puts each consequence under its cause, and gives devices their troubles."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from dpctl.capture import STATE_FILE_INVALID, Capture
 from dpctl.judge.case import Case
-from dpctl.judge.catalogue import all_checks, device_checks
+from dpctl.judge.catalogue import all_checks, device_checks, new_pod_checks
 from dpctl.judge.coverage import counts_of, weigh_skips
 from dpctl.judge.entry import Entry, Fault, Skipped
-from dpctl.judge.plugin_evidence import with_plugin
 from dpctl.model.findings import Diagnosis, Finding, Severity, SkippedCheck
 from dpctl.model.hardware import HostDevice
 from dpctl.model.node import NodeState
@@ -22,6 +21,8 @@ from dpctl.subjects.pci.sources import HOST_DEVICES, PCI_FUNCTIONS
 
 # A code, and a subject or something that a fault explains.
 _Key = tuple[str, str]
+# Adds to a fault what no single check knows.
+_Complete = Callable[[Entry, Fault, Case], Fault | Skipped]
 # What `state` shows whole. A check that reads any other source must name it in its entry.
 _OPEN_TO_ALL = (NODE | {API_OBJECTS}) - {HOST_DEVICES, PCI_FUNCTIONS, KERNEL_LOG}
 
@@ -30,16 +31,28 @@ def diagnose(
     capture: Capture, settings: Settings, expect: Mapping[str, int] | None = None
 ) -> tuple[NodeState, Diagnosis]:
     """All checks, and the node with the troubles that they find."""
-    state, diagnosis = _judge(all_checks(), Case(capture, join(capture), settings, expect or {}))
+    from dpctl.judge.circumstances import in_its_circumstances
+
+    state, diagnosis = _judge(all_checks(), Case(capture, join(capture), settings, expect or {}), in_its_circumstances)
     return state, replace(diagnosis, coverage=replace(diagnosis.coverage, counts=counts_of(state)))
 
 
-def judged_state(capture: Capture, settings: Settings, joined: NodeState | None = None) -> NodeState:
-    """The node with the same troubles that `diagnose` gives it, by only the checks that can find one."""
-    return _judge(device_checks(), Case(capture, joined or join(capture), settings))[0]
+def judged_state(
+    capture: Capture, settings: Settings, joined: NodeState | None = None, *, for_new_pods: bool = False
+) -> NodeState:
+    """The node with the same troubles that `diagnose` gives it, by only the checks that can find one.
+
+    `for_new_pods` adds the links that are broken for all of them, which takes `sources_for_new_pods`.
+    """
+    checks = new_pod_checks() if for_new_pods else device_checks()
+    case = Case(capture, joined or join(capture), settings)
+    return _judge(checks, case, lambda _, fault, __: fault, weighs_all=True)[0]
 
 
-def _judge(checks: Mapping[str, Entry], case: Case) -> tuple[NodeState, Diagnosis]:
+def _judge(
+    checks: Mapping[str, Entry], case: Case, complete: _Complete, *, weighs_all: bool = False
+) -> tuple[NodeState, Diagnosis]:
+    """The state's coverage is that of the checks which mark devices, or with `weighs_all` that of all."""
     ignored = set(case.settings.ignore)
     faults: dict[_Key, list[Fault]] = defaultdict(list)
     skips: dict[tuple[str, Skipped], None] = {}
@@ -55,14 +68,19 @@ def _judge(checks: Mapping[str, Entry], case: Case) -> tuple[NodeState, Diagnosi
             elif (code, outcome.subject) in case.capture.unconfirmed and code != STATE_FILE_INVALID:
                 why = f"it showed for {outcome.subject}, but the node was changing too fast to confirm it"
                 skips[code, Skipped(why)] = None
+            elif isinstance(completed := complete(entry, outcome, case), Skipped):
+                skips[code, completed] = None
             else:
-                faults[code, outcome.subject].append(with_plugin(entry, outcome, case.state))
+                faults[code, outcome.subject].append(completed)
     findings = _in_order(checks, _linked(checks, faults))
     coverage, excused = weigh_skips(case, dict.fromkeys(skip for _, skip in skips))
     skipped = tuple(dict.fromkeys(SkippedCheck(code, skip.why) for code, skip in skips))
     expected = frozenset(SkippedCheck(code, skip.why) for code, skip in skips if skip in excused)
-    of_devices, _ = weigh_skips(case, dict.fromkeys(skip for code, skip in skips if checks[code].marks_device))
-    state = replace(_with_troubles(case.state, _troubles(checks, faults)), coverage=of_devices)
+    of_devices, _ = weigh_skips(
+        case, dict.fromkeys(skip for code, skip in skips if weighs_all or checks[code].marks_device)
+    )
+    state = _with_troubles(case.state, _troubles(checks, faults))
+    state = replace(state, coverage=of_devices, stopped=_stopped(checks, findings, faults))
     return state, Diagnosis(tuple(findings), skipped, expected, coverage)
 
 
@@ -81,6 +99,19 @@ def _troubles(checks: Mapping[str, Entry], faults: Mapping[_Key, Sequence[Fault]
         if severity is not Severity.INFO
         for pair in (dict.fromkeys(fault.devices, fault.message) if fault.troubles is None else fault.troubles).items()
     ]
+
+
+def _stopped(
+    checks: Mapping[str, Entry], findings: Sequence[Finding], faults: Mapping[_Key, Sequence[Fault]]
+) -> dict[str, Finding]:
+    """A cause comes before its consequences, and so is the one that stays."""
+    return {
+        resource: finding
+        for finding in reversed(findings)
+        if checks[finding.code].stops_pods and finding.severity is not Severity.INFO
+        for fault in faults[finding.code, finding.subject]
+        for resource in fault.stops
+    }
 
 
 def _with_troubles(state: NodeState, found: Sequence[tuple[str, str]]) -> NodeState:

@@ -9,6 +9,8 @@ from dpctl.model.processes import DeviceNumber, RunningContainer
 
 FILES_UNSEEN = "a container's files cannot be seen without CAP_SYS_PTRACE"
 PROCESSES_HIDDEN = "some processes cannot be looked into without CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
+NO_LIBRARIES = "it lacks the driver's libraries, such as libcuda"
+SWAPPED = "is not there; in its place it has"
 SEEING_PROCESSES = "Run dpctl as root on the node, or make its DaemonSet with `dpctl manifest --deep`."
 
 
@@ -18,6 +20,8 @@ class Access(StrEnum):
     MISSING = "missing"
     WRONG = "wrong"
     DENIED = "denied"
+    # Its files open, and something else that it takes is lacking.
+    UNUSABLE = "unusable"
     AT_RISK = "at-risk"
     UNKNOWN = "unknown"
     OK = "ok"
@@ -46,6 +50,8 @@ class GrantedFile:
     permissions: str = "rw"
     # The CDI name or the variable.
     named_by: str | None = None
+    # Whether it goes with every device of its driver, although the response does not name it.
+    is_common: bool = False
 
 
 @frozen
@@ -81,6 +87,8 @@ class ContainerState:
     holder: Holder
     running: RunningContainer | None
     devices: tuple[DeviceAccess, ...] = ()
+    # The names of the GPUs whose files it has without a grant. A privileged one has all, and none here.
+    ungranted: tuple[str, ...] = ()
 
     @property
     def files(self) -> list[FileAccess]:

@@ -29,6 +29,7 @@ class ApiKind(StrEnum):
     TEMPLATES = "resourceclaimtemplates"
     CLASSES = "deviceclasses"
     TAINT_RULES = "devicetaintrules"
+    DAEMONSETS = "daemonsets"
 
 
 class ApiRequest(NamedTuple):

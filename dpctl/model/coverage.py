@@ -17,6 +17,7 @@ class Omission(StrEnum):
     KUBELET_FILES = "kubelet-files"
     HOST_PATHS = "host-paths"
     API = "api"
+    RUNTIME = "runtime"
     REDACTED = "redacted"
     TOO_OLD = "too-old"
 

@@ -1,5 +1,8 @@
 """All that is known of one physical device, or of one pod."""
 
+from collections.abc import Mapping
+from dataclasses import field
+
 from dpctl.errors import DpctlError
 from dpctl.model.access import ContainerState
 from dpctl.model.devices import Device
@@ -13,6 +16,7 @@ from dpctl.model.node import NodeState
 from dpctl.model.pcie import Link, Nearest, Seat
 from dpctl.model.plugins import Plugin
 from dpctl.model.pod_status import PodStatus
+from dpctl.model.runtime import ContainerEnd, ContainerLog
 
 
 @frozen
@@ -67,6 +71,14 @@ class PodDescription:
     fit_error: DpctlError | None = None
     # What the API server was asked for and did not give.
     api_gaps: tuple[str, ...] = ()
+    # By container, how it last ended.
+    exits: Mapping[str, ContainerEnd] = field(default_factory=dict)
+    # By container. None if they were not read, as from a snapshot.
+    logs: Mapping[str, ContainerLog] | None = None
+    # The faults of its devices in its life, the oldest first. None if the kernel log could not be read.
+    events: tuple[Event, ...] | None = ()
+    # Whether the kubelet has forgotten its devices, so that those are the faults of any that it may have held.
+    is_grant_forgotten: bool = False
 
     @property
     def label(self) -> str:

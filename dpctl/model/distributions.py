@@ -7,6 +7,8 @@ from dpctl.model.frozen import frozen
 
 DEFAULT_ROOT = "/var/lib/kubelet"
 KUBELET_SERVICE = "kubelet.service"
+# CRI-O's comes first, as Docker brings a containerd that no kubelet uses.
+RUNTIME_SOCKETS = ("/run/crio/crio.sock", "/run/containerd/containerd.sock")
 
 
 @frozen
@@ -34,6 +36,9 @@ class Distribution:
     root: str = DEFAULT_ROOT
     # Binaries that answer --version with the kubelet's.
     programs: tuple[str, ...] = ()
+    # The socket and the configuration of the containerd that comes with it.
+    runtime_socket: str | None = None
+    runtime_config: str | None = None
     # The folders that a pod must be given to see all that, apart from /etc and /usr.
     mounts: tuple[str, ...] = ()
 
@@ -41,6 +46,7 @@ class Distribution:
 _EXTRA_ARGS = ("/etc/default/kubelet", "/etc/sysconfig/kubelet")
 # Neither has a threshold for memory.
 _RANCHER_DEFAULTS: Mapping[str, object] = {"evictionHard": {}}
+_RANCHER_RUNTIME = "/run/k3s/containerd/containerd.sock"
 
 KUBEADM = Distribution(
     "kubeadm",
@@ -94,6 +100,8 @@ DISTRIBUTIONS = (
         services=("k3s.service", "k3s-agent.service"),
         process="k3s",
         programs=("/usr/local/bin/k3s", "/usr/bin/k3s", "/opt/bin/k3s"),
+        runtime_socket=_RANCHER_RUNTIME,
+        runtime_config="/var/lib/rancher/k3s/agent/etc/containerd/config.toml",
         mounts=("/var/lib/rancher/k3s/agent/etc",),
     ),
     Distribution(
@@ -104,6 +112,8 @@ DISTRIBUTIONS = (
         built_in=_RANCHER_DEFAULTS,
         services=("rke2-server.service", "rke2-agent.service"),
         programs=("/var/lib/rancher/rke2/bin/kubelet",),
+        runtime_socket=_RANCHER_RUNTIME,
+        runtime_config="/var/lib/rancher/rke2/agent/etc/containerd/config.toml",
         mounts=("/var/lib/rancher/rke2",),
     ),
     Distribution(
@@ -113,6 +123,8 @@ DISTRIBUTIONS = (
         services=("k0sworker.service", "k0scontroller.service"),
         root="/var/lib/k0s/kubelet",
         programs=("/var/lib/k0s/bin/kubelet",),
+        runtime_socket="/run/k0s/containerd.sock",
+        runtime_config="/etc/k0s/containerd.toml",
         mounts=("/run/k0s", "/var/lib/k0s"),
     ),
     Distribution(
@@ -126,6 +138,8 @@ DISTRIBUTIONS = (
         services=("snap.microk8s.daemon-kubelite.service",),
         process="kubelite",
         root="/var/snap/microk8s/common/var/lib/kubelet",
+        runtime_socket="/var/snap/microk8s/common/run/containerd.sock",
+        runtime_config="/var/snap/microk8s/current/args/containerd.toml",
         mounts=("/var/snap/microk8s",),
     ),
     Distribution("talos", files=("/etc/kubernetes/kubelet.yaml",), services=()),

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from dpctl.model.coverage import Coverage
 from dpctl.model.frozen import frozen
 
+DEVICE_IN_TROUBLE = "device-in-trouble"
+
 
 class Severity(StrEnum):
     ERROR = "error"

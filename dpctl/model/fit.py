@@ -152,7 +152,7 @@ class PodFit:
     # What the scheduler finds too little of. None without the API server's pods.
     scheduler: tuple[SchedulerRefusal, ...] | None = None
     claims: tuple[RequestFit, ...] = ()
-    # One for each device in trouble that it could be given.
+    # One for each link that is broken below its devices, and for each device in trouble that it could be given.
     troubles: tuple[Finding, ...] = ()
     # For a pod that would be admitted: what could not be read, and could change that.
     unread: tuple[DpctlError, ...] = ()

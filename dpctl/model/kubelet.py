@@ -77,6 +77,8 @@ class KubeletConfig:
     gaps: tuple[str, ...] = field(default=(), compare=False)
     # The settings of a file that the user named which the node's own drop-ins or flags replace.
     overridden: tuple[str, ...] = field(default=(), compare=False)
+    # Empty if it is left to the default.
+    runtime_endpoint: str = field(default="", compare=False)
 
     def has_cpu_option(self, name: str) -> bool:
         return name in self.cpu_options

@@ -7,6 +7,7 @@ from dpctl.errors import DpctlError
 from dpctl.model.access import ContainerState, Use
 from dpctl.model.coverage import Coverage
 from dpctl.model.devices import Device, Health, Holder, Resource
+from dpctl.model.findings import Finding
 from dpctl.model.frozen import frozen
 from dpctl.model.hardware import Hardware
 from dpctl.model.kubelet import Kubelet
@@ -99,6 +100,8 @@ class NodeState:
     containers: tuple[ContainerState, ...] | None = None
     use: Use | None = None
     plugin_pods: tuple[PluginPod, ...] = ()
+    # By resource or DRA driver, the first link that is broken for every new pod. Only the judge fills it in.
+    stopped: Mapping[str, Finding] = field(default_factory=dict)
     # That of the checks which give devices their troubles.
     coverage: Coverage = field(default=Coverage(), compare=False)
 

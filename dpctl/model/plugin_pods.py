@@ -2,6 +2,7 @@
 
 from dpctl.model.devices import Holder
 from dpctl.model.frozen import frozen
+from dpctl.model.wording import MOST_ALIKE
 
 
 @frozen
@@ -22,6 +23,10 @@ class PluginContainer:
     # Whether they are from the run before its latest.
     lines_are_older: bool = False
 
+    @property
+    def last_lines(self) -> tuple[str, ...]:
+        return self.lines[-MOST_ALIKE:]
+
 
 @frozen
 class Listener:
@@ -40,6 +45,12 @@ class PluginPods:
     containers: tuple[PluginContainer, ...] = ()
     # Only for the names that several processes listen on.
     rivals: tuple[Listener, ...] = ()
+    # The other containers of plugins, drivers and operators, while one of their pods is held up.
+    helpers: tuple[PluginContainer, ...] = ()
+
+    def lines_of(self, pod_uid: str, name: str) -> tuple[str, ...]:
+        own = (each for each in (*self.containers, *self.helpers) if (each.pod_uid, each.name) == (pod_uid, name))
+        return next((each.last_lines for each in own), ())
 
 
 @frozen

@@ -93,6 +93,12 @@ class RunningContainer:
     # These two are read only for a container that was granted device files.
     rules: DeviceRules = DeviceRules()
     scope: Scope | None = None
+    # Whether it has any of the driver's libraries. None unless it needs them, and the host has them to give.
+    has_libraries: bool | None = None
+    # In bytes, how much memory it may lock. None if that is unlimited or unknown.
+    lockable: int | None = None
+    # In bytes, the size of its /dev/shm.
+    shared_memory: int | None = None
 
 
 @frozen
@@ -100,6 +106,8 @@ class RunningContainers:
     containers: tuple[RunningContainer, ...] = ()
     # By path, the host's own device files. None for one that cannot be seen; an absent one is left out.
     host_files: Mapping[str, DeviceNumber | None] = field(default_factory=dict)
+    # Whether the files that go with every device of a driver were looked for, as they were not in older snapshots.
+    has_common_files: bool = False
 
 
 @frozen

@@ -34,3 +34,9 @@ def length_of_time(seconds: float) -> str:
         if seconds >= 2 * size:
             return plural(int(seconds // size), unit)
     return plural(max(int(seconds), 0), "second")
+
+
+def shortened(text: str, most: int) -> str:
+    """It keeps the end too, where an error that was wrapped many times has its cause."""
+    head = most // 4
+    return text if len(text) <= most else f"{text[:head].rstrip()} ... {text[head + 5 - most :].lstrip()}"

@@ -12,9 +12,10 @@ from dpctl.model.devices import Holder
 from dpctl.model.node import NodeState
 from dpctl.model.wording import some
 from dpctl.node.holders import PodIndex
-from dpctl.subjects.api.requests import for_diagnosis
+from dpctl.subjects.api.for_diagnosis import for_diagnosis
 from dpctl.subjects.api.sources import api_failures, api_objects
 from dpctl.subjects.kubelet.sources import KUBELET_STATUS, POD_LOGS, POD_RESOURCES
+from dpctl.subjects.runtime.sources import RUNTIME_PODS
 
 
 class NoSuchPod(NotFound):
@@ -71,8 +72,8 @@ def for_pod(wanted: str, capture: Capture) -> ApiRequest:
     return ApiRequest(kinds, frozenset({wanted.strip().rpartition("/")[2]}))
 
 
-def containers_of(state: NodeState, pod: FoundPod) -> tuple[ContainerState, ...]:
-    """Those that the kubelet lists, and any init container that runs or holds a device."""
+def containers_of(state: NodeState, pod: FoundPod, ended: Iterable[str]) -> tuple[ContainerState, ...]:
+    """Those that the kubelet lists, and any other that runs, holds a device or has ended."""
     seen = {each.holder.container: each for each in state.containers or () if each.holder.pod_uid == pod.uid}
     for name in pod.containers:
         holder = Holder(pod.namespace, pod.name, pod.uid, name)
@@ -80,6 +81,10 @@ def containers_of(state: NodeState, pod: FoundPod) -> tuple[ContainerState, ...]
             held = (device for device in state.devices if holder in (device.holders or ()))
             unknown = (DeviceAccess(each, Access.UNKNOWN, "the checkpoint has no response for it") for each in held)
             seen[name] = ContainerState(holder, seen[name].running if name in seen else None, tuple(unknown))
+    for name in (name for name in ended if name not in seen):
+        seen[name] = ContainerState(
+            Holder(pod.namespace, pod.name, pod.uid, name, True if pod.containers else None), None
+        )
     init = [name for name in seen if name not in pod.containers]
     return tuple(seen[name] for name in (*init, *pod.containers))
 
@@ -109,8 +114,12 @@ def _pods(capture: Capture) -> list[FoundPod]:
     for pod in index.listed:
         names = tuple(container.name for container in pod.containers)
         pods.append(FoundPod(pod.namespace, pod.name, index.listed_holder(pod, "").pod_uid, names))
-    # Without the kubelet's list, the folders tell.
+    # The runtime has those that have ended too. The newest of one name counts.
     listed = {each.label for each in pods}
+    ended = {each.label: each for each in capture[RUNTIME_PODS].value or () if each.label not in listed}
+    pods += [FoundPod(each.namespace, each.name, each.uid) for each in ended.values()]
+    listed |= ended.keys()
+    # Without either's list, the folders tell.
     for uid, logged in (capture[POD_LOGS].value or {}).items():
         other = FoundPod(logged.namespace, logged.name, uid)
         if other.label not in listed and index.identify(uid).active is None:

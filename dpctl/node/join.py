@@ -18,7 +18,7 @@ from dpctl.node.resources import join_resources, with_capacity
 from dpctl.reading.source import Source
 from dpctl.subjects.api.requests import has_dra
 from dpctl.subjects.api.sources import API_OBJECTS, api_failures
-from dpctl.subjects.containers.sources import DEVICE_USE, PLUGIN_PODS, RUNNING_CONTAINERS
+from dpctl.subjects.containers.keys import DEVICE_USE, PLUGIN_PODS, RUNNING_CONTAINERS
 from dpctl.subjects.dra.claims import distinct_devices
 from dpctl.subjects.dra.sources import DRA_HEALTH
 from dpctl.subjects.kernel_log.sources import KERNEL_LOG

@@ -14,7 +14,8 @@ from itertools import islice
 
 from dpctl.deadlines import Watched
 from dpctl.errors import MAX_BYTES, DpctlError, NotFound, Unreadable, file_error, shortage_behind
-from dpctl.model.host import PathKind
+from dpctl.model.host import FileStatus, PathKind
+from dpctl.model.processes import DeviceNumber
 
 _MAX_LINKS = 40
 _MOUNTED_APART = ("dev", "proc", "run", "sys")
@@ -85,6 +86,15 @@ class Host:
                 return os.stat(self.local(path))
         except (OSError, ValueError):
             return None
+
+    def status(self, path: str) -> FileStatus | None:
+        folder, name = os.path.split(path)
+        try:
+            with Watched(path, self.root, status_only=True):
+                own = os.lstat(os.path.join(self.local(folder), name))
+        except (OSError, ValueError):
+            return None
+        return FileStatus(own.st_mtime, stat.S_ISLNK(own.st_mode), stat.S_ISDIR(own.st_mode), number_of(own))
 
     def is_socket(self, path: str) -> bool:
         status = self.stat(path)
@@ -255,6 +265,13 @@ class Host:
         except OSError:
             return []
         return [point for point in points if f"{point}/".startswith(f"{self.root}/")]
+
+
+def number_of(status: os.stat_result) -> DeviceNumber | None:
+    if not (stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode)):
+        return None
+    kind = "c" if stat.S_ISCHR(status.st_mode) else "b"
+    return DeviceNumber(kind, os.major(status.st_rdev), os.minor(status.st_rdev))
 
 
 def _is_device(status: os.stat_result) -> bool:

@@ -13,6 +13,7 @@ _OMISSIONS = {
     Omission.KUBELET_FILES: "what a --minimal pod cannot see",
     Omission.HOST_PATHS: "plugins' other host paths (--mount)",
     Omission.API: "DRA's slices and claims (--api)",
+    Omission.RUNTIME: "the container runtime",
     Omission.REDACTED: "what --redact removed",
     Omission.TOO_OLD: "what the snapshot is too old to hold",
 }

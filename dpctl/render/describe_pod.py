@@ -8,7 +8,8 @@ from dpctl.model.description import PodDescription
 from dpctl.model.node import NodeState, Pinning
 from dpctl.model.ordering import format_ranges
 from dpctl.model.pod_status import PodStatus, Stage
-from dpctl.model.wording import some
+from dpctl.model.runtime import ContainerEnd, ContainerLog
+from dpctl.model.wording import MOST_ALIKE, clock_time, some
 from dpctl.render import documents
 from dpctl.render.claim_fit import claim_sections, request_document
 from dpctl.render.diagnosis import diagnosis_keys, diagnosis_sections
@@ -19,8 +20,11 @@ from dpctl.render.folding import fold_devices
 from dpctl.render.output import Output
 from dpctl.render.table import Column, Overflow, Table
 from dpctl.render.text import BAD, DOUBTFUL, GOOD, NAME, UNKNOWN, Line, Span, field, health_cell, numa_text, span
+from dpctl.render.timeline import past_event_document, reason_text, subject_text
 
 _STYLES = {Access.OK: GOOD, Access.AT_RISK: DOUBTFUL, Access.UNKNOWN: DOUBTFUL}
+# For a container that has not failed, unless the output is wide.
+_FEW_LINES = 3
 
 
 def pod_sections(described: PodDescription, output: Output) -> list[list[Line]]:
@@ -31,11 +35,14 @@ def pod_sections(described: PodDescription, output: Output) -> list[list[Line]]:
     if described.status and not described.fit:
         sections += claim_sections(described.status.claims, width, in_full=output.wide)
     for container in described.containers:
+        name = container.holder.container
         lines = list(_container_lines(container, _pinning(state, container), width))
+        lines += _history_lines(described.exits.get(name), (described.logs or {}).get(name), output)
         if container.devices:
             sections += [lines, output.table(_access_table(container, state, wide=output.wide))]
         else:
             sections.append([*lines, *field("Devices", [], width)])
+    sections.append(list(_fault_lines(described, output)))
     *findings, summary = diagnosis_sections(described.label, described.diagnosis, output)
     return [*sections, *findings, *_fit_sections(described, output), summary]
 
@@ -66,6 +73,31 @@ def _container_lines(container: ContainerState, pinning: Pinning, width: int | N
     yield from field("CPUs", [_real_and_pinned(running.cpus if running else None, pinning.cpus)], width)
     nodes = _real_and_pinned(running.memory_nodes if running else None, _memory_nodes(pinning))
     yield from field("Memory nodes", [nodes], width)
+
+
+def _history_lines(end: ContainerEnd | None, log: ContainerLog | None, output: Output) -> Iterator[Line]:
+    if end:
+        text = f"status {end.code}{f' ({end.reason})' if end.reason else ''}, at {clock_time(end.finished)}"
+        yield from field("Last ended", [text], output.width, style=BAD if end.code else "")
+    if log:
+        lines = log.lines if output.wide or (end and end.code) else log.lines[-_FEW_LINES:]
+        yield from field("Earlier log" if log.is_older else "Log", lines, output.width)
+
+
+def _fault_lines(described: PodDescription, output: Output) -> Iterator[Line]:
+    if described.logs is None and any(each.code for each in described.exits.values()):
+        command = f"`kubectl logs -n {described.namespace} {described.name} --all-containers`"
+        yield from field("Log", [f"not read, as no snapshot holds one; {command} shows it"], output.width)
+    events = described.events or ()
+    shown = events if output.wide else events[-MOST_ALIKE:]
+    texts = [f"{len(events) - len(shown)} earlier, which -o wide shows"] if len(shown) < len(events) else []
+    for event in shown:
+        assert event.fault is not None
+        device = subject_text(event, described.state)
+        device += ", which it may have held" if described.is_grant_forgotten else ""
+        texts.append(f"{clock_time(event.fault.time)}  {device}: {reason_text(event.fault)}")
+    if texts:
+        yield from field("Faults", texts, output.width)
 
 
 def _real_and_pinned(real: Iterable[int] | None, pinned: Iterable[int]) -> str:
@@ -117,7 +149,11 @@ def pod_description_document(described: PodDescription) -> Json:
         namespace=described.namespace,
         pod=described.name,
         podUID=described.uid,
-        containers=[_container(described.state, each) for each in described.containers],
+        containers=[_container(described.state, each) | _history(described, each) for each in described.containers],
+        events=[
+            past_event_document(each, described.state) | {"mayHaveHeld": described.is_grant_forgotten}
+            for each in described.events or ()
+        ],
         status=_status(described.status) if described.status else None,
         fit=pod_fit_document(described.fit.pods[0]) if described.fit else None,
         **diagnosis_keys(described.diagnosis),
@@ -153,6 +189,18 @@ def _container(state: NodeState, container: ContainerState) -> Json:
         "pinnedMemoryNodes": _memory_nodes(pinning),
         "devices": [_device(state, each) for each in container.devices],
     }
+
+
+def _history(described: PodDescription, container: ContainerState) -> Json:
+    name = container.holder.container
+    end, log = described.exits.get(name), (described.logs or {}).get(name)
+    last_exit = end and {
+        "code": end.code,
+        "reason": end.reason,
+        "finishedAt": clock_time(end.finished),
+        "message": end.start_error,
+    }
+    return {"lastExit": last_exit, "log": None if described.logs is None else log.lines if log else ()}
 
 
 def _device(state: NodeState, access: DeviceAccess) -> Json:

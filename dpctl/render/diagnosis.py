@@ -38,7 +38,7 @@ def diagnosis_sections(subject: str, diagnosis: Diagnosis, output: Output) -> li
         if output.wide or len(families) <= MOST_ALIKE:
             sections += [_family_lines(family, output) for family in families]
             continue
-        others = some(_short(family[0].subject) for family in families[1:])
+        others = some(map(_with_its_pods, families[1:]))
         more = f"{len(families) - 1} more like it, which -o wide shows: {others}."
         sections.append(
             _family_lines(families[0], output) + paragraph(more, width, lead=Span("and ", QUIET), indent=_INDENT)
@@ -86,6 +86,12 @@ def _family_lines(family: Sequence[Finding], output: Output) -> list[Line]:
         for finding in alike:
             lines += _finding_lines(finding, output.width, whole=output.wide)
     return lines
+
+
+def _with_its_pods(family: Sequence[Finding]) -> str:
+    root = family[0]
+    is_about_a_file = root.subject.startswith("/") and root.pods
+    return f"{_short(root.subject)} ({some(root.pods)})" if is_about_a_file else _short(root.subject)
 
 
 def _short(subject: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from dpctl.model.claim_spec import CLAIM, TEMPLATE
-from dpctl.model.findings import Finding
+from dpctl.model.findings import DEVICE_IN_TROUBLE, Finding
 from dpctl.model.fit import (
     CLAIMS_UNDECIDED,
     UNSCHEDULABLE,
@@ -157,6 +157,8 @@ def _verdict_text(fit: PodFit) -> str:
     unknown = [finding.subject for finding in fit.findings if finding.code == "resource-unknown"]
     admit = f"admit, without {listed(unknown)}" if unknown else "admit"
     if fit.troubles and not fit.obstacles:
+        if fit.troubles[0].code != DEVICE_IN_TROUBLE:
+            return f"{admit}, but it could not use its devices"
         return f"{admit}, but a device in trouble is among those that it could get"
     if fit.unread:
         return f"{admit} by what could be read, which is not enough to be sure"

@@ -84,7 +84,7 @@ def plugin_document(state: NodeState, plugins: Sequence[Plugin]) -> Json:
 
 def _pod(pod: PluginPod) -> Json:
     own = pod.container
-    facts = {"sockets": own.sockets, "running": own.is_running, "restarts": own.restarts, "log": own.lines}
+    facts = {"sockets": own.sockets, "running": own.is_running, "restarts": own.restarts, "log": own.last_lines}
     return holder(pod.holder) | facts
 
 

@@ -15,6 +15,8 @@ MINORS = [2, 3, 0, 1, 6, 7, 4, 5]
 _PORTS = ["0000:3b:00.0", "0000:af:00.0"]
 VIRTUAL_FUNCTIONS = [f"{port[:-1]}{function}" for port in _PORTS for function in (2, 3)]
 _UPLINK = "0000:02:00.0"
+_NVSWITCHES = 4
+DRIVER = "570.86.15"
 _BUS = "sys/bus/pci/devices"
 _PCI_IDS = "8086  Intel\n\t1533  I210 Ethernet\n\t1592  E810-C Ethernet\n\t1889  E810 virtual function\n"
 
@@ -76,11 +78,23 @@ def write_board(root: Path, uuids: Sequence[str]) -> None:
     for address, uuid, minor in zip(GPUS, uuids, MINORS, strict=True):
         information = f"Model: NVIDIA H100 80GB HBM3\nGPU UUID: {uuid}\nDevice Minor: {minor}\nGPU Excluded: No"
         files[f"proc/driver/nvidia/gpus/{address}/information"] = information
-    write_files(root, files)
+    for number in range(_NVSWITCHES):
+        files[f"proc/driver/nvidia-nvswitch/devices/0000:{0x05 + number:02x}:00.0/information"] = ""
+    files |= {f"sys/module/{name}/version": DRIVER for name in ("nvidia", "nvidia_uvm", "nvidia_peermem")}
+    write_files(root, files | {"usr/bin/nvidia-container-runtime": ""})
+    install_libraries(root, DRIVER)
     (root / "dev/infiniband").mkdir(parents=True)
     verbs = [f"infiniband/uverbs{number}" for number in range(len(VIRTUAL_FUNCTIONS))]
     for name in ("kvm", "nvidiactl", "nvidia-uvm", *(f"nvidia{minor}" for minor in MINORS), *verbs):
         os.mkfifo(root / "dev" / name)  # the one kind of device node that needs no root
+
+
+def install_libraries(root: Path, version: str) -> None:
+    for name in ("libcuda", "libnvidia-ml"):
+        write_files(root, {f"usr/lib64/{name}.so.{version}": ""})
+        link = root / f"usr/lib64/{name}.so.1"
+        link.unlink(missing_ok=True)
+        link.symlink_to(f"{name}.so.{version}")
 
 
 def unplug(root: Path, address: str) -> str:

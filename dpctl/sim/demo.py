@@ -21,7 +21,18 @@ from dpctl.sim.gpu_node import GpuNode
 from dpctl.sim.scenarios import Scenario
 
 _READY = b"ready"
-_OF_PROCESSES = ("running-containers", "container-variables", "device-use", "plugin-pods", "kubelet-log", "versions")
+_OF_PROCESSES = (
+    "running-containers",
+    "container-variables",
+    "device-use",
+    "plugin-pods",
+    "kubelet-log",
+    "versions",
+    "runtime",
+    "runtime-pods",
+    "nvidia-daemons",
+    "own-logs",
+)
 
 
 @contextlib.contextmanager

@@ -16,6 +16,8 @@ class Scenario(StrEnum):
     VANISHED_DEVICE = "vanished-device"
     LOST_ACCESS = "lost-access"
     UNINVITED_USER = "uninvited-user"
+    DRIVER_MISMATCH = "driver-mismatch"
+    NO_FABRIC_MANAGER = "no-fabric-manager"
     DRA = "dra"
     DEAD_DRIVER = "dead-driver"
     STUCK_CLAIM = "stuck-claim"

@@ -12,18 +12,30 @@ MARKING_DEVICES = (
     "dpctl.subjects.pci.checks.presence",
     "dpctl.subjects.pci.checks.uncounted",
 )
+# Those with a code that stops pods. `fit` and `allocate` import them too.
+STOPPING_PODS = (
+    "dpctl.subjects.cdi.checks.specs",
+    "dpctl.subjects.drivers.checks",
+    "dpctl.subjects.nvidia.checks.fabric",
+    "dpctl.subjects.nvidia.checks.toolkit",
+    "dpctl.subjects.runtime.checks.handlers",
+)
+
 OTHERS = (
     "dpctl.subjects.api.checks",
-    "dpctl.subjects.cdi.checks",
+    "dpctl.subjects.cdi.checks.grants",
     "dpctl.subjects.containers.checks.access",
+    "dpctl.subjects.containers.checks.usable",
     "dpctl.subjects.containers.checks.users",
     "dpctl.subjects.dra.checks.claims",
     "dpctl.subjects.dra.checks.drivers",
     "dpctl.subjects.kubelet.checks.configuration",
     "dpctl.subjects.kubelet.checks.presence",
     "dpctl.subjects.machine.checks",
+    "dpctl.subjects.nvidia.checks.operator",
     "dpctl.subjects.plugins.checks.lists",
     "dpctl.subjects.plugins.checks.resources",
     "dpctl.subjects.plugins.checks.sockets",
+    "dpctl.subjects.runtime.checks.starts",
     "dpctl.subjects.versions",
 )

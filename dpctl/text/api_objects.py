@@ -16,18 +16,23 @@ _CONDITION = {"type": str, "status": str, "reason": str, "message": str}
 _RESOURCES = {"limits": _TEXTS, "requests": _TEXTS, "claims": [{"name": str, "request": str}]}
 _CONTAINER = {"name": str, "restartPolicy": str, "resources": _RESOURCES}
 _STATE = {"reason": str, "message": str}
+_END = {"reason": str, "exitCode": int, "finishedAt": str}
 _CONTAINER_STATUS = {
     "name": str,
-    "state": {"waiting": _STATE, "running": {}, "terminated": _STATE},
+    "state": {"waiting": _STATE, "running": {}, "terminated": _STATE | _END},
+    "lastState": {"terminated": _END},
     "allocatedResources": _TEXTS,
     "allocatedResourcesStatus": [{"resources": [{"resourceID": str, "health": str}]}],
 }
+_CHOICE = {
+    "nodeSelector": _TEXTS,
+    "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": _NODE_SELECTOR}},
+    "tolerations": [_TOLERATION],
+}
 _POD = {
-    "spec": {
+    "spec": _CHOICE
+    | {
         "nodeName": str,
-        "nodeSelector": _TEXTS,
-        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": _NODE_SELECTOR}},
-        "tolerations": [_TOLERATION],
         "priorityClassName": str,
         "schedulingGates": [{"name": str}],
         "containers": [_CONTAINER],
@@ -90,6 +95,7 @@ _SHAPES: dict[ApiKind, dict[str, Any]] = {
         },
     },
     ApiKind.PODS: _POD,
+    ApiKind.DAEMONSETS: {"spec": {"template": {"spec": _CHOICE | {"containers": [{"name": str}]}}}},
     ApiKind.EVENTS: {
         "involvedObject": {"namespace": str, "name": str, "uid": str},
         **dict.fromkeys(("reason", "message", "lastTimestamp", "eventTime"), str),

@@ -1,4 +1,4 @@
-"""Reads the host's YAML and JSON files: the kubelet's configuration and CDI specs."""
+"""Reads the host's YAML, JSON and TOML files: the kubelet's and the runtime's configuration, and CDI specs."""
 
 import json
 from typing import Any
@@ -44,3 +44,12 @@ def _load_yaml(text: str, path: str) -> list[Any]:
     except Malformed as error:
         cause = f"{path} is not valid YAML at line {error.line}: {error.detail}"
         raise Unreadable(cause, "Correct it there.") from None
+
+
+def load_toml(data: bytes, path: str) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(data.decode("utf-8-sig", errors="replace"))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise Unreadable(f"{path} is not valid TOML: {error}", "Correct it there.") from None

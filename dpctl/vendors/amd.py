@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from dpctl.files import Files, names_if_any, names_if_readable
+from dpctl.files import Files, names_if_any, names_if_readable, text_if_readable
 from dpctl.model.faults import Gravity
 from dpctl.model.hardware import PCI_DEVICES, HostDevice, Kind, Partition
 from dpctl.model.log_signs import RELOADED, FaultLine, LogRule, Reporter, about_a_device, address_in, cure_rule
@@ -17,7 +17,9 @@ from dpctl.vendors.vendor import (
     Divided,
     Family,
     IdShape,
+    KnownError,
     PluginName,
+    Stack,
     Vendor,
     drm_files,
     harmful,
@@ -25,6 +27,7 @@ from dpctl.vendors.vendor import (
 
 _PCI_ID = "1002"
 _PLATFORM = "/sys/devices/platform"
+_COMPUTE_NODES = "/sys/devices/virtual/kfd/kfd/topology/nodes"
 # Kernels differ in the separator. The plugin's IDs have the underscore.
 _PARTITION = re.compile(r"amdgpu_xcp[_.]([0-9]{1,6})")
 # By compute mode. The one other mode, CPX, has as many as the model has chiplets.
@@ -70,6 +73,12 @@ def _partitions(files: Files, names: Iterable[str]) -> list[Partition]:
 def _render_number(device_nodes: Sequence[str]) -> int | None:
     numbers = (path.removeprefix("/dev/dri/renderD") for path in device_nodes)
     return next((int(number) for number in numbers if number.isdecimal()), None)
+
+
+def _count_computing(files: Files) -> int | None:
+    """A CPU's node has the ID 0. A GPU's is refused to a container that was not given that GPU."""
+    nodes = names_if_readable(files, _COMPUTE_NODES)
+    return sum(text_if_readable(files, f"{_COMPUTE_NODES}/{each}/gpu_id") != "0" for each in nodes) if nodes else None
 
 
 def _is_integrated(files: Files, folder: str, gpu: HostDevice) -> bool:
@@ -156,6 +165,26 @@ AMD = Vendor(
     kind_of=lambda function: Kind.GPU if (function.device_class or "").startswith("12") else None,
     is_integrated=_is_integrated,
     divide=_with_partitions,
+    stack=Stack(
+        ("amdgpu",),
+        rivals=("radeon",),
+        if_not_taken="See in `dmesg` why: the kernel's amdgpu may be too old for this GPU, or lack its firmware.",
+        device_files=("/dev/kfd",),
+        count_computing=_count_computing,
+        pods=r"^amdgpu-|amd.*(?:kmm-worker|node-labeller)",
+    ),
+    known_errors=(
+        KnownError(
+            "Unable to open /dev/kfd read-write: Permission denied",
+            "The container's user is not in the group of /dev/kfd. Add that group to supplementalGroups.",
+            is_pods_own=True,
+        ),
+        KnownError(
+            "Unable to open /dev/kfd read-write: No such file",
+            "The container has no /dev/kfd. Have the pod request amd.com/gpu.",
+            is_pods_own=True,
+        ),
+    ),
     services=r"(?:amd|rocm)-smi|amd-metrics-exp|gpuagent|rdcd|radeontop",
     driver_files=("/dev/kfd",),
     reporters=(_DRIVER,),

@@ -16,7 +16,18 @@ from dpctl.model.log_signs import (
     cure_rule,
 )
 from dpctl.model.machine import PCI_ADDRESS
-from dpctl.vendors.vendor import HARMLESS, NOT_KNOWN, PLUGIN_POD, Family, IdShape, Key, PluginName, Vendor, harmful
+from dpctl.vendors.vendor import (
+    HARMLESS,
+    NOT_KNOWN,
+    PLUGIN_POD,
+    Family,
+    IdShape,
+    Key,
+    KnownError,
+    PluginName,
+    Vendor,
+    harmful,
+)
 
 PCIE = Reporter("pcie", "Reboot; if the fault returns, have the device and its slot checked.")
 PCIE_ERROR = "PCIe error"
@@ -76,6 +87,52 @@ _LOG_RULES = (
     cure_rule("] type 00 class 0x", _line(r"\] type 00 class 0x"), "the device was added again"),
     # NVIDIA's module for screens can be loaded without its driver being reloaded.
     cure_rule("[drm] Initialized ", rf"\[drm\] Initialized (?!nvidia-drm)\S+ .*for {ADDRESS} on minor", RELOADED),
+)
+
+NO_SUCH_HANDLER = KnownError(
+    r'no runtime for "([\w.-]+)" is configured|failed to find runtime handler ([\w.-]+)',
+    "The runtime lacks the handler that the pod's RuntimeClass names. Add it, and restart the runtime.",
+)
+
+_KNOWN_ERRORS = (
+    NO_SUCH_HANDLER,
+    KnownError("unresolvable CDI devices", "No spec that the runtime accepts has the device. Generate the spec again."),
+    KnownError(
+        "Key was rejected by service|Loading of unsigned module is rejected",
+        "The kernel loads only signed modules. Install signed ones, enrol their key, or turn Secure Boot off.",
+    ),
+    KnownError(
+        r"NET/IB : No device found",
+        "NCCL found no RDMA adapter, and falls back on slow sockets. Have the pod request one.",
+        is_pods_own=True,
+    ),
+    KnownError(
+        r"ibv_(?:reg_mr|create_[qc][pq])\w* failed with error Cannot allocate memory",
+        "The container may lock too little memory. Set LimitMEMLOCK=infinity for the runtime's service.",
+    ),
+    KnownError(
+        r"insufficient shared memory|(?:creating|extend) shared memory segment|failed to extend /dev/shm",
+        "Its /dev/shm is too small. Mount an emptyDir with the medium Memory there.",
+        is_pods_own=True,
+    ),
+    KnownError(
+        r"group [0-9]+ is not viable",
+        "Another function of the device's IOMMU group has a driver of the host's. Bind all of them to vfio-pci.",
+    ),
+    # These come last, since a vendor's program that is not found is no mistake of the pod's.
+    KnownError(
+        r"executable file (?:\S+ )?not found|no command specified|exec format error"
+        r'|exec: "|chdir to cwd',
+        "The image cannot run the container's command. Correct the command, the working directory or the image.",
+        is_pods_own=True,
+    ),
+    KnownError(
+        r"no users found|unable to find (?:user|group)|invalid environment variable|argument list too long"
+        r"|memory limit too low|container init was OOM-killed|cannot load seccomp profile|apparmor profile not found"
+        r"|NetworkAttachmentDefinition|network-attachment-definition|/pods/[0-9a-f-]+/volume(?:s|-subpaths)/",
+        "The pod's spec asks for something that cannot be had. Correct it.",
+        is_pods_own=True,
+    ),
 )
 
 GENERIC = Vendor(
@@ -193,6 +250,7 @@ GENERIC = Vendor(
         r"|kubelet|cadvisor|telegraf|collectd|netdata|system-probe|opensm"
         r"|systemd|systemd-logind|plymouthd|Xorg"
     ),
+    known_errors=_KNOWN_ERRORS,
     reporters=(PCIE,),
     log_rules=_LOG_RULES,
 )

@@ -1,15 +1,17 @@
 """All vendors, and what is looked up across them. A new vendor takes one place in VENDORS."""
 
 import re
+from collections.abc import Iterable
 
 from dpctl.model.coverage import REDACTED
+from dpctl.model.hardware import HostDevice, Kind
 from dpctl.model.log_signs import Reporter
 from dpctl.vendors.amd import AMD, XILINX
 from dpctl.vendors.generic import GENERIC, PCIE
 from dpctl.vendors.mellanox import MELLANOX
 from dpctl.vendors.nvidia import NVIDIA
 from dpctl.vendors.others import AMAZON, CAMBRICON, GOOGLE, HABANA, HUAWEI, INTEL
-from dpctl.vendors.vendor import PluginName, Vendor
+from dpctl.vendors.vendor import KnownError, PluginName, Stack, Vendor
 
 VENDORS = (NVIDIA, AMD, XILINX, MELLANOX, INTEL, AMAZON, HABANA, HUAWEI, GOOGLE, CAMBRICON, GENERIC)
 _BY_PCI_ID = {vendor.pci_id: vendor for vendor in VENDORS}
@@ -18,6 +20,8 @@ FAMILIES = tuple(family for vendor in VENDORS for family in vendor.families)
 # The first that fits counts.
 ID_SHAPES = tuple(shape for vendor in VENDORS for shape in vendor.id_shapes)
 LOG_RULES = tuple(rule for vendor in VENDORS for rule in vendor.log_rules)
+# The first that fits counts.
+_KNOWN_ERRORS = tuple(error for vendor in VENDORS for error in vendor.known_errors)
 DRIVER_FILES = tuple(path for vendor in VENDORS for path in vendor.driver_files)
 
 _OWN_NAMES = [name for vendor in VENDORS if vendor is not GENERIC for name in vendor.plugin_names]
@@ -38,6 +42,14 @@ def vendor_of(pci_id: str | None) -> Vendor:
     return _BY_PCI_ID.get(pci_id, GENERIC)
 
 
+def stacks_of(devices: Iterable[HostDevice], *, ordinary_too: bool = True) -> dict[str, Stack]:
+    """By vendor, the software of those that are GPUs or accelerators."""
+    own = (
+        each for each in devices if each.kind in (Kind.GPU, Kind.ACCELERATOR) and (ordinary_too or not each.is_ordinary)
+    )
+    return {vendor.name: vendor.stack for vendor in (vendor_of(each.vendor) for each in own) if vendor.stack}
+
+
 def reporter_named(name: str) -> Reporter:
     """A later release may have saved one that this does not know."""
     return next(
@@ -49,6 +61,26 @@ def known_plugin(pod: str, container: str) -> PluginName | None:
     if re.search(_HELPERS, container):
         return None
     return next((each for each in _PLUGIN_NAMES if re.search(each.pod, f"{pod}/{container}")), None)
+
+
+def vendor_served_by(pod: str) -> str | None:
+    """The vendor's name, for the pod of a plugin, a driver or an operator."""
+    for vendor in VENDORS:
+        if vendor.stack and vendor.stack.pods and re.search(vendor.stack.pods, pod):
+            return vendor.name
+    # Patterns go on to a container's name, and any of the pod's will do.
+    plugin = known_plugin(pod, "gpus") or known_plugin(pod, "virt-handler")
+    return plugin and next((each for each in VENDORS if plugin in each.plugin_names), GENERIC).name
+
+
+def known_error(text: str) -> KnownError | None:
+    return next((each for each in _KNOWN_ERRORS if re.search(each.pattern, text)), None)
+
+
+def public_words(text: str) -> str:
+    """For a redacted snapshot: the part of an error by which its cause is known."""
+    matches = (re.search(each.pattern, text) for each in _KNOWN_ERRORS)
+    return next((f"{REDACTED}: {match[0]}" for match in matches if match), REDACTED)
 
 
 def is_for_a_scheduler(resource: str) -> bool:

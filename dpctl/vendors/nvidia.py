@@ -10,6 +10,7 @@ from dpctl.model.hardware import EXCLUDED_IN_DRIVER, HostDevice
 from dpctl.model.machine import PCI_ADDRESS
 from dpctl.model.processes import DeviceNumber
 from dpctl.vendors.nvidia_log import LOG_RULES, REPORTERS
+from dpctl.vendors.nvidia_stack import KNOWN_ERRORS, NVIDIA_VARIABLE, STACK
 from dpctl.vendors.vendor import (
     HARMLESS,
     HIDES_FAULTS,
@@ -25,7 +26,6 @@ from dpctl.vendors.vendor import (
     harmful,
 )
 
-NVIDIA_VARIABLE = "NVIDIA_VISIBLE_DEVICES"
 NVIDIA_GPUS = "/proc/driver/nvidia/gpus"
 MIG_RESOURCES = "nvidia.com/mig-"
 UUID_PREFIXES = ("GPU-", "MIG-")
@@ -185,7 +185,7 @@ NVIDIA = Vendor(
     families=_FAMILIES,
     id_shapes=_ID_SHAPES,
     plugin_names=(
-        PluginName("NVIDIA DRA", r"nvidia.*dra.*kubelet-plugin.*/gpus$", r"gpu\.nvidia\.com"),
+        PluginName("NVIDIA DRA", r"(?:nvidia.*dra|dra.*nvidia).*kubelet-plugin.*/gpus$", r"gpu\.nvidia\.com"),
         PluginName(
             "NVIDIA", rf"(?:nvidia|nvdp|hami|volcano).*{PLUGIN_POD}", r"(?:nvidia\.com|volcano\.sh)/.+", _PCI_ID
         ),
@@ -199,6 +199,8 @@ NVIDIA = Vendor(
     driver_list=DriverList(NVIDIA_GPUS, _read_gpu, locked_file="information"),
     services=r"nvidia-.*|nv-(?:hostengine|fabricmanage)|nvsm.*|dcgm.*|gpu-(?:feature-dis|kubelet-plu)|nvi?top|vGPUmonitor",
     driver_files=("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-modeset"),
+    stack=STACK,
+    known_errors=KNOWN_ERRORS,
     reporters=REPORTERS,
     log_rules=LOG_RULES,
 )

@@ -11,7 +11,9 @@ from dpctl.vendors.vendor import (
     TAKES_AN_ASSIGNMENT,
     Family,
     IdShape,
+    KnownError,
     PluginName,
+    Stack,
     Vendor,
     harmful,
 )
@@ -48,6 +50,12 @@ INTEL = Vendor(
     scheduler_resources=r"gpu\.intel\.com/(?:millicores|memory\.max|tiles)",
     domain="intel.com",
     is_integrated=lambda _, __, gpu: gpu.pci.address.startswith("0000:00:02."),
+    stack=Stack(
+        ("i915", "xe"),
+        if_not_taken="See in `dmesg` whether it asks for force_probe, which means that the kernel is too old for this"
+        " GPU, or lacks firmware in /lib/firmware/i915 or /lib/firmware/xe.",
+        pods=r"^intel-gpu-",
+    ),
     services=r"xpu-smi|xpumd|intel_gpu_(?:top|devic)",
 )
 
@@ -82,7 +90,16 @@ AMAZON = Vendor(
     resources=r"aws\.amazon\.com/neuron.*",
     kind_of=_amazons_kind,
     adapters=(_EFA,),
-    other_drivers=("neuron",),
+    other_classes=("0x0880",),
+    stack=Stack(("neuron",), drivers=("neuron-driver",), device_files=("/dev/neuron0",)),
+    known_errors=(
+        KnownError(
+            "This runtime requires Neuron Driver version",
+            "The image's Neuron runtime is newer than the node's driver. Upgrade aws-neuronx-dkms, or use an older"
+            " image.",
+            is_pods_own=True,
+        ),
+    ),
     services="neuron-monitor",
 )
 

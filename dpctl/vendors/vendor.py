@@ -120,6 +120,57 @@ class Divided(NamedTuple):
     strays: frozenset[str] = frozenset()
 
 
+class KnownError(NamedTuple):
+    """Words of a runtime, a plugin or a job whose cause is known."""
+
+    # Searched for. What it matches is public, and stays in a redacted snapshot.
+    pattern: str
+    # A sentence on the cause, and then the next step.
+    advice: str
+    # Whether the pod's own image or spec is at fault, so that it says nothing against the node.
+    is_pods_own: bool = False
+
+
+@frozen
+class Stack:
+    """The software between a vendor's GPUs or accelerators and a container."""
+
+    # One of these kernel modules serves a device.
+    modules: Sequence[str]
+    _: KW_ONLY
+    # The names of their drivers in sysfs, if those differ.
+    drivers: Sequence[str] = ()
+    # Other modules whose presence matters.
+    more_modules: Sequence[str] = ()
+    # Of those, one without which a program finds a device and cannot compute on it.
+    compute_module: str | None = None
+    # Drivers that take a device first, unless they are blacklisted.
+    rivals: Sequence[str] = ()
+    # The next step where a loaded module has taken no device.
+    if_not_taken: str = "See in `dmesg` why the driver left it alone."
+    # Those that must be of the module's very version, and that a container gets from the host.
+    libraries: Sequence[str] = ()
+    # The folders other than / in which the driver may be installed, the likeliest first.
+    roots: Callable[[Files], Sequence[str]] = lambda _: ()
+    # Where sysfs does not tell the module's version.
+    version: Callable[[Files], str | None] = lambda _: None
+    # Below the kernel's firmware folder, the one that this version of the module cannot do without.
+    firmware: Callable[[Files, str], str | None] = lambda *_: None
+    # Device files that the kernel makes once the driver has a device.
+    device_files: Sequence[str] = ()
+    # By path, the name in /proc/devices of a device file that a program makes, and whose major number can change.
+    changing_majors: Mapping[str, str] = field(default_factory=dict)
+    count_computing: Callable[[Files], int | None] = lambda _: None
+    # Searched for in the name of a handler or its program, for a vendor that has a container runtime of its own.
+    runtime: str | None = None
+    # The variable that tells that runtime which devices to give.
+    variable: str | None = None
+    # The name of the CDI spec that its plugin writes as it starts, if it is to use CDI.
+    plugins_spec: str | None = None
+    # Searched for in the name of a pod that installs, checks or serves the driver.
+    pods: str | None = None
+
+
 @frozen
 class Vendor:
     name: str
@@ -150,8 +201,10 @@ class Vendor:
     adapters: Sequence[Adapter] = ()
     # Given its folder in sysfs.
     is_integrated: Callable[[Files, str, HostDevice], bool] = lambda *_: False
-    # A function that is bound to one of these is for pods, whatever its class.
-    other_drivers: Sequence[str] = ()
+    # The starts of the PCI classes of its devices for pods, where other vendors use those for other things.
+    other_classes: tuple[str, ...] = ()
+    stack: Stack | None = None
+    known_errors: Sequence[KnownError] = ()
     driver_list: DriverList | None = None
     # Adds the partitions to the devices that are bound to its `compute_driver`.
     divide: Callable[[Files, Sequence[HostDevice]], Divided] | None = None

@@ -14,6 +14,7 @@ from dpctl.checkpoint.devices import encode_device_checkpoint
 from dpctl.checkpoint.raw_file import RawFile
 from dpctl.judge.run import diagnose, judged_state
 from dpctl.model.api import ApiKind, ApiObjects
+from dpctl.model.drivers import Drivers
 from dpctl.model.faults import KernelLog
 from dpctl.model.hardware import HostDevice, Kind
 from dpctl.model.host import CdiSpecs, HostPaths, Inventory
@@ -30,6 +31,7 @@ from dpctl.model.processes import (
     RunningContainer,
     RunningContainers,
 )
+from dpctl.model.runtime import Handler, HandlerFiles, Runtime, RuntimeContainer, RuntimePod
 from dpctl.node.selection import Selection
 from dpctl.reading.host import Host
 from dpctl.reading.source import Node
@@ -39,6 +41,7 @@ from dpctl.subjects.api.sources import API_OBJECTS
 from dpctl.subjects.cdi.sources import CDI_SPECS, HOST_PATHS
 from dpctl.subjects.containers.sources import CONTAINER_VARIABLES, DEVICE_USE, PLUGIN_PODS, RUNNING_CONTAINERS
 from dpctl.subjects.dra.sources import DRA_HEALTH
+from dpctl.subjects.drivers.sources import DRIVERS
 from dpctl.subjects.kernel_log.sources import KERNEL_LOG
 from dpctl.subjects.kubelet.read.config_values import config_from
 from dpctl.subjects.kubelet.read.state_files import state_file_reading
@@ -55,11 +58,15 @@ from dpctl.subjects.kubelet.sources import (
     STATE_FILES,
 )
 from dpctl.subjects.machine.sources import CGROUP_VERSION, CPUS, MACHINE
+from dpctl.subjects.nvidia.sources import NVIDIA_DAEMONS, NVIDIA_HOST
+from dpctl.subjects.nvidia.values import NvidiaHost
 from dpctl.subjects.pci.sources import HOST_DEVICES, PAST_RESOURCES, PCI_FUNCTIONS, PCI_TREE
 from dpctl.subjects.plugins.read import failed
 from dpctl.subjects.plugins.sources import DEVICE_LISTS, SOCKET_FILES, SOCKETS, STRAYS
+from dpctl.subjects.runtime.sources import HANDLER_FILES, RUNTIME, RUNTIME_PODS
 from dpctl.subjects.versions import VERSIONS
 from dpctl.text.api_objects import trimmed
+from dpctl.vendors.known import vendor_served_by
 from tests.harness.machine import gpu_uuid
 
 ROOT = "/var/lib/kubelet"
@@ -72,6 +79,16 @@ TWO_NUMA_NODES = Machine(
 STARTED, PLUGINS_CAME, WRITTEN = 1000.0, 1010.0, 1020.0
 BOOTED, NOW = 900, 5000
 _DRA_HEAD = {"kind": "DRACheckpoint", "apiVersion": "checkpoint.dra.kubelet.k8s.io/v1"}
+CONTAINERD = Runtime(
+    "containerd",
+    "v2.1.4",
+    "/run/containerd/containerd.sock",
+    None,
+    BOOTED,
+    "runc",
+    {"runc": Handler(is_plain=True)},
+    True,
+)
 HOST_FILES = {f"/dev/nvidia{minor}": DeviceNumber("c", 195, minor) for minor in range(4)}
 
 
@@ -95,7 +112,7 @@ def resource_slice(driver: str, devices: dict, generation=1) -> dict:
 class BuiltNode:
     """A healthy node until it is told otherwise. `readings` and `context` replace those of the capture.
 
-    With `root`, the host's devices, paths and CDI specs are read from that folder.
+    With `root`, the host's devices, drivers, paths and CDI specs are read from that folder.
     """
 
     def __init__(self, root: Path | None = None):
@@ -106,6 +123,7 @@ class BuiltNode:
         self._healthy, self._connected, self._entries, self._pods, self._logs, self._folders = {}, set(), [], {}, {}, {}
         self.running, self.users, self.plugin_containers = {}, [], []
         self._claims, self.host_files = [], dict(HOST_FILES)
+        self.runtime, self.runtimes_pods, self.helpers = CONTAINERD, {}, []
         if root:
             for name in ("etc/hostname", "usr/share/doc/README", "proc/driver/rtc", "sys/kernel/notes", "dev/null"):
                 self.write(name, "node1")
@@ -188,6 +206,12 @@ class BuiltNode:
         container = RunningContainer(uid, name, 812, "c0ffee", files=inside, rules=DeviceRules(lines=("a *:* rwm",)))
         self.running[uid, name] = replace(container, **fields)
 
+    def start_sandbox(self, uid: str, *containers: RuntimeContainer, **fields) -> None:
+        """What the runtime tells of a pod from `add_pod`."""
+        name = uid.removeprefix("uid-")
+        pod = RuntimePod(uid, "default", name, WRITTEN, containers=containers, serves=vendor_served_by(name))
+        self.runtimes_pods[uid] = replace(pod, **fields)
+
     def delete_pod(self, uid: str) -> None:
         """Its entries and its log folder linger, as they do for a while on a real node."""
         del self._pods[uid], self._folders[uid]
@@ -238,15 +262,30 @@ class BuiltNode:
             CDI_SPECS: Reading(CdiSpecs()),
             RUNNING_CONTAINERS: Reading(RunningContainers(tuple(self.running.values()), dict(self.host_files))),
             CONTAINER_VARIABLES: Reading(()),
-            PLUGIN_PODS: Reading(PluginPods(tuple(self.plugin_containers))),
+            PLUGIN_PODS: Reading(PluginPods(tuple(self.plugin_containers), helpers=tuple(self.helpers))),
             DEVICE_USE: Reading(DeviceUse(tuple(self.users))),
             DEVICE_LISTS: Reading(dict(self.listings)),
             API_OBJECTS: Reading(ApiObjects()),
             VERSIONS: Reading({}),
+            RUNTIME: Reading(self.runtime),
+            RUNTIME_PODS: Reading(tuple(self.runtimes_pods.values())),
+            HANDLER_FILES: Reading(HandlerFiles()),
+            DRIVERS: Reading(Drivers()),
+            NVIDIA_HOST: Reading(NvidiaHost()),
+            NVIDIA_DAEMONS: Reading(()),
         }
         capture = Capture(PATHS, taken=NOW).with_readings(readings | self._state_files())
         if self.root:
-            sources = [HOST_DEVICES, PCI_FUNCTIONS, PCI_TREE, HOST_PATHS, CDI_SPECS]
+            sources = [
+                HOST_DEVICES,
+                PCI_FUNCTIONS,
+                PCI_TREE,
+                HOST_PATHS,
+                CDI_SPECS,
+                DRIVERS,
+                NVIDIA_HOST,
+                HANDLER_FILES,
+            ]
             sources += [KERNEL_LOG] if (self.root / "dev/kmsg").exists() else []
             reading = Node(Settings(), Host(str(self.root)), capture).read(sources, capture)
             with ThreadPoolExecutor(1) as thread:  # the test may have an event loop running

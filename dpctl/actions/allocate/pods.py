@@ -46,6 +46,7 @@ async def try_pods(
         )
     require_live(settings)
     async with open_node(settings, ADMISSION | sources_for_devices(), true_version=True) as node:
+        await node.read_links()
         require_kubelet(node.state, settings)
         if len(names) == 1 and (settings.socket or settings.force):
             await find_target(node, *names, needs_list=True)

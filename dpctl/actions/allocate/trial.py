@@ -15,11 +15,11 @@ from dpctl.admission.rules import NEWEST, Rules
 from dpctl.admission.stock import Stock
 from dpctl.errors import CallFailed, InvalidRequest, LimitExceeded, NotFound, Refused
 from dpctl.judge.catalogue import sources_for_devices
-from dpctl.model.allocation import Allocation, ContainerResponse
+from dpctl.model.allocation import Allocation, ContainerResponse, cdi_names
 from dpctl.model.devices import Device, Health, Resource
 from dpctl.model.findings import Finding, Severity
 from dpctl.model.frozen import frozen
-from dpctl.model.host import CdiSpecs, HostPaths
+from dpctl.model.host import CdiSpecs, HostPaths, Resolver
 from dpctl.model.kubelet import KubeletConfig, KubeletState
 from dpctl.model.node import NodeState
 from dpctl.model.ordering import natural
@@ -31,12 +31,12 @@ from dpctl.safety.recognise import Evidence
 from dpctl.safety.rules import Call, CallContext, permit, require_unused
 from dpctl.settings import DEFAULTS, Settings
 from dpctl.subjects.cdi.read import read_cdi, read_host_paths
-from dpctl.subjects.cdi.responses import check_response
+from dpctl.subjects.cdi.responses import cdi_names_in_env, check_response
 from dpctl.subjects.kubelet.sources import CHECKPOINT, KUBELET_CONFIG, KUBELET_VIEW
 from dpctl.subjects.plugins.infer_resource import BY_HINT
 from dpctl.subjects.plugins.sources import client_of
 from dpctl.subjects.plugins.stream_policy import call_context, possible_resources
-from dpctl.subjects.plugins.targets import free_devices, named_devices, plugin_for, trouble_findings
+from dpctl.subjects.plugins.targets import free_devices, named_devices, plugin_for, stopped_findings, trouble_findings
 
 
 @frozen
@@ -62,6 +62,7 @@ async def try_allocate(trial: Trial, settings: Settings = DEFAULTS) -> tuple[Nod
         raise InvalidRequest("the count must be at least 1")
     require_live(settings)
     async with open_node(settings, sources_for_devices()) as node:
+        await node.read_links()
         resource = await find_target(node, trial.resource, needs_list=not (settings.force and trial.device_ids))
         allocation = await TrialRun(node, trial, resource).run()
         return node.state, allocation
@@ -101,7 +102,8 @@ class TrialRun:
             self._note("preference-not-asked", "the plugin has a preference, but was not asked; it may pick others")
         picked = (each for each in self._resource.devices if each.id in result.device_ids)
         troubles = trouble_findings(self._node.state, picked, "the pick includes")
-        return replace(result, findings=(*troubles, *self._findings))
+        stopped = stopped_findings(self._node.state, [self._resource.label], "a new pod")
+        return replace(result, findings=(*stopped, *troubles, *self._findings))
 
     def _first_pick(self, choice: Choice) -> tuple[str, ...]:
         ids = ids_of(next(choice.picks()))
@@ -172,10 +174,17 @@ class TrialRun:
         return result
 
     async def _check_against_host(self, response: ContainerResponse) -> list[Finding]:
-        live = self._node.node
+        live, resolver = self._node.node, Resolver()
+        if cdi_names(response) or cdi_names_in_env(response):
+            from dpctl.subjects.cdi.resolver import resolver_of
+            from dpctl.subjects.runtime.sources import RUNTIME
+
+            if not self._node.capture[RUNTIME].was_asked:
+                await self._node.read_again([RUNTIME])
+            resolver = resolver_of(self._node.capture)
 
         def read() -> tuple[HostPaths, CdiSpecs]:
-            return read_host_paths(live.host, [response]), read_cdi(live.host, [response])
+            return read_host_paths(live.host, [response]), read_cdi(live.host, [response], resolver)
 
         reading = await live.try_in_thread(read)
         if reading.error:

@@ -47,6 +47,12 @@ CODES = (
         "Generate the vendor's CDI spec again, and remove an outdated one.",
     ),
     Explanation(
+        "cdi-outdated",
+        ERROR,
+        "A CDI spec states other numbers for a device file than the host's file has, and a container gets the spec's.",
+        "Generate the spec again.",
+    ),
+    Explanation(
         "cdi-unsupported",
         WARNING,
         "The response has CDI names, which kubelets before 1.29 do not pass on by default.",

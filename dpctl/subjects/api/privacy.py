@@ -16,10 +16,10 @@ from dpctl.model.api import (
     results_of,
 )
 from dpctl.model.coverage import REDACTED, REDACTED_AWAY
+from dpctl.model.runtime import START_ERRORS
 from dpctl.reading.aliases import Aliases
+from dpctl.vendors.known import known_plugin
 
-# The runtime's words, where any other message of an ended container is the program's own or the end of its log.
-_START_ERRORS = ("StartError", "ContainerCannotRun")
 # These quote what a probe or a hook printed.
 _QUOTES_A_PROGRAM = re.compile(r"Unhealthy|ProbeWarning|.*Hook.*")
 _USUAL_LABELS = ("kubernetes.io/os", "kubernetes.io/arch", "kubernetes.io/hostname")
@@ -29,7 +29,7 @@ _TELLS_WHICH_ONE = re.compile(r"serial|guid|mac|ipv[46]|(?:^|[/_])ips?(?:$|_|add
 
 
 def for_a_file(api: ApiObjects) -> ApiObjects:
-    """Without what tenants' programs wrote, and without the claims and templates that do not concern the node."""
+    """Without what tenants' programs wrote, and without the objects that do not concern the node's devices."""
     objects, pods = dict(api.objects), api.of(ApiKind.PODS) or ()
     used = {f"{at(pod, 'metadata.namespace')}/{name}" for pod in pods for name in claim_names(pod).values()}
     templates = {
@@ -42,17 +42,24 @@ def for_a_file(api: ApiObjects) -> ApiObjects:
         ApiKind.PODS: map(_without_output, pods),
         ApiKind.EVENTS: map(_without_quote, api.of(ApiKind.EVENTS) or ()),
         ApiKind.CLAIMS: (each for each in api.of(ApiKind.CLAIMS) or () if results_of(each) or label_of(each) in used),
+        ApiKind.DAEMONSETS: filter(_may_be_a_plugins, api.of(ApiKind.DAEMONSETS) or ()),
         ApiKind.TEMPLATES: (each for each in api.of(ApiKind.TEMPLATES) or () if label_of(each) in templates),
     }
     objects |= {kind.value: tuple(items) for kind, items in kept.items() if kind in objects}
     return ApiObjects(objects, api.missing)
 
 
+def _may_be_a_plugins(daemon_set: ApiObject) -> bool:
+    containers = at(daemon_set, "spec.template.spec.containers", ())
+    return any(known_plugin(f"{name_of(daemon_set)}-", each.get("name", "")) for each in containers)
+
+
 def _without_output(pod: ApiObject) -> ApiObject:
     pod = copy.deepcopy(pod)
     for container in (*at(pod, "status.initContainerStatuses", ()), *at(pod, "status.containerStatuses", ())):
         state = container.get("state", {})
-        if "terminated" in state and state["terminated"].get("reason") not in _START_ERRORS:
+        # Any other message of an ended container is the program's own, or the end of its log.
+        if "terminated" in state and state["terminated"].get("reason") not in START_ERRORS:
             state["terminated"].pop("message", None)
         if "waiting" in state:
             state["waiting"] = _without_quote(state["waiting"])

@@ -30,15 +30,6 @@ def for_listing(capture: Capture) -> ApiRequest:
     return ApiRequest(frozenset(kinds))
 
 
-def for_diagnosis(capture: Capture) -> ApiRequest:
-    stuck = {ApiKind.PODS, ApiKind.EVENTS} if has_dra(capture) else set()
-    return ApiRequest(for_listing(capture).kinds | stuck)
-
-
-def everything(_: Capture) -> ApiRequest:
-    return ApiRequest(frozenset(ApiKind))
-
-
 def has_dra(capture: Capture) -> bool:
     listed = (container.claims for pod in capture[POD_RESOURCES].value or () for container in pod.containers)
     has_driver = any(plugin.driver for plugin in capture[SOCKETS].value or ())

@@ -1,9 +1,9 @@
 """The API server, which is asked only if the settings say so."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from dpctl.capture import Capture, Reading
 from dpctl.errors import DpctlError
@@ -19,6 +19,8 @@ from dpctl.subjects.plugins.sources import SOCKETS
 
 # In seconds, for each list.
 API_TIMEOUT = 30
+# The sources that only a diagnosis goes by.
+_HINTS = ("host-devices", "runtime-pods")
 
 # From what the node itself has shown, what is needed of the API server.
 Asking: TypeAlias = Callable[[Capture], ApiRequest]
@@ -74,9 +76,10 @@ API_OBJECTS = Source(
 )
 
 
-def api_objects_for(asking: Asking) -> Source[ApiObjects]:
-    """The kinds that the node shows to matter."""
+def api_objects_for(asking: Asking, others: Iterable[Source[Any]] = ()) -> Source[ApiObjects]:
+    """The kinds that the node shows to matter. `others` are the sources that the command reads anyway."""
     after = [*KUBELET_VIEW, KUBELET_VERSION, DRA_STATE, DRA_HEALTH, SOCKETS]
+    after += [each for each in others if each.name in _HINTS]
 
     def replay(kept: ApiObjects, capture: Capture) -> Reading[ApiObjects]:
         """A list that failed when the snapshot was taken counts only if it is needed now."""

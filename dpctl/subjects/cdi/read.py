@@ -1,37 +1,57 @@
 """What stands on the host behind a response: its paths, and its CDI devices as a runtime resolves them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from dpctl.errors import DpctlError, NotFound
 from dpctl.files import Files, link_name, names_if_any
 from dpctl.model.allocation import ContainerResponse, cdi_names
 from dpctl.model.hardware import PCI_DEVICES
-from dpctl.model.host import CDI_FOLDERS, CdiDevice, CdiSpecs, HostPaths
+from dpctl.model.host import CdiDevice, CdiSpecs, HostPaths, Resolver, SpecFile
 from dpctl.model.machine import PCI_ADDRESS, pci_address
 from dpctl.subjects.cdi.responses import cdi_names_in_env
 
 _ADDRESS = re.compile(PCI_ADDRESS)
 
 
-def read_cdi(files: Files, responses: Iterable[ContainerResponse]) -> CdiSpecs:
-    """Specs are slow to parse, so they are read only if one of the responses names a CDI device."""
+def read_cdi(files: Files, responses: Iterable[ContainerResponse], resolver: Resolver) -> CdiSpecs:
+    """Specs are slow to parse, so they are read only if a response names a CDI device, or a new pod will."""
     wanted = {name for response in responses for name in (*cdi_names(response), *cdi_names_in_env(response))}
-    if not wanted:
-        return CdiSpecs(unseen=("the CDI specs were not read",))
-    registry = _Registry(files)
-    for folder in CDI_FOLDERS:
+    plugins_own = set(_plugins_specs(files, resolver))
+    if not (wanted or plugins_own or resolver.toolkits_kinds):
+        return CdiSpecs(unseen=("the CDI specs were not read",), resolver=resolver)
+    registry = _Registry(files, resolver)
+    for folder in resolver.folders:
         registry.add_folder(folder)
-    needed = {path for name in wanted & registry.devices.keys() for path in registry.devices[name].needs}
-    paths = HostPaths({path: files.kind(path) for path in sorted(needed)})
-    return CdiSpecs(registry.devices, registry.dropped, paths, tuple(registry.broken), tuple(registry.unseen))
+    specs = []
+    for spec in registry.files:
+        is_toolkits = any(name.partition("=")[0] in resolver.toolkits_kinds for name in spec.names)
+        specs.append(replace(spec, is_for_new_pods=is_toolkits or spec.path in plugins_own))
+    wanted |= {name for spec in specs if spec.is_for_new_pods for name in spec.names}
+    devices = [registry.devices[name] for name in wanted & registry.devices.keys()]
+    needed = sorted({path for each in devices for path in each.needs})
+    nodes = sorted({node.host_path for each in devices for node in (*each.nodes, *each.common_nodes)})
+    statuses = {path: status for path in nodes if path.startswith("/") and (status := files.status(path))}
+    paths = HostPaths({path: files.kind(path) for path in needed}, statuses=statuses)
+    broken, unseen = tuple(registry.broken), tuple(registry.unseen)
+    return CdiSpecs(registry.devices, registry.dropped, paths, broken, unseen, tuple(specs), resolver)
+
+
+def _plugins_specs(files: Files, resolver: Resolver) -> Iterator[str]:
+    """An older one is left from a time when the plugin was set up otherwise."""
+    for name, earliest in resolver.plugins_specs.items():
+        for path in (f"{folder}/{name}" for folder in resolver.folders):
+            if (status := files.status(path)) and status.modified >= earliest:
+                yield path
 
 
 class _Registry:
     """A name is in `devices` if a runtime would find it. Otherwise `dropped` says why, if any spec has it."""
 
-    def __init__(self, files: Files) -> None:
-        self._files = files
+    def __init__(self, files: Files, resolver: Resolver) -> None:
+        self._files, self._resolver = files, resolver
+        self.files: list[SpecFile] = []
         self.devices: dict[str, CdiDevice] = {}
         self.dropped: dict[str, str] = {}
         self.broken: list[str] = []
@@ -63,10 +83,11 @@ class _Registry:
             self.unseen.append(error.cause)
             return {}
         try:
-            spec = parse_spec(data, path)
+            spec = parse_spec(data, path, self._resolver)
         except DpctlError as error:
             self.broken.append(error.cause)
             return {}
+        self.files.append(SpecFile(path, tuple(spec.devices), spec.flaw))
         if spec.flaw:
             self.dropped |= dict.fromkeys(spec.devices, f"its spec {path} {spec.flaw}")
             return {}

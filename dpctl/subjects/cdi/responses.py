@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from dpctl.model.allocation import ContainerResponse, DeviceNode, Mount, cdi_names
 from dpctl.model.findings import Finding, Severity
 from dpctl.model.frozen import frozen
-from dpctl.model.host import CDI_FOLDERS, DEVICE_VARIABLE, CdiDevice, CdiSpecs, HostPaths, PathKind
+from dpctl.model.host import DEVICE_VARIABLE, CdiDevice, CdiSpecs, HostPaths, PathKind
 from dpctl.model.kubelet import Version
-from dpctl.vendors.nvidia import NVIDIA_VARIABLE
+from dpctl.vendors.nvidia_stack import NVIDIA_VARIABLE
 
 NOT_CHECKED = "not-checked"
+GENERATE_AGAIN = "Generate the vendor's CDI spec again, as after every upgrade or reload of the driver."
 _CDI_NAME = re.compile(r"[A-Za-z][\w.-]*/[A-Za-z0-9][\w.-]*=[A-Za-z0-9][\w.:-]*", re.ASCII)
 _FIX_PLUGIN = "This is a fault in the plugin or its configuration."
 _FAILS = "the container would fail to start"
@@ -66,7 +67,7 @@ def check_cdi_names(names: Sequence[str], specs: CdiSpecs) -> Iterator[ResponseF
             fact = f"{name!r} is not of the form vendor/class=name"
             yield ResponseFault("cdi-unresolved", Severity.ERROR, name, fact, fix=_FIX_PLUGIN)
         elif name in specs.devices:
-            yield from _check_cdi_device(specs.devices[name], specs.paths)
+            yield from check_cdi_device(specs.devices[name], specs.paths)
         elif specs.unseen:
             yield ResponseFault(NOT_CHECKED, Severity.INFO, name, f"{name} could not be looked up: {specs.unseen[0]}")
         elif name in specs.dropped:
@@ -74,21 +75,34 @@ def check_cdi_names(names: Sequence[str], specs: CdiSpecs) -> Iterator[ResponseF
             fix = "Remove the outdated spec, or generate it again."
             yield ResponseFault("cdi-unresolved", Severity.ERROR, name, fact, _FAILS, fix)
         else:
-            fact = f"no spec in {' or '.join(CDI_FOLDERS)} defines {name}"
+            fact = f"no spec in {' or '.join(specs.resolver.folders)} defines {name}"
             fix = f"{specs.broken[0]}." if specs.broken else "Generate the vendor's CDI spec again."
             yield ResponseFault("cdi-unresolved", Severity.ERROR, name, fact, _FAILS, fix, lacks_spec=True)
 
 
-def _check_cdi_device(device: CdiDevice, paths: HostPaths) -> Iterator[ResponseFault]:
+def check_cdi_device(device: CdiDevice, paths: HostPaths) -> Iterator[ResponseFault]:
     """One fault for the spec, since a driver upgrade takes dozens of its files at once."""
     if missing := [path for path in device.needs if paths.kind(path) is PathKind.MISSING]:
         fact = f"{device.spec} names the {device.needs[missing[0]]} {missing[0]}, which does not exist on the host"
         if len(missing) > 1:
             fact += f", nor do {len(missing) - 1} more" if len(missing) > 2 else f", nor does {missing[1]}"
-        fix = "Generate the vendor's CDI spec again, as after every upgrade of the driver."
-        yield ResponseFault("host-path-missing", Severity.ERROR, missing[0], fact, _FAILS, fix)
+        yield ResponseFault("host-path-missing", Severity.ERROR, missing[0], fact, _FAILS, GENERATE_AGAIN)
     elif unseen := [path for path in device.needs if paths.kind(path) is PathKind.UNSEEN]:
         yield from _check_exists(unseen[0], paths, Severity.ERROR, _FAILS)
+    for path in dict.fromkeys(node.host_path for node in (*device.nodes, *device.common_nodes)):
+        status, stated = paths.statuses.get(path), device.numbers.get(path)
+        if status and path in device.needs and (status.is_link or status.is_folder):
+            fact = f"{device.spec} names the device file {path}, which is a {'link' if status.is_link else 'folder'}"
+            yield ResponseFault(
+                "not-a-device", Severity.ERROR, path, fact, _FAILS, "Name the device file itself there."
+            )
+        elif status and status.number and stated not in (None, (status.number.major, status.number.minor)):
+            fact = (
+                f"{device.spec} gives {path} the number {':'.join(map(str, stated or ()))}, and the host's is "
+                f"{status.number}"
+            )
+            consequence = "the container would get a file that leads nowhere, or to another device"
+            yield ResponseFault("cdi-outdated", Severity.ERROR, path, fact, consequence, GENERATE_AGAIN)
 
 
 def _check_mount(mount: Mount, paths: HostPaths) -> Iterator[ResponseFault]:

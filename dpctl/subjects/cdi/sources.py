@@ -10,6 +10,9 @@ from dpctl.model.host import CdiSpecs, HostPaths
 from dpctl.node.live_grants import FOR_GRANTS, live_grants
 from dpctl.reading.aliases import Aliases
 from dpctl.reading.source import from_files, public
+from dpctl.subjects.cdi.resolver import resolver_of
+from dpctl.subjects.nvidia.sources import NVIDIA_HOST
+from dpctl.subjects.runtime.sources import RUNTIME_PODS
 from dpctl.text.mapping import load_mapping
 
 
@@ -24,7 +27,7 @@ def _read_host_paths(files: Files, capture: Capture) -> HostPaths:
 def _read_specs(files: Files, capture: Capture) -> CdiSpecs:
     from dpctl.subjects.cdi.read import read_cdi
 
-    return read_cdi(files, [grant.response for grant in live_grants(capture)])
+    return read_cdi(files, [grant.response for grant in live_grants(capture)], resolver_of(capture))
 
 
 def _redact_specs(record: FileRecord, _: Aliases) -> FileRecord:
@@ -36,13 +39,15 @@ def _redact_specs(record: FileRecord, _: Aliases) -> FileRecord:
 
 
 def _public_spec(spec: bytes, path: str) -> bytes:
-    from dpctl.subjects.cdi.spec import public_fields
+    from dpctl.subjects.cdi.spec import has_flawed_edits, public_fields
 
     try:
-        return json.dumps(public_fields(load_mapping(spec, path))).encode()
+        written = load_mapping(spec, path)
     except DpctlError:
         return b""
+    # An unknown field keeps it a spec that runtimes ignore.
+    return json.dumps(public_fields(written) | ({"redacted": None} if has_flawed_edits(written) else {})).encode()
 
 
 HOST_PATHS = from_files("host-paths", _read_host_paths, after=FOR_GRANTS, redact=public)
-CDI_SPECS = from_files("cdi", _read_specs, after=FOR_GRANTS, redact=_redact_specs)
+CDI_SPECS = from_files("cdi", _read_specs, after=[*FOR_GRANTS, NVIDIA_HOST, RUNTIME_PODS], redact=_redact_specs)

@@ -1,10 +1,11 @@
 """One CDI spec, as strictly as a container runtime reads it."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from dpctl.model.allocation import DeviceNode
-from dpctl.model.host import CdiDevice
+from dpctl.model.host import CdiDevice, Resolver
 from dpctl.text.mapping import load_mapping
 
 _VERSIONS = ("0.1.0", "0.2.0", "0.3.0", "0.4.0", "0.5.0", "0.6.0", "0.7.0", "0.8.0", "1.0.0", "1.1.0")
@@ -20,8 +21,9 @@ _FIELDS = {
 }
 # A container starts even if these fail.
 _LATE_HOOKS = ("poststart", "poststop")
+_HOOKS = ("prestart", "createRuntime", "createContainer", "startContainer", *_LATE_HOOKS)
 # Those that say where a file is. The others, such as env and args, can hold secrets.
-_PUBLIC = "cdiversion kind devices name containeredits devicenodes hooks mounts path hostpath type major hookname"
+_PUBLIC = "cdiversion kind devices name containeredits devicenodes hooks mounts path hostpath type major minor hookname"
 
 _Object = dict[str, Any]
 
@@ -33,21 +35,36 @@ class Spec(NamedTuple):
     flaw: str | None
 
 
-def parse_spec(data: bytes, path: str) -> Spec:
+def parse_spec(data: bytes, path: str, resolver: Resolver) -> Spec:
     """Raises a DpctlError if it is not YAML or JSON at all."""
     written = load_mapping(data, path)
     spec = _lowered(written)
     kind, listed = spec.get("kind"), _objects(spec, "devices")
-    common = _needs(_lowered(spec.get("containeredits")))
+    common = _lowered(spec.get("containeredits"))
+    common_needs, common_nodes, common_numbers = _needs(common), tuple(_nodes(common)), _numbers(common)
     devices = {}
     for device in listed:
         if isinstance(kind, str) and isinstance(device.get("name"), str):
             edits = _lowered(device.get("containeredits"))
-            devices[f"{kind}={device['name']}"] = CdiDevice(path, tuple(_nodes(edits)), _needs(edits) | common)
+            devices[f"{kind}={device['name']}"] = CdiDevice(
+                path, tuple(_nodes(edits)), _needs(edits) | common_needs, common_nodes, _numbers(edits) | common_numbers
+            )
     flaw = _version_flaw(spec.get("cdiversion")) or next(_unknown_fields(written, ""), None)
     if flaw is None and len(devices) < len(listed):
         flaw = "has a device without a name of its own"
+    if flaw is None and not resolver.are_redacted:
+        flaw = next(_flaws_of_edits(spec), None)
+    if flaw is None and resolver.limit and kind not in resolver.toolkits_kinds:
+        (runtime, newest), version = resolver.limit, _version(spec)
+        if _VERSIONS.index(version) > _VERSIONS.index(newest):
+            flaw = f"has the cdiVersion {version}, and {runtime} knows none after {newest}"
     return Spec(devices, flaw)
+
+
+def has_flawed_edits(written: _Object) -> bool:
+    """Whether it breaks a rule that what `public_fields` leaves of it no longer shows."""
+    spec = _lowered(written)
+    return _version_flaw(spec.get("cdiversion")) is None and any(_flaws_of_edits(spec))
 
 
 def public_fields(value: Any, parent: str = "") -> Any:
@@ -68,6 +85,54 @@ def _version_flaw(version: Any) -> str | None:
     return None
 
 
+def _version(spec: _Object) -> str:
+    return str(spec.get("cdiversion")).removeprefix("v")
+
+
+def _flaws_of_edits(spec: _Object) -> Iterator[str]:
+    devices = _objects(spec, "devices")
+    own_edits = [_lowered(each.get("containeredits")) for each in devices]
+    all_edits = [*own_edits, _lowered(spec.get("containeredits"))]
+    for needed, feature in _features(spec, all_edits):
+        if _VERSIONS.index(needed) > _VERSIONS.index(_version(spec)):
+            yield f"has the cdiVersion {_version(spec)}, and {feature} needs {needed}"
+    for device, edits in zip(devices, own_edits, strict=True):
+        if not any(_is_set(value) for value in edits.values()):
+            yield f"has no edits for the device {str(device.get('name'))[:60]}"
+    for edits in all_edits:
+        hooks = _objects(edits, "hooks")
+        lists = (each for each in (edits.get("env"), *(hook.get("env") for hook in hooks)) if isinstance(each, list))
+        if any(str(variable).find("=") < 1 for variables in lists for variable in variables):
+            yield "has an env entry that is not NAME=VALUE"
+        for hook in hooks:
+            if hook.get("hookname") not in _HOOKS:
+                yield f"has the unknown hookName {str(hook.get('hookname'))[:40]!r}"
+
+
+def _features(spec: _Object, all_edits: Sequence[_Object]) -> Iterator[tuple[str, str]]:
+    """Those that it uses of the ones that came later, each after its version."""
+    devices = _objects(spec, "devices")
+    for edits in all_edits:
+        if any(each.get("type") for each in _objects(edits, "mounts")):
+            yield "0.4.0", "a mount's type"
+        if any(each.get("hostpath") for each in _objects(edits, "devicenodes")):
+            yield "0.5.0", "a device's hostPath"
+        for version, key in (("0.7.0", "intelRdt"), ("0.7.0", "additionalGids"), ("1.1.0", "netDevices")):
+            if _is_set(edits.get(key.lower())):
+                yield version, key
+    if any(str(each.get("name"))[:1].isdigit() for each in devices):
+        yield "0.5.0", "a name that starts with a digit"
+    if any(_is_set(each.get("annotations")) for each in (spec, *devices)):
+        yield "0.6.0", "an annotation"
+    if "." in str(spec.get("kind")).partition("/")[2]:
+        yield "0.6.0", "a dot in the class"
+
+
+def _is_set(value: Any) -> bool:
+    """YAML's null is read as text."""
+    return isinstance(value, list | dict) and bool(value)
+
+
 def _unknown_fields(value: Any, parent: str) -> Iterator[str]:
     items = value if isinstance(value, list) else [value]
     for item in items:
@@ -85,6 +150,15 @@ def _nodes(edits: _Object) -> Iterator[DeviceNode]:
     for node in _objects(edits, "devicenodes"):
         if isinstance(path := node.get("path"), str):
             yield DeviceNode(path, str(node.get("hostpath") or path), str(node.get("permissions") or "rw"))
+
+
+def _numbers(edits: _Object) -> dict[str, tuple[int, int]]:
+    numbers = {}
+    for node in _objects(edits, "devicenodes"):
+        major, minor = (str(node.get(key) or 0) for key in ("major", "minor"))
+        if re.fullmatch("[1-9][0-9]{0,8}", major) and re.fullmatch("[0-9]{1,9}", minor):
+            numbers[str(node.get("hostpath") or node.get("path"))] = int(major), int(minor)
+    return numbers
 
 
 def _needs(edits: _Object) -> dict[str, str]:

@@ -2,26 +2,38 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from dpctl.capture import Capture
 from dpctl.errors import LeftOut
-from dpctl.model.access import FILES_UNSEEN, Access, ContainerState, DeviceAccess, FileAccess, GrantedFile, Refuser
+from dpctl.model.access import (
+    FILES_UNSEEN,
+    NO_LIBRARIES,
+    SWAPPED,
+    Access,
+    ContainerState,
+    DeviceAccess,
+    FileAccess,
+    GrantedFile,
+    Refuser,
+)
 from dpctl.model.api import ApiKind
 from dpctl.model.devices import Device, Resource
-from dpctl.model.hardware import Hardware
+from dpctl.model.hardware import Hardware, Kind
 from dpctl.model.processes import MEMORY_DEVICES, ContainerFile, DeviceNumber, RunningContainer, RunningContainers
 from dpctl.node.holders import PodIndex
 from dpctl.node.host_index import HostIndex
 from dpctl.subjects.api.sources import api_objects
 from dpctl.subjects.containers.device_rules import cgroup_allows, mode_allows, only_systemd_refuses, systemd_knows
-from dpctl.subjects.containers.grants import grants_with_files
+from dpctl.subjects.containers.grants import grants_with_files, main_files
 from dpctl.subjects.containers.sources import RUNNING_CONTAINERS
 
 # The host has such a file for as long as it has the device. NVIDIA's are made on demand.
 _MADE_BY_THE_KERNEL = ("/dev/dri/", "/dev/accel/", "/dev/vfio/", "/dev/infiniband/")
 _WORST_FIRST = list(Access)
+# In bytes. The usual defaults are 64 KiB, 8 MiB and 64 MiB, and a job's buffers are far larger.
+_TOO_LITTLE_TO_LOCK = 64 << 20
 
 
 def container_states(
@@ -34,17 +46,21 @@ def container_states(
     grants: dict[tuple[str, str], list[tuple[list[Device], list[GrantedFile]]]] = defaultdict(list)
     for grant, files in grants_with_files(capture):
         devices = [held[grant.resource, each] for each in grant.device_ids if (grant.resource, each) in held]
-        grants[grant.pod_uid, grant.container].append((devices, files))
+        looked_for = [each for each in files if seen.has_common_files or not each.is_common]
+        grants[grant.pod_uid, grant.container].append((devices, looked_for))
     host = _Host(capture, seen, hardware)
     for key in {**grants, **running}:
         container, accesses = running.get(key), []
+        strangers = host.ungranted_gpus(container, grants.get(key, ())) if container else ()
         for devices, files in grants.get(key, ()):
             if container is None or container.opaque_because:
                 why = container.opaque_because if container else _why_not_running(capture, key[1])
                 accesses += [DeviceAccess(device, Access.UNKNOWN, why or "") for device in devices]
             else:
-                accesses += _Grant(host, container, devices).judge(files)
-        yield ContainerState(pods.holder(*key) if key[1] else pods.whole_pod(key[0]), container, tuple(accesses))
+                accesses += _Grant(host, container, devices, strangers).judge(files)
+        yield ContainerState(
+            pods.holder(*key) if key[1] else pods.whole_pod(key[0]), container, tuple(accesses), strangers
+        )
 
 
 def _why_not_running(capture: Capture, container: str) -> str:
@@ -67,13 +83,34 @@ class _Host:
         self.by_path = {path: device.id for path, device in HostIndex(capture).by_file.items()}
         self.by_number = {number: self.by_path[path] for path, number in self.files.items() if path in self.by_path}
         self.by_number.pop(None, None)
+        gpus = (each for each in hardware.host_devices if each.kind is Kind.GPU and not each.is_ordinary)
+        self._gpus = {path: each.id for each in gpus for path in main_files(each)}
+
+    def ungranted_gpus(
+        self, container: RunningContainer, grants: Iterable[tuple[Sequence[Device], Sequence[GrantedFile]]]
+    ) -> tuple[str, ...]:
+        """The names of those whose files it has all the same. A toolkit rewrites the variables that would tell."""
+        if container.is_privileged:
+            return ()
+        granted = set()
+        for devices, files in grants:
+            backings = list(filter(None, map(self.hardware.backing, devices)))
+            if any(each.is_part and each.parent is None for each in backings):
+                return ()  # nothing tells which GPU that instance is on
+            granted |= {*(each.physical for each in backings), *(self._gpus.get(each.host_path, "") for each in files)}
+            granted |= {self._gpus.get(each.path, "") for each in files}
+        return tuple(
+            name for path, name in self._gpus.items() if path in (container.files or ()) and name not in granted
+        )
 
 
 class _Grant:
     """One container's devices of one resource."""
 
-    def __init__(self, host: _Host, container: RunningContainer, devices: Sequence[Device]) -> None:
-        self._host, self._container, self._devices = host, container, devices
+    def __init__(
+        self, host: _Host, container: RunningContainer, devices: Sequence[Device], strangers: Sequence[str]
+    ) -> None:
+        self._host, self._container, self._devices, self._strangers = host, container, devices, strangers
         physicals = [host.hardware.physical(device) for device in devices]
         self._names = [host.hardware.name_of(device) for device in devices]
         # Only if the host shows each, or shows it to be absent, can a file be told to be another's.
@@ -92,7 +129,24 @@ class _Grant:
                 continue
             worst = min(own, key=lambda each: _WORST_FIRST.index(each.access))
             reason = f"{worst.file.path} {worst.reason}" if worst.reason else ""
-            yield DeviceAccess(device, worst.access, reason, tuple(own))
+            lack = (
+                self._why_unusable(own)
+                if _WORST_FIRST.index(worst.access) > _WORST_FIRST.index(Access.UNUSABLE)
+                else None
+            )
+            yield DeviceAccess(device, Access.UNUSABLE if lack else worst.access, lack or reason, tuple(own))
+
+    def _why_unusable(self, files: Sequence[FileAccess]) -> str | None:
+        container, paths = self._container, [each.file.host_path for each in files]
+        if container.has_libraries is False and any(path.startswith("/dev/nvidia") for path in paths):
+            return NO_LIBRARIES
+        is_limited = container.lockable is not None and container.lockable <= _TOO_LITTLE_TO_LOCK
+        if is_limited and any(path.startswith("/dev/infiniband/uverbs") for path in paths):
+            return (
+                f"its limit on locked memory is {(container.lockable or 0) / (1 << 20):.2g} MiB, and RDMA locks "
+                "every buffer"
+            )
+        return None
 
     def _stands_for(self, file: FileAccess, unreached: Sequence[str]) -> tuple[str, ...]:
         is_astray = file.access is Access.WRONG and unreached
@@ -114,12 +168,15 @@ class _Grant:
         result = FileAccess(file, Access.OK, devices=(owner,) if owner in self._names else (), number=number)
         if files is not None and number is None and inside:
             return replace(result, access=Access.MISSING, reason="is no device file")
+        if files is not None and inside is None and result.devices and self._strangers:
+            reason = f"{SWAPPED} {self._host.hardware.physicals[self._strangers[0]].label}"
+            return replace(result, access=Access.WRONG, reason=reason, leads_to=self._strangers[0])
         if files is not None and inside is None:
             return replace(result, access=Access.MISSING, reason="is not in the container")
         if number is None:
             return replace(result, access=Access.UNKNOWN, reason=f"is unknown: {FILES_UNSEEN}", was_unread=True)
-        if inside and (reason := self._why_wrong(file, number, owner)):
-            return replace(result, access=Access.WRONG, reason=reason, leads_to=owner)
+        if inside and (why := self._why_wrong(file, number, owner)):
+            return replace(result, access=Access.WRONG, reason=why, leads_to=owner)
         return self._judge_permission(result, number, inside)
 
     def _why_wrong(self, file: GrantedFile, number: DeviceNumber, owner: str | None) -> str | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from dpctl.capture import Capture
 from dpctl.model.access import GrantedFile, Route
@@ -12,11 +13,14 @@ from dpctl.node.host_index import HostIndex
 from dpctl.node.live_grants import LiveGrant, live_grants
 from dpctl.subjects.cdi.responses import cdi_names_in_env, device_variables
 from dpctl.subjects.cdi.sources import CDI_SPECS
-from dpctl.vendors.nvidia import NVIDIA_VARIABLE
+from dpctl.vendors.nvidia_stack import NVIDIA_VARIABLE
 
 # Files that a workload does without, and that are often root's alone.
-_OPTIONAL = re.compile(r"/dev/(?:infiniband/(?:issm|umad|ucm)\d+|dri/(?:controlD\d+|by-path/.*)|nvidia-modeset)")
+_OPTIONAL = re.compile(
+    r"/dev/(?:infiniband/(?:issm|umad|ucm)\d+|dri/(?:controlD\d+|by-path/.*)|nvidia-modeset|nvidia-uvm-tools)"
+)
 _DRM_CARD, _RENDER_NODE = "/dev/dri/card", "/dev/dri/renderD"
+_CONTROL_FILE = "/dev/nvidiactl"
 
 
 def grants_with_files(capture: Capture) -> list[tuple[LiveGrant, list[GrantedFile]]]:
@@ -28,7 +32,8 @@ def granted_files(response: ContainerResponse, host: HostIndex, specs: CdiSpecs)
     """Those that a workload needs. Of several routes for one file, the one that asks least of the runtime counts."""
     files: dict[str, GrantedFile] = {}
     for file in (*_by_spec(response, host), *_by_cdi(response, specs), *_by_variable(response, host)):
-        files.setdefault(file.host_path, file)
+        if file.host_path not in files or (files[file.host_path].is_common and not file.is_common):
+            files[file.host_path] = file
     has_render_node = any(path.startswith(_RENDER_NODE) for path in files)
     return [
         file
@@ -58,6 +63,7 @@ def _by_cdi(response: ContainerResponse, specs: CdiSpecs) -> Iterator[GrantedFil
     for name in (*cdi_names(response), *cdi_names_in_env(response)):
         if device := specs.devices.get(name):
             yield from (_file(node, Route.CDI, name) for node in device.nodes)
+            yield from (replace(_file(node, Route.CDI, name), is_common=True) for node in device.common_nodes)
 
 
 def _by_variable(response: ContainerResponse, host: HostIndex) -> Iterator[GrantedFile]:
@@ -73,6 +79,9 @@ def _by_variable(response: ContainerResponse, host: HostIndex) -> Iterator[Grant
     for name in host.named_by(response):
         if (gpu := host.by_name.get(name)) and gpu.number:
             yield from (GrantedFile(path, path, route, named_by=named_by) for path in main_files(gpu))
+    # A MIG instance's UUID names no GPU, and none can be used without this file.
+    if "MIG-" in dict(response.envs).get(NVIDIA_VARIABLE, ""):
+        yield GrantedFile(_CONTROL_FILE, _CONTROL_FILE, route, named_by=named_by, is_common=True)
 
 
 def _file(node: DeviceNode, route: Route, named_by: str | None = None) -> GrantedFile:

@@ -4,7 +4,11 @@ import json
 import re
 from collections.abc import Iterator
 
-MOST_LINES, MOST_CHARACTERS = 3, 200
+from dpctl.model.wording import shortened
+from dpctl.vendors.known import known_error
+
+# Enough for a line about each GPU of a node.
+MOST_LINES, MOST_CHARACTERS = 12, 240
 # A time, a stream, and whether the line is full or goes on in the next.
 _CRI_LINE = re.compile(r"\S+ std(?:out|err) ([FP])\S*(?: (.*))?")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -15,20 +19,31 @@ _TROUBLE = re.compile(
     r"|incompatible|not found|no (?:valid )?(?:devices?|resources?|gpus?)\b|xid))"
 )
 # Settings that a plugin prints at its start, such as "failOnInitError": true.
-_SETTING = re.compile(r'\s*"\w+": ')
+_SETTING = re.compile(r'\s*"\w+": |I Ignoring the following XIDs')
 
 
 def troubled_lines(data: bytes) -> list[str]:
-    return _last_few([line for line in _lines(data) if _TROUBLE.search(line) and not _SETTING.match(line)])
+    return _last_few([line for line in _lines(data) if _is_troubled(line)])
 
 
 def last_lines(data: bytes) -> list[str]:
     return _last_few(list(_lines(data)))
 
 
+def last_known_error(data: bytes) -> str | None:
+    """The last line whose cause is known. A traceback can have pushed it far from the end."""
+    found = (line for line in reversed(list(_lines(data))) if known_error(line))
+    return next((shortened(line, 2 * MOST_CHARACTERS) for line in found), None)
+
+
+def _is_troubled(line: str) -> bool:
+    """Far into a line, such a word is mostly the name of a field in some structure."""
+    return bool(_TROUBLE.search(line, 0, MOST_CHARACTERS)) and not _SETTING.match(line)
+
+
 def _last_few(lines: list[str]) -> list[str]:
     distinct = list(dict.fromkeys(reversed(lines)))[:MOST_LINES]
-    return [line if len(line) <= MOST_CHARACTERS else line[: MOST_CHARACTERS - 3] + "..." for line in distinct[::-1]]
+    return [shortened(line, MOST_CHARACTERS) for line in distinct[::-1]]
 
 
 def _lines(data: bytes) -> Iterator[str]:

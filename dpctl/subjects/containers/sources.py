@@ -1,18 +1,24 @@
-"""The sources that read the node's processes. A plain `list` needs none, so each reader is imported when it runs."""
+"""The sources that read the node's processes. Each reader is imported when it runs."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
-from dpctl.capture import Capture
+from dpctl.capture import Capture, Reading
 from dpctl.model.host import ContainerVariable
 from dpctl.model.plugin_pods import PluginPods
 from dpctl.model.processes import DeviceUse, RunningContainers
+from dpctl.model.runtime import ContainerLog
 from dpctl.node.live_grants import FOR_GRANTS
 from dpctl.reading.aliases import Aliases
 from dpctl.reading.host import Host
-from dpctl.reading.source import from_host, public
+from dpctl.reading.source import Look, Source, as_value, from_host, private, public
 from dpctl.subjects.cdi.sources import CDI_SPECS
+from dpctl.subjects.containers import keys
+from dpctl.subjects.drivers.sources import DRIVERS
+from dpctl.subjects.kubelet.sources import KUBELET_VIEW
 from dpctl.subjects.pci.sources import PCI_FUNCTIONS
 from dpctl.subjects.plugins.sources import SOCKETS, STRAYS
+from dpctl.subjects.runtime.sources import RUNTIME_PODS
 from dpctl.vendors.known import public_name
 
 
@@ -54,7 +60,11 @@ def _with_only_device_ids(variables: tuple[ContainerVariable, ...], aliases: Ali
 
 
 RUNNING_CONTAINERS = from_host(
-    "running-containers", _read_running, RunningContainers, after=[*FOR_GRANTS, PCI_FUNCTIONS, CDI_SPECS], redact=public
+    keys.RUNNING_CONTAINERS.name,
+    _read_running,
+    RunningContainers,
+    after=[*FOR_GRANTS, PCI_FUNCTIONS, CDI_SPECS, DRIVERS],
+    redact=public,
 )
 # The device variables of those that run.
 CONTAINER_VARIABLES = from_host(
@@ -65,8 +75,31 @@ CONTAINER_VARIABLES = from_host(
     redact=_with_only_device_ids,
 )
 DEVICE_USE = from_host(
-    "device-use", _read_device_use, DeviceUse, after=[*FOR_GRANTS, PCI_FUNCTIONS], redact=_without_names
+    keys.DEVICE_USE.name, _read_device_use, DeviceUse, after=[*FOR_GRANTS, PCI_FUNCTIONS], redact=_without_names
 )
 PLUGIN_PODS = from_host(
-    "plugin-pods", _read_plugin_pods, PluginPods, after=[RUNNING_CONTAINERS, SOCKETS, STRAYS], redact=_without_log_lines
+    keys.PLUGIN_PODS.name,
+    _read_plugin_pods,
+    PluginPods,
+    after=[RUNNING_CONTAINERS, SOCKETS, STRAYS, RUNTIME_PODS],
+    redact=_without_log_lines,
+)
+
+
+async def _read_own_logs(look: Look) -> Reading[Mapping[str, ContainerLog]]:
+    from dpctl.subjects.containers.read.logs import read_own_logs
+
+    wanted, _, namespace = (look.settings.log_of or "").partition(" ")
+    return Reading(await look.in_thread(lambda: read_own_logs(look.host, look.capture, wanted, namespace or None)))
+
+
+# By container, those of the pod in `Settings.log_of`. No check names it, so it is in no snapshot but one that a node's
+# pod sends to `describe pod`.
+OWN_LOGS: Source[Mapping[str, ContainerLog]] = Source(
+    "own-logs",
+    _read_own_logs,
+    form=as_value(Mapping[str, ContainerLog]),
+    after=[*KUBELET_VIEW, RUNTIME_PODS],
+    steady=True,
+    redact=private,
 )

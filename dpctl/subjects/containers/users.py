@@ -13,7 +13,7 @@ from dpctl.model.plugins import Plugin
 from dpctl.model.processes import DeviceUse, OpenDevices
 from dpctl.node.holders import PodIndex
 from dpctl.node.host_index import HostIndex
-from dpctl.subjects.containers.sources import DEVICE_USE, PLUGIN_PODS
+from dpctl.subjects.containers.keys import DEVICE_USE, PLUGIN_PODS
 from dpctl.subjects.kubelet.sources import checkpoint_entries
 from dpctl.vendors.known import DRIVER_FILES, is_sandbox, is_service
 

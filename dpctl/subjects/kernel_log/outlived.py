@@ -6,7 +6,7 @@ from dpctl.capture import Capture
 from dpctl.model.faults import KernelLog, LoggedFault
 from dpctl.model.host import Inventory
 from dpctl.model.processes import DeviceUse
-from dpctl.subjects.containers.sources import DEVICE_USE
+from dpctl.subjects.containers.keys import DEVICE_USE
 from dpctl.subjects.pci.sources import HOST_DEVICES
 from dpctl.vendors.known import is_plugin, is_service, reporter_named
 

@@ -7,7 +7,6 @@ from dpctl.model.coverage import Omission
 from dpctl.model.faults import KernelLog
 from dpctl.reading.aliases import Aliases
 from dpctl.reading.source import Look, Source, as_value
-from dpctl.subjects.containers.sources import DEVICE_USE
 from dpctl.subjects.kernel_log.outlived import may_be_outlived, with_outlived_faults
 from dpctl.subjects.kernel_log.read.log import read_kernel_log
 
@@ -20,6 +19,8 @@ async def _read(look: Look) -> Reading[KernelLog]:
     log = await look.in_thread(lambda: read_kernel_log(look.host, is_left_out=is_left_out))
     if not any(may_be_outlived(each, log) for each in log.faults):
         return Reading(log)
+    from dpctl.subjects.containers.sources import DEVICE_USE
+
     # Rare, and so no source that this one always comes after.
     return Reading(with_outlived_faults(log, await look.node.read([DEVICE_USE])))
 

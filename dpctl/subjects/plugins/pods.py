@@ -6,7 +6,7 @@ from dpctl.model.hardware import HostDevice, Kind
 from dpctl.model.node import NodeState
 from dpctl.model.plugin_pods import PluginPod
 from dpctl.model.plugins import Plugin
-from dpctl.vendors.known import PLUGINS_BY_NAME
+from dpctl.vendors.known import PLUGINS_BY_NAME, known_plugin
 
 
 def pod_of_socket(state: NodeState, plugin: Plugin) -> PluginPod | None:
@@ -31,19 +31,17 @@ def pods_of_resource(state: NodeState, resource: str) -> list[PluginPod]:
 
 def pods_for_hardware(state: NodeState, device: HostDevice) -> list[PluginPod]:
     """Those that are named for its kind."""
+    return [each for each in state.plugin_pods if is_for_hardware(each.container.known_as or "", device)]
 
-    def fits(name: str) -> bool:
-        if device.adapter:
-            return name == device.adapter.name
-        if device.kind is Kind.NIC:
-            return name == ("SR-IOV" if device.parent else "RDMA")
-        return (
-            device.pci.vendor is not None
-            and name in PLUGINS_BY_NAME
-            and PLUGINS_BY_NAME[name].vendor == device.pci.vendor
-        )
 
-    return [each for each in state.plugin_pods if fits(each.container.known_as or "")]
+def is_for_hardware(plugin: str, device: HostDevice) -> bool:
+    """`plugin` is a key of PLUGINS_BY_NAME."""
+    if device.adapter:
+        return plugin == device.adapter.name
+    if device.kind is Kind.NIC:
+        return plugin == ("SR-IOV" if device.parent else "RDMA")
+    vendor = PLUGINS_BY_NAME[plugin].vendor if plugin in PLUGINS_BY_NAME else None
+    return vendor is not None and vendor == device.pci.vendor
 
 
 def without_sockets(state: NodeState) -> list[PluginPod]:
@@ -54,7 +52,10 @@ def without_sockets(state: NodeState) -> list[PluginPod]:
 
 def _named_for(state: NodeState, resource: str) -> list[PluginPod]:
     def fits(pod: PluginPod) -> bool:
-        known = PLUGINS_BY_NAME.get(pod.container.known_as or "")
+        # By its name again, as an earlier release may have known it less well.
+        known = known_plugin(pod.holder.pod or "", pod.container.name) or PLUGINS_BY_NAME.get(
+            pod.container.known_as or ""
+        )
         return known is not None and re.fullmatch(known.resource, resource) is not None
 
     return list(filter(fits, state.plugin_pods))

@@ -3,10 +3,11 @@
 import posixpath
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from dpctl.errors import InvalidRequest, NotFound, Refused
 from dpctl.model.devices import Device, Health, Resource
-from dpctl.model.findings import Finding, Severity
+from dpctl.model.findings import DEVICE_IN_TROUBLE, Finding, Severity
 from dpctl.model.node import NodeState
 from dpctl.model.plugins import Plugin
 from dpctl.subjects.kubelet.sources import KUBELET_STATUS
@@ -17,7 +18,6 @@ from dpctl.vendors.nvidia import UUID_PREFIXES
 
 # The length of "GPU-" and a UUID's first group: shorter prefixes could be whole IDs that do not exist.
 _MIN_PREFIX = 12
-DEVICE_IN_TROUBLE = "device-in-trouble"
 
 
 def plugin_for(state: NodeState, resource: Resource, *, by_name: bool = False) -> Plugin:
@@ -100,6 +100,12 @@ def trouble_findings(state: NodeState, devices: Iterable[Device], lead: str) -> 
             fix = "Cordon the node, as any new pod could get it; `dpctl doctor` says more."
             findings[name] = Finding(DEVICE_IN_TROUBLE, Severity.WARNING, device.id, message, fix, devices=(name,))
     return list(findings.values())
+
+
+def stopped_findings(state: NodeState, resources: Iterable[str], who: str) -> list[Finding]:
+    """The judge's findings on the links that are broken for every new pod with one of those resources."""
+    found = dict.fromkeys(state.stopped[name] for name in resources if name in state.stopped)
+    return [replace(each, message=f"{who} could not use its devices: {each.message}", caused_by=None) for each in found]
 
 
 def _full_id(text: str, by_id: dict[str, Device], force: bool) -> str:

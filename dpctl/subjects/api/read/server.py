@@ -21,8 +21,9 @@ from dpctl.subjects.api.read.kubectl import Kubectl, KubectlFailed
 from dpctl.text.api_objects import trimmed
 
 MAX_LIST_BYTES = 512 << 20
-_CORE = (ApiKind.NODES, ApiKind.PODS, ApiKind.EVENTS)
-_NAMESPACED = (ApiKind.PODS, ApiKind.EVENTS, ApiKind.CLAIMS, ApiKind.TEMPLATES)
+# The others are in the group for DRA.
+_CORE = (ApiKind.NODES, ApiKind.PODS, ApiKind.EVENTS, ApiKind.DAEMONSETS)
+_NAMESPACED = (ApiKind.PODS, ApiKind.EVENTS, ApiKind.CLAIMS, ApiKind.TEMPLATES, ApiKind.DAEMONSETS)
 _NO_SUCH_KIND = "doesn't have a resource type"
 # Among an index's keys, for the objects that belong to no one node or pool.
 _ANYWHERE = ""

@@ -6,37 +6,25 @@ from dpctl.errors import NotFound
 from dpctl.judge import needs
 from dpctl.judge.case import Case, shared
 from dpctl.judge.entry import ERROR, INFO, WARNING, Fault, Skipped, code, need
-from dpctl.model.access import FILES_UNSEEN, Access, ContainerState, FileAccess, Refuser, Route
-from dpctl.model.allocation import cdi_names
+from dpctl.model.access import FILES_UNSEEN, SWAPPED, Access, ContainerState, FileAccess, Refuser, Route
 from dpctl.model.ordering import format_ranges
 from dpctl.model.processes import RunningContainer
 from dpctl.model.wording import MOST_ALIKE, listed, some
 from dpctl.node.live_grants import live_grants
-from dpctl.subjects.cdi.responses import device_variables
 from dpctl.subjects.containers.checks.needs import (
     container_variables,
-    live_responses,
+    granted_containers,
     meaning_of_grants,
     unread_processes,
     unseen_inside,
 )
 from dpctl.subjects.containers.sources import CONTAINER_VARIABLES, RUNNING_CONTAINERS
 from dpctl.subjects.kubelet.sources import CPU_STATE, MEMORY_STATE
-from dpctl.vendors.nvidia import NVIDIA_VARIABLE
+from dpctl.vendors.nvidia_stack import NVIDIA_VARIABLE
 
 # A device that has left the host explains whatever became of its files.
 _CAUSES = ("device-vanished", "device-fault")
 _SWITCHED_OFF = ("none", "void", "")
-
-
-@need(RUNNING_CONTAINERS)
-def _granted_containers(case: Case) -> Iterator[Skipped]:
-    """They matter only if a live pod was given something that can mean a device file."""
-    reading = case.capture[RUNNING_CONTAINERS]
-    if reading.value is None and any(
-        each.devices or cdi_names(each) or device_variables(each) for each in live_responses(case)
-    ):
-        yield unread_processes(reading.error)
 
 
 @need(RUNNING_CONTAINERS)
@@ -78,7 +66,7 @@ def _with_granted_files(case: Case) -> Iterator[RunningContainer]:
     return (each.running for each in case.state.containers or () if each.running and each.files)
 
 
-_NEEDS = (needs.checkpoint, _granted_containers)
+_NEEDS = (needs.checkpoint, granted_containers)
 
 
 @code(
@@ -90,7 +78,7 @@ _NEEDS = (needs.checkpoint, _granted_containers)
     rank=142,
     needs=_NEEDS,
     uses=[meaning_of_grants, _container_files, container_variables],
-    causes=["allocation-bypassed"],
+    causes=["allocation-bypassed", "cdi-disabled", "runtime-not-selected", "toolkit-misconfigured"],
     must_last=1,
 )
 def device_not_in_container(case: Case) -> Iterator[Fault]:
@@ -103,13 +91,13 @@ def device_not_in_container(case: Case) -> Iterator[Fault]:
 @code(
     "device-wrong",
     ERROR,
-    means="A device file in a container now leads to other hardware than it was granted, as the devices were "
-    "renumbered.",
-    remedy="Restart the plugin's pod, then delete this pod.",
+    means="A container has other hardware than it was granted: the devices were renumbered after it started, or after "
+    "its CDI spec was made.",
+    remedy="Restart the plugin's pod or generate the spec again, then delete this pod.",
     rank=138,
     needs=_NEEDS,
     uses=[meaning_of_grants, _container_files],
-    causes=_CAUSES,
+    causes=[*_CAUSES, "allocation-bypassed", "cdi-spec-broken"],
     must_last=1,
 )
 def device_wrong(case: Case) -> Iterator[Fault]:
@@ -123,9 +111,13 @@ def device_wrong(case: Case) -> Iterator[Fault]:
         message = f"{_who(container)} was granted {_what(case, files)}, and its {first.file.path} {first.reason}"
         evidence = [f"{each.file.path} {each.reason}" for each in files[1:]]
         evidence += [f"{each.label} is held by {listed(each.pods)}" for each in others if each.pods]
-        evidence.append("a container's device files keep their numbers when a driver is bound again")
-        fix = "Restart the plugin, which may still have the old names. Then delete the pod: a mere restart of its"
-        fix += " container gets the same files."
+        if first.reason.startswith(SWAPPED):
+            evidence.append("a CDI spec from before the GPUs were renumbered does that, and so does a pod's own choice")
+            fix = "Generate the CDI spec again, see that the pod's spec does not name GPUs, and delete the pod."
+        else:
+            evidence.append("a container's device files keep their numbers when a driver is bound again")
+            fix = "Restart the plugin, which may still have the old names. Then delete the pod: a mere restart of its"
+            fix += " container gets the same files."
         fault = _fault(container, files, message, evidence, fix)
         yield fault._replace(devices=[*fault.devices, *(each.name for each in others)])
 
@@ -140,6 +132,7 @@ def device_wrong(case: Case) -> Iterator[Fault]:
     rank=144,
     needs=_NEEDS,
     uses=[meaning_of_grants, _container_files, _device_rules],
+    causes=["toolkit-misconfigured"],
     must_last=1,
 )
 def device_access_lost(case: Case) -> Iterator[Fault]:
@@ -161,7 +154,7 @@ def device_access_lost(case: Case) -> Iterator[Fault]:
     remedy="Run the command that the finding prints. For new pods, have the plugin pass device specs, or use CDI.",
     rank=270,
     needs=[needs.checkpoint],
-    uses=[_granted_containers, meaning_of_grants, _systemd_units],
+    uses=[granted_containers, meaning_of_grants, _systemd_units],
 )
 def device_access_at_risk(case: Case) -> Iterator[Fault]:
     if case.capture[RUNNING_CONTAINERS].value is None:

@@ -10,7 +10,7 @@ from dpctl.model.coverage import Omission
 from dpctl.node.live_grants import live_grants
 from dpctl.subjects.cdi.responses import device_variables
 from dpctl.subjects.cdi.sources import CDI_SPECS
-from dpctl.subjects.containers.sources import CONTAINER_VARIABLES
+from dpctl.subjects.containers.sources import CONTAINER_VARIABLES, RUNNING_CONTAINERS
 from dpctl.subjects.pci.sources import HOST_DEVICES
 
 
@@ -51,3 +51,13 @@ def unseen_inside(why: str) -> Skipped:
 @shared
 def live_responses(case: Case) -> list[ContainerResponse]:
     return [grant.response for grant in live_grants(case.capture)]
+
+
+@need(RUNNING_CONTAINERS)
+def granted_containers(case: Case) -> Iterator[Skipped]:
+    """They matter only if a live pod was given something that can mean a device file."""
+    reading = case.capture[RUNNING_CONTAINERS]
+    if reading.value is None and any(
+        each.devices or cdi_names(each) or device_variables(each) for each in live_responses(case)
+    ):
+        yield unread_processes(reading.error)

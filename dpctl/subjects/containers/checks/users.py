@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from dpctl.judge import needs
 from dpctl.judge.case import Case
 from dpctl.judge.entry import INFO, WARNING, Fault, Skipped, code, need
-from dpctl.model.access import PROCESSES_HIDDEN, User
+from dpctl.model.access import PROCESSES_HIDDEN, Access, User
 from dpctl.model.devices import Holder
 from dpctl.model.hardware import Kind
-from dpctl.model.wording import MOST_ALIKE, listed, some
+from dpctl.model.host import DEVICE_VARIABLE
+from dpctl.model.wording import MOST_ALIKE, listed, plural, some
 from dpctl.node.live_grants import live_grants
 from dpctl.subjects.cdi.responses import device_variables
 from dpctl.subjects.containers.checks.needs import (
@@ -74,8 +75,8 @@ def device_used_without_grant(case: Case) -> Iterator[Fault]:
 @code(
     "allocation-bypassed",
     WARNING,
-    means="A container sets its own `*_VISIBLE_DEVICES`, or uses a GPU without asking for one. It is only info if "
-    "it merely sees every GPU, as exporters do.",
+    means="A container has GPUs that it was not granted, as by setting its own `*_VISIBLE_DEVICES`. It is only info if "
+    "it asked for none and merely sees them, as exporters do.",
     remedy="Remove the variable from the pod's spec, or set it to `void`, or have the pod request its GPUs.",
     rank=230,
     needs=[needs.checkpoint, container_variables],
@@ -84,6 +85,7 @@ def device_used_without_grant(case: Case) -> Iterator[Fault]:
 )
 def allocation_bypassed(case: Case) -> Iterator[Fault]:
     yield from _overriding(case)
+    yield from _with_more_than_granted(case)
     yield from _asking_for_nothing(case)
 
 
@@ -105,6 +107,30 @@ def _overriding(case: Case) -> Iterator[Fault]:
             yield Fault(pod, message, evidence, "Remove the variable from the pod's spec.", pods=[pod])
 
 
+def _with_more_than_granted(case: Case) -> Iterator[Fault]:
+    physicals = case.state.hardware.physicals
+    for container in case.state.containers or ():
+        has_own = [
+            each
+            for each in container.devices
+            if (gpu := case.state.hardware.physical(each.device)) and gpu.host and gpu.host.kind is Kind.GPU
+        ]
+        # One that lacks its own has the wrong ones.
+        if not (container.ungranted and has_own) or any(each.access is Access.WRONG for each in has_own):
+            continue
+        pod, others = container.holder.pod_label, [physicals[name] for name in container.ungranted]
+        message = (
+            f"container {container.holder.container} of pod {pod} has {plural(len(others), 'GPU')} that it "
+            "was not granted"
+        )
+        evidence = [f"it has the files of {some(each.label for each in others)}"]
+        evidence += [f"{each.label} is held by {listed(each.pods)}" for each in others if each.pods][:MOST_ALIKE]
+        fix = (
+            "Remove any *_VISIBLE_DEVICES from the pod's spec. The toolkit rewrites that, so it no longer shows inside."
+        )
+        yield Fault(pod, message, evidence, fix, pods=[pod])
+
+
 def _asking_for_nothing(case: Case) -> Iterator[Fault]:
     """A privileged container has every file too, which is no news until it uses a GPU that looks free."""
     state = case.state
@@ -113,7 +139,11 @@ def _asking_for_nothing(case: Case) -> Iterator[Fault]:
     paths = {path for gpu in gpus if gpu.host for path in main_files(gpu.host)}
     granted = {holder.pod_uid for gpu in gpus for holder in gpu.holders}
     plugins = {each.holder.pod_uid for each in state.plugin_pods if each.sockets}
-    variables = {(each.pod_uid, each.container): each for each in case.capture[CONTAINER_VARIABLES].value or ()}
+    variables = {
+        (each.pod_uid, each.container): each
+        for each in case.capture[CONTAINER_VARIABLES].value or ()
+        if DEVICE_VARIABLE.fullmatch(each.name)
+    }
     if not gpus:
         return
     for container in state.containers or ():
@@ -122,13 +152,19 @@ def _asking_for_nothing(case: Case) -> Iterator[Fault]:
             continue
         variable = variables.get((running.pod_uid, running.name))
         by_variable = variable is not None and variable.value not in ("none", "")
-        if not paths <= (running.files or {}).keys():
+        has_all = paths <= (running.files or {}).keys()
+        if not (has_all or container.ungranted):
             continue
         in_use = [gpu for gpu in gpus if _users_in(case, gpu.name, holder) and (by_variable or not gpu.holders)]
-        if not (in_use or (by_variable and variable and variable.value == "all")):
+        if not (in_use or container.ungranted or (by_variable and variable and variable.value == "all")):
             continue
         pod = holder.pod_label
-        message = f"container {holder.container} of pod {pod} asked for no GPU, and sees all {len(gpus)}"
+        message = f"container {holder.container} of pod {pod} asked for no GPU, and sees "
+        message += (
+            f"all {len(gpus)}"
+            if has_all
+            else some(state.hardware.physicals[name].label for name in container.ungranted)
+        )
         if by_variable and variable and variable.value != "void":
             evidence = [f"it runs with {variable.name}={variable.value[:200]}"]
             fix = f"Have it request its GPUs, or set {variable.name}=void in its spec."

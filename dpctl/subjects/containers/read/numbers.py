@@ -1,20 +1,11 @@
 """The numbers of the host's device files. A container's file is a copy, so only its number tells what it is."""
 
-import os
-import stat
 from collections.abc import Iterable
 
 from dpctl.capture import Capture
 from dpctl.model.processes import DeviceNumber
 from dpctl.node.host_index import HostIndex
-from dpctl.reading.host import Host
-
-
-def number_of(status: os.stat_result) -> DeviceNumber | None:
-    if not (stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode)):
-        return None
-    kind = "c" if stat.S_ISCHR(status.st_mode) else "b"
-    return DeviceNumber(kind, os.major(status.st_rdev), os.minor(status.st_rdev))
+from dpctl.reading.host import Host, number_of
 
 
 def host_numbers(host: Host, capture: Capture, more: Iterable[str]) -> dict[str, DeviceNumber | None]:

@@ -10,7 +10,6 @@ from dataclasses import replace
 
 from dpctl.capture import Capture
 from dpctl.deadlines import Watched
-from dpctl.errors import DpctlError
 from dpctl.files import names_if_readable
 from dpctl.model.plugin_pods import Listener, PluginContainer, PluginPods
 from dpctl.model.processes import RunningContainers
@@ -18,14 +17,12 @@ from dpctl.node.holders import PodIndex
 from dpctl.reading.host import Host
 from dpctl.subjects.containers.pod_log import last_lines, troubled_lines
 from dpctl.subjects.containers.read import proc
-from dpctl.subjects.kubelet.sources import POD_LOGS, pod_logs_dir
+from dpctl.subjects.containers.read.logs import end_of_log, log_folder, log_numbers
+from dpctl.subjects.kubelet.sources import POD_LOGS
 from dpctl.subjects.plugins.sources import SOCKETS, STRAYS
+from dpctl.subjects.runtime.pods import is_held_up
+from dpctl.subjects.runtime.sources import RUNTIME_PODS
 from dpctl.vendors.known import known_plugin
-
-_END_OF_LOG = 64 << 10
-# The kubelet numbers a container's logs by its restarts.
-_LOG_NAME = re.compile(r"([0-9]{1,9})\.log")
-
 
 _LISTENING = "00010000"
 
@@ -45,12 +42,25 @@ def read_plugin_pods(host: Host, capture: Capture, running: RunningContainers | 
     for key in sorted({*sockets, *mounting, *named}):
         is_running = key in containers or key in sockets if running else None
         container = PluginContainer(*key, tuple(sockets.get(key, ())), named.get(key), is_running)
-        found.append(_with_log(host, _log_folder(capture, key[0]), container))
+        found.append(_with_log(host, log_folder(capture, key[0]), container))
+    helpers = tuple(_helpers(host, capture, {(each.pod_uid, each.name) for each in found}))
     if not running:
-        return PluginPods(tuple(found))
+        return PluginPods(tuple(found), helpers=helpers)
     pids = [os.getpid(), *(containers[key].pid for key in mounting), *(p.process.pid for p in plugins if p.process)]
     names = {posixpath.basename(plugin.socket) for plugin in capture[SOCKETS].value or ()}
-    return PluginPods(tuple(found), tuple(_rival_listeners([*pids, *filter(None, [capture.paths.pid])], names)))
+    return PluginPods(
+        tuple(found), tuple(_rival_listeners([*pids, *filter(None, [capture.paths.pid])], names)), helpers
+    )
+
+
+def _helpers(host: Host, capture: Capture, known: Collection[tuple[str, str]]) -> Iterator[PluginContainer]:
+    """An operator's pods have dozens of logs, which a healthy node is spared."""
+    pods = [each for each in capture[RUNTIME_PODS].value or () if each.serves and each.is_ready]
+    for pod in pods if any(is_held_up(capture, each) for each in pods) else ():
+        for each in pod.containers:
+            if (each.is_running or each.failure) and (pod.uid, each.name) not in known:
+                helper = PluginContainer(pod.uid, each.name, is_running=each.is_running)
+                yield _with_log(host, log_folder(capture, pod.uid), helper)
 
 
 def _named_like_plugins(host: Host, capture: Capture) -> Iterator[tuple[tuple[str, str], str]]:
@@ -59,38 +69,25 @@ def _named_like_plugins(host: Host, capture: Capture) -> Iterator[tuple[tuple[st
     for uid, logged in (capture[POD_LOGS].value or {}).items():
         if not re.search("plugin|dp|virt-handler", logged.name) or pods.identify(uid).active is False:
             continue
-        for container in names_if_readable(host, _log_folder(capture, uid) or "") or ():
+        for container in names_if_readable(host, log_folder(capture, uid) or "") or ():
             if known := known_plugin(logged.name, container):
                 yield (uid, container), known.name
 
 
-def _log_folder(capture: Capture, uid: str) -> str | None:
-    logged = (capture[POD_LOGS].value or {}).get(uid)
-    return f"{pod_logs_dir(capture)}/{logged.namespace}_{logged.name}_{uid}" if logged else None
-
-
 def _with_log(host: Host, pod_folder: str | None, container: PluginContainer) -> PluginContainer:
     folder = f"{pod_folder}/{container.name}"
-    names = names_if_readable(host, folder) if pod_folder else None
-    numbers = sorted(int(match[1]) for match in map(_LOG_NAME.fullmatch, names or ()) if match)
+    numbers = log_numbers(host, folder) if pod_folder else []
     if not numbers:
         return container
     container = replace(container, restarts=numbers[-1])
-    latest = _end_of(host, f"{folder}/{numbers[-1]}.log")
+    latest = end_of_log(host, folder, numbers[-1])
     if lines := troubled_lines(latest):
         return replace(container, lines=tuple(lines))
     # In a crash loop, the latest run may not have come to its end yet.
     is_doubtful = len(numbers) > 1 and not container.sockets
-    if is_doubtful and (lines := troubled_lines(_end_of(host, f"{folder}/{numbers[-2]}.log"))):
+    if is_doubtful and (lines := troubled_lines(end_of_log(host, folder, numbers[-2]))):
         return replace(container, lines=tuple(lines), lines_are_older=True)
     return replace(container, lines=tuple(last_lines(latest)))
-
-
-def _end_of(host: Host, path: str) -> bytes:
-    try:
-        return host.read_end(path, _END_OF_LOG)
-    except DpctlError:
-        return b""  # it was rotated meanwhile, or is a link to a folder that is not mounted
 
 
 def _rival_listeners(pids: Iterable[int], socket_names: Collection[str]) -> Iterator[Listener]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import posixpath
 import re
 import stat
 from collections import defaultdict
@@ -12,16 +13,19 @@ from typing import NamedTuple
 from dpctl.capture import Capture
 from dpctl.deadlines import Watched
 from dpctl.model.access import GrantedFile
-from dpctl.model.host import DEVICE_VARIABLE, ContainerVariable
+from dpctl.model.drivers import Drivers
+from dpctl.model.host import DEVICE_VARIABLE, REQUIREMENT_VARIABLE, ContainerVariable
 from dpctl.model.ordering import parse_ranges
 from dpctl.model.processes import ContainerFile, Credentials, RunningContainer, RunningContainers
 from dpctl.node.host_index import HostIndex
-from dpctl.reading.host import Host, resolved_within
+from dpctl.reading.host import Host, number_of, resolved_within
 from dpctl.subjects.containers.grants import grants_with_files, main_files
 from dpctl.subjects.containers.read import proc
 from dpctl.subjects.containers.read.cgroups import Cgroups, read_scope
-from dpctl.subjects.containers.read.numbers import host_numbers, number_of
+from dpctl.subjects.containers.read.numbers import host_numbers
 from dpctl.subjects.containers.read.proc import processes_unseen, read_bytes
+from dpctl.subjects.containers.read.usable import with_what_use_takes
+from dpctl.subjects.drivers.sources import DRIVERS
 from dpctl.vendors.known import is_sandbox
 
 _CAP_DAC_OVERRIDE = 1
@@ -44,6 +48,11 @@ def read_running(host: Host, capture: Capture) -> RunningContainers:
     for grant, files in grants_with_files(capture):
         granted[grant.pod_uid, grant.container] += files
     gpus = [path for each in HostIndex(capture).devices if each.index is not None for path in main_files(each)]
+    libraries = {
+        posixpath.basename(path)
+        for each in (capture[DRIVERS].value or Drivers()).by_vendor.values()
+        for path in each.libraries
+    }
     cgroups, containers = Cgroups(host), []
     for key, found in sorted(_first_processes().items()):
         container = _described(found, cgroups)
@@ -53,11 +62,12 @@ def read_running(host: Host, capture: Capture) -> RunningContainers:
             if granted[key]:
                 scope = read_scope(host, found.cgroup.unit) if found.cgroup.unit.endswith(".scope") else None
                 container = replace(container, rules=cgroups.rules(found.cgroup), scope=scope)
+                container = with_what_use_takes(container, granted[key], libraries)
         # One that ended meanwhile would seem to lack all that it was given.
         if proc.start_of(found.pid) is not None:
             containers.append(container)
     host_paths = (file.host_path for files in granted.values() for file in files)
-    return RunningContainers(tuple(containers), host_numbers(host, capture, host_paths))
+    return RunningContainers(tuple(containers), host_numbers(host, capture, host_paths), has_common_files=True)
 
 
 def _first_processes() -> dict[tuple[str, str], _Found]:
@@ -164,5 +174,5 @@ def _variables(container: RunningContainer) -> Iterator[ContainerVariable]:
     except OSError:
         return  # it has ended
     for name, _, value in sorted(entry.partition("=") for entry in environment.split("\0")):
-        if DEVICE_VARIABLE.fullmatch(name):
+        if DEVICE_VARIABLE.fullmatch(name) or REQUIREMENT_VARIABLE.fullmatch(name):
             yield ContainerVariable(container.pod_uid, container.name, name, value)

@@ -11,9 +11,9 @@ from dpctl.deadlines import Watched
 from dpctl.errors import Unreadable
 from dpctl.model.processes import MEMORY_DEVICES, DeviceNumber, DeviceUse, OpenDevices
 from dpctl.node.live_grants import live_grants
-from dpctl.reading.host import Host, resolved_within
+from dpctl.reading.host import Host, number_of, resolved_within
 from dpctl.subjects.containers.read import proc
-from dpctl.subjects.containers.read.numbers import host_numbers, number_of
+from dpctl.subjects.containers.read.numbers import host_numbers
 from dpctl.vendors.known import DRIVER_FILES
 
 # Most open files below /dev are these.

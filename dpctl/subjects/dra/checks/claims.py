@@ -16,7 +16,7 @@ from dpctl.model.api import (
     results_of,
     seconds_between,
 )
-from dpctl.model.wording import length_of_time, listed
+from dpctl.model.wording import length_of_time, listed, shortened
 from dpctl.node.holders import PodIndex
 from dpctl.subjects.api.sources import api_objects
 from dpctl.subjects.containers.sources import RUNNING_CONTAINERS
@@ -143,7 +143,7 @@ def forgotten_claims(case: Case) -> Iterator[Fault]:
 
 def _unprepared(claim: str, pods: Sequence[str], drivers: Sequence[str], age: float, quotes: Sequence[str]) -> Fault:
     message = f"pod {listed(pods)} has waited {length_of_time(age)} for claim {claim} to be prepared"
-    evidence = [f"the kubelet says: {quote[:_MOST_QUOTED]}" for quote in dict.fromkeys(quotes)]
+    evidence = [f"the kubelet says: {shortened(quote, _MOST_QUOTED)}" for quote in dict.fromkeys(quotes)]
     if drivers:
         evidence.append(f"{listed(drivers)} has returned no devices for it")
     fix = "See the driver's log. The kubelet keeps trying, and the pod stays ContainerCreating."

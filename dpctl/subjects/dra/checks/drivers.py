@@ -13,6 +13,7 @@ from dpctl.model.plugins import Plugin, PluginState
 from dpctl.model.wording import listed, some
 from dpctl.subjects.api.sources import api_objects
 from dpctl.subjects.kubelet.sources import claim_entries, kubelet_status
+from dpctl.subjects.plugins.checks.topics import BROKEN_LINKS
 from dpctl.subjects.plugins.sources import SOCKETS
 from dpctl.vendors.device_ids import units_of
 
@@ -39,7 +40,10 @@ def _drivers_connections(case: Case) -> Iterator[Skipped]:
     remedy="See why its pod ended, and restart it. Do not delete stuck pods by force.",
     rank=72,
     uses=[needs.sockets, needs.claims],
+    causes=BROKEN_LINKS,
     must_last=1,
+    gets_time=True,
+    lacks_a_plugin=True,
     quotes_the_plugin=True,
 )
 def driver_down(case: Case) -> Iterator[Fault]:

@@ -29,6 +29,7 @@ FLAG_BY_KEY = {
     "failCgroupV1": "fail-cgroupv1",
     "mergeDefaultEvictionSettings": "",
     "podLogsDir": "",
+    "containerRuntimeEndpoint": "container-runtime-endpoint",
 }
 # The first of each is the default.
 _CHOICES = {
@@ -79,6 +80,7 @@ def _interpret(values: Mapping[str, Any]) -> KubeletConfig:
         reserved_memory=tuple(_reserved_memory(values.get("reservedMemory", []))),
         feature_gates=_switches(values.get("featureGates")),
         stated=values,
+        runtime_endpoint=str(values.get("containerRuntimeEndpoint", "")),
         cpu_option_names=tuple(pairs(values.get("cpuManagerPolicyOptions"))),
         refuses_cgroup_v1=is_true(values["failCgroupV1"]) if "failCgroupV1" in values else None,
     )

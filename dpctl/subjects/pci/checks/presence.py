@@ -7,7 +7,7 @@ from dpctl.errors import Blocked
 from dpctl.judge import needs
 from dpctl.judge.case import Case
 from dpctl.judge.device_words import absences, describe, pods_on
-from dpctl.judge.entry import ERROR, Fault, code
+from dpctl.judge.entry import ERROR, WARNING, Fault, code
 from dpctl.model.devices import Health
 from dpctl.model.hardware import GONE, SILENT, UNBOUND, Physical
 from dpctl.model.wording import listed, some
@@ -77,3 +77,33 @@ def _fix(physical: Physical) -> str:
         cure = "See in `dmesg` why its driver left, and reload the driver."
     pods = " Then delete the pods that hold it." if physical.holders else ""
     return f"Cordon the node, as a new pod could be given this device.{pods} {cure}"
+
+
+@code(
+    "mig-offered-whole",
+    WARNING,
+    means="A GPU is in MIG mode, and the plugin offers it whole. A pod that gets it finds no device to compute on.",
+    remedy="Set the plugin's migStrategy to single or mixed, or turn MIG off on that GPU.",
+    rank=202,
+    uses=[needs.host_devices],
+    marks_device=True,
+    must_last=1,
+)
+def mig_offered_whole(case: Case) -> Iterator[Fault]:
+    hardware = case.state.hardware
+    for physical in (each for each in hardware.physicals.values() if each.host and each.host.instances):
+        # A DRA driver, and HAMi, divide a GPU themselves.
+        plugins = {each.name for each in case.state.resources if each.connected and not each.dra}
+        backings = (
+            hardware.backing(each)
+            for each in physical.entries
+            if each.resource in plugins and each.health is Health.HEALTHY
+        )
+        if any(each and not (each.is_part or each.chosen_by) for each in backings):
+            message = (
+                f"{physical.label} is in MIG mode and is offered whole, so its pod can compute on "
+                f"nothing{pods_on(physical)}"
+            )
+            fix = "Set the plugin's migStrategy to single or mixed, or turn MIG off on that GPU."
+            troubles = {physical.name: "it is in MIG mode, and is offered whole"}
+            yield Fault(physical.name, message, [], fix, devices=[physical.name], troubles=troubles)

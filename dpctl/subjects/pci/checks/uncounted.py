@@ -13,7 +13,7 @@ from dpctl.model.hardware import HostDevice, Kind, Physical, Uncounted
 from dpctl.model.wording import plural
 from dpctl.node.uncounted import NO_PLUGIN
 from dpctl.subjects.kubelet.checks.holders import MIG
-from dpctl.subjects.plugins.checks.topics import SOCKET_FAULTS, idle_devices_of, strays
+from dpctl.subjects.plugins.checks.topics import BROKEN_LINKS, SOCKET_FAULTS, idle_devices_of, strays
 from dpctl.subjects.plugins.pods import pods_for_hardware
 from dpctl.subjects.plugins.sources import STRAYS
 from dpctl.vendors.known import vendor_of
@@ -40,8 +40,11 @@ _MOST_DESCRIBED = 8
         "resource-lost",
         *SOCKET_FAULTS,
         "registration-unreachable",
+        *BROKEN_LINKS,
     ],
     must_last=1,
+    gets_time=True,
+    lacks_a_plugin=True,
     quotes_the_plugin=True,
     loses_a_device=True,
 )

@@ -11,7 +11,7 @@ from typing import TypeVar
 from dpctl.capture import try_read
 from dpctl.deadlines import Watched
 from dpctl.errors import DpctlError, NotFound
-from dpctl.files import Files, link_name, names_if_any, names_if_readable
+from dpctl.files import Files, link_name, names_if_any, names_if_readable, text_if_readable
 from dpctl.model.hardware import EXCLUDED_IN_DRIVER, PCI_DEVICES, HostDevice, Kind
 from dpctl.model.host import Inventory
 from dpctl.model.machine import pci_address
@@ -123,12 +123,10 @@ def _may_be_handed_out(files: Files, address: str) -> bool:
         return True
     if not device_class or device_class.startswith(_BRIDGE):
         return False
-    driver = link_name(files, f"{folder}/driver") or ""
-    return (
-        "vfio" in driver
-        or any(driver in vendor.other_drivers for vendor in VENDORS)
-        or link_name(files, f"{folder}/physfn") is not None
-    )
+    owners = [f"0x{each.pci_id}" for each in VENDORS if device_class.startswith(each.other_classes)]
+    if owners and text_if_readable(files, f"{folder}/vendor") in owners:
+        return True
+    return "vfio" in (link_name(files, f"{folder}/driver") or "") or link_name(files, f"{folder}/physfn") is not None
 
 
 def _with_roles(files: Files, devices: Sequence[HostDevice]) -> Iterator[HostDevice]:

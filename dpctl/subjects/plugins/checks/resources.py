@@ -15,7 +15,7 @@ from dpctl.node.uncounted import idle_hardware, with_their_hardware
 from dpctl.subjects.kubelet.sources import checkpoint_entries, registered_ids
 from dpctl.subjects.pci.sources import PAST_RESOURCES
 from dpctl.subjects.plugins.checks.sockets import keeps_its_resource_from_the_kubelet
-from dpctl.subjects.plugins.checks.topics import SOCKET_FAULTS, strays
+from dpctl.subjects.plugins.checks.topics import BROKEN_LINKS, SOCKET_FAULTS, strays
 from dpctl.subjects.plugins.sources import STRAYS
 
 # These plugins advertise a resource on every node, with or without its hardware.
@@ -40,8 +40,10 @@ def _past_resources(case: Case) -> Iterator[Skipped]:
     remedy="See why the plugin's pod ended, and restart it.",
     rank=110,
     uses=[needs.checkpoint, STRAYS, _past_resources],
-    causes=["kubelet-down", "registration-unreachable", *SOCKET_FAULTS],
+    causes=["kubelet-down", "registration-unreachable", *SOCKET_FAULTS, *BROKEN_LINKS],
     must_last=1,
+    gets_time=True,
+    lacks_a_plugin=True,
     quotes_the_plugin=True,
 )
 def resource_lost(case: Case) -> Iterator[Fault | Skipped]:
@@ -53,7 +55,7 @@ def resource_lost(case: Case) -> Iterator[Fault | Skipped]:
         if not sockets and len(lost) == 1 and len(nameless := _faulty_nameless_sockets(case)) == 1:
             sockets = nameless
         fault = _disconnected(case, resource) if resource.connected is False else _probably_disconnected(resource)
-        yield fault._replace(about=[KUBELET, *sockets])
+        yield fault._replace(about=[KUBELET, *sockets, resource.label])
     yield from _forgotten(case)
 
 
@@ -65,7 +67,7 @@ def resource_lost(case: Case) -> Iterator[Fault | Skipped]:
     remedy="Read the plugin's log. Many look for devices only as they start, so restart it if the driver came later.",
     rank=180,
     uses=[needs.checkpoint],
-    causes=["health-misspelled", "held-device-unhealthy"],
+    causes=["health-misspelled", "held-device-unhealthy", *BROKEN_LINKS],
     must_last=1,
     quotes_the_plugin=True,
 )
@@ -108,7 +110,7 @@ def _forgotten(case: Case) -> Iterator[Fault]:
         message = f"no plugin serves {name} any more, and the host still has its hardware"
         evidence = [f"the kubelet has forgotten it, but {traces[name]}", *map(describe, devices[:MOST_ALIKE])]
         fix = f"{_RESTART} If it left on purpose, add --ignore resource-lost={name}."
-        about = [KUBELET, *(plugin.socket for plugin in case.plugins_of(name))]
+        about = [KUBELET, name, *(plugin.socket for plugin in case.plugins_of(name))]
         names = [device.id for device in devices]
         yield Fault(name, message, evidence, fix, about=about, explains=[name, *names], devices=names)
 

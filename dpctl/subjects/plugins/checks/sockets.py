@@ -124,6 +124,7 @@ def plugin_wrong_directory(case: Case) -> Iterator[Fault]:
     remedy="Read the plugin's log; the finding quotes its last telling lines.",
     rank=70,
     uses=[needs.lists_that_were_asked_for],
+    causes=["runtime-not-selected", "pod-cannot-start"],
     must_last=1,
     quotes_the_plugin=True,
 )

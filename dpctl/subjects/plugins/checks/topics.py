@@ -6,6 +6,17 @@ from dpctl.model.plugins import Plugin, PluginState
 from dpctl.subjects.plugins.infer_resource import Clues, name_plugins
 from dpctl.subjects.plugins.sources import STRAYS
 
+# The links below a plugin, the nearest to it first.
+BROKEN_LINKS = (
+    "pod-cannot-start",
+    "runtime-not-selected",
+    "runtime-handler-missing",
+    "toolkit-misconfigured",
+    "driver-incomplete",
+    "driver-mismatch",
+    "driver-not-loaded",
+    "operator-stalled",
+)
 # Faults of a socket that keep its resource from the kubelet, the deepest first.
 SOCKET_FAULTS = (
     "list-too-large",

@@ -17,9 +17,10 @@ from dpctl.subjects.cdi.responses import NOT_CHECKED, cdi_names_in_env, check_cd
 from dpctl.subjects.cdi.sources import CDI_SPECS, HOST_PATHS
 from dpctl.subjects.dra.checks.claims import forgotten_claims
 from dpctl.subjects.pci.sources import HOST_DEVICES
-from dpctl.vendors.nvidia import NVIDIA_GPUS, NVIDIA_VARIABLE
+from dpctl.vendors.nvidia import NVIDIA_GPUS
+from dpctl.vendors.nvidia_stack import NVIDIA_VARIABLE
 
-_UNRESOLVED = ("host-path-missing", "not-a-device", "cdi-unresolved")
+_UNRESOLVED = ("host-path-missing", "not-a-device", "cdi-unresolved", "cdi-outdated")
 _VFIO_GROUP = re.compile(r"/dev/vfio/(?:noiommu-)?([0-9]+)")
 _IOMMUFD = "/dev/vfio/devices/"
 _MOST_REASONS = 8
@@ -34,7 +35,7 @@ _MOST_REASONS = 8
     rank=140,
     needs=[needs.checkpoint, HOST_PATHS, CDI_SPECS],
     uses=[HOST_DEVICES, needs.claims],
-    causes=["held-device-unhealthy", "device-vanished", "device-wrong"],
+    causes=["held-device-unhealthy", "device-vanished", "device-wrong", "cdi-spec-broken"],
     must_last=1,
 )
 def allocation_broken(case: Case) -> Iterator[Fault | Skipped]:

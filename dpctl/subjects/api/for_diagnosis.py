@@ -1,0 +1,52 @@
+"""What a diagnosis needs of the API server. A cluster's pods are many, so they are listed only on a hint."""
+
+from dpctl.capture import Capture
+from dpctl.model.api import ApiKind, ApiRequest
+from dpctl.model.hardware import Kind
+from dpctl.model.host import Inventory
+from dpctl.node.live_grants import live_grants
+from dpctl.subjects.api.requests import for_listing, has_dra
+from dpctl.subjects.kubelet.sources import ALLOCATABLE, POD_RESOURCES, registered_ids
+from dpctl.subjects.pci.sources import HOST_DEVICES
+from dpctl.subjects.plugins.sources import SOCKETS
+from dpctl.subjects.runtime.pods import is_held_up
+from dpctl.subjects.runtime.sources import RUNTIME_PODS
+from dpctl.vendors.known import vendor_of, vendor_served_by
+
+
+def for_diagnosis(capture: Capture) -> ApiRequest:
+    kinds = for_listing(capture).kinds | _for_absent_plugins(capture)
+    if has_dra(capture) or _has_a_pod_that_waits(capture):
+        kinds |= {ApiKind.PODS, ApiKind.EVENTS}
+    return ApiRequest(kinds)
+
+
+def everything(capture: Capture) -> ApiRequest:
+    return ApiRequest(frozenset(ApiKind) - {ApiKind.DAEMONSETS} | _for_absent_plugins(capture))
+
+
+def _has_a_pod_that_waits(capture: Capture) -> bool:
+    """Among those that have or serve a device."""
+    if (pods := capture[RUNTIME_PODS].value) is None:
+        return False
+    labels = {each.pod for each in live_grants(capture)}
+    labels |= {
+        f"{each.namespace}/{each.name}" for each in capture[POD_RESOURCES].value or () if vendor_served_by(each.name)
+    }
+    return bool(labels - {each.label for each in pods if each.is_ready and not is_held_up(capture, each)})
+
+
+def _for_absent_plugins(capture: Capture) -> set[ApiKind]:
+    """Only where a finding will say that one is absent."""
+    if (allocatable := capture[ALLOCATABLE].value) is None:
+        return set()
+    counted = {each.resource for each in allocatable.devices}
+    is_lost = any(ids and name not in counted for name, ids in registered_ids(capture).items())
+    is_lost |= any(each.driver and not each.answers for each in capture[SOCKETS].value or ())
+    devices = (capture[HOST_DEVICES].value or Inventory()).devices
+    gpus = (each for each in devices if each.kind is Kind.GPU and not (each.is_ordinary or each.excluded_because))
+    needs_one = any(
+        vendor_of(each.vendor).compute_driver and not vendor_of(each.vendor).is_plugin_optional for each in gpus
+    )
+    has_one = has_dra(capture) or any("gpu" in name or "mig-" in name for name in counted)
+    return {ApiKind.DAEMONSETS} if is_lost or (needs_one and not has_one) else set()

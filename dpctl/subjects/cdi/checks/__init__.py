@@ -1,0 +1,1 @@
+"""The checks of CDI specs, and of what pods were given."""

@@ -1,0 +1,1 @@
+"""The devices' drivers: their modules, libraries, firmware and device files."""

@@ -1,0 +1,1 @@
+"""What only NVIDIA has: its container toolkit, its fabric and its operator."""

@@ -1,0 +1,1 @@
+"""The checks of NVIDIA's toolkit, fabric and operator."""

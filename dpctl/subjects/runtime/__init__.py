@@ -1,0 +1,1 @@
+"""The container runtime: its settings in force, and how each container has fared."""

@@ -1,0 +1,1 @@
+"""The checks of what the runtime does with containers that have or serve devices."""

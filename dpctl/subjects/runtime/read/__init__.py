@@ -1,0 +1,1 @@
+"""The readers of the runtime's socket and files."""
