@@ -1,6 +1,7 @@
 """CDI names resolve as in a container runtime, and so do VFIO's numbers."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -39,14 +40,19 @@ def evidence(node) -> str:
     capture = node.capture()
     record = CDI_SPECS.redact(capture[CDI_SPECS].raw, Aliases("node1", []))
     assert b"hunter2" not in b"".join(record.contents.values())
-    assert CDI_SPECS.form.replay(record, capture).value.devices.keys() == capture[CDI_SPECS].value.devices.keys()
-    return " ".join(line for finding in node.diagnose().findings for line in finding.evidence)
+    assert (
+        CDI_SPECS.form.replay(record, replace(capture, redacted=True)).value.devices.keys()
+        == capture[CDI_SPECS].value.devices.keys()
+    )
+    return " ".join(line for finding in node.diagnose().findings for line in (finding.message, *finding.evidence))
 
 
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
         ({}, None),
+        ({"containerEdits": {"env": ["hunter2"]}}, "an env entry that is not NAME=VALUE"),
+        ({"cdiVersion": "0.5.0", "annotations": {"a": "b"}}, "an annotation needs 0.6.0"),
         ({"cdiVersion": "v1.1.0", "Annotations": {"any": "key"}}, None),
         ({"cdiVersion": None}, "has no cdiVersion"),
         ({"cdiVersion": "9.0.0"}, "cdiVersion '9.0.0'"),

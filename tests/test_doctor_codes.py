@@ -10,18 +10,25 @@ from dpctl.checkpoint.cpus import CpuEntry, encode_cpu_state
 from dpctl.errors import Blocked, NotServed
 from dpctl.judge.catalogue import all_checks, all_sources
 from dpctl.model.faults import Gravity, KernelLog, LoggedFault
-from dpctl.model.host import CdiSpecs, ContainerVariable, HostPaths, PathKind
+from dpctl.model.hardware import HostDevice, Kind
+from dpctl.model.host import CdiDevice, CdiSpecs, ContainerVariable, HostPaths, PathKind, SpecFile
 from dpctl.model.kubelet import KubeletState, Registration
+from dpctl.model.machine import PciFunction
 from dpctl.model.pcie import LinkEnd, Seat
 from dpctl.model.processes import DeviceRules, OpenDevices, Scope
+from dpctl.model.runtime import HandlerFiles
 from dpctl.subjects.api.requests import node_object
 from dpctl.subjects.cdi.sources import CDI_SPECS, HOST_PATHS
 from dpctl.subjects.containers.sources import CONTAINER_VARIABLES
 from dpctl.subjects.kernel_log.sources import KERNEL_LOG
 from dpctl.subjects.kubelet.sources import ALLOCATABLE, KUBELET_STATUS, POD_RESOURCES, REGISTRATION
 from dpctl.subjects.machine.sources import MACHINE
+from dpctl.subjects.nvidia.sources import NVIDIA_DAEMONS
+from dpctl.subjects.nvidia.values import Daemon
 from dpctl.subjects.pci.sources import HOST_DEVICES, PCI_TREE
 from dpctl.subjects.plugins.sources import STRAYS
+from dpctl.subjects.runtime.sources import HANDLER_FILES
+from tests.harness import links
 from tests.harness.captures import (
     BOOTED,
     NOW,
@@ -417,6 +424,100 @@ def _(node, faulty):
     node.set_api(resource_slice(DRIVER, {"gpu-1": {"taints": [taint]}}))
 
 
+@case("driver-not-loaded", "NVIDIA")
+def _(node, faulty):
+    node.remove_plugin(GPU, SOCKET)
+    links.with_stack(node, served=not faulty)
+    if faulty:
+        links.unload_driver(node)
+
+
+@case("driver-mismatch", "NVIDIA")
+def _(node, faulty):
+    links.set_driver(links.with_stack(node), version="570.1.1" if faulty else links.VERSION)
+
+
+@case("driver-incomplete", "NVIDIA")
+def _(node, faulty):
+    links.set_driver(links.with_stack(node), loaded=links.DRIVER.loaded | {"nvidia_uvm": False})
+    links.add_job(node, "train", 0, links.running() if faulty else links.ended(code=0))
+
+
+@case("fabric-manager-down", "NVIDIA")
+def _(node, faulty):
+    links.set_nvidia(links.with_stack(node), switches=4)
+    node.readings[NVIDIA_DAEMONS] = Reading(() if faulty else (Daemon("nv-fabricmanage"),))
+
+
+@case("imex-broken", "nvidia-imex")
+def _(node, faulty):
+    links.add_job(links.with_stack(node), "train", 0, response=env("NVIDIA_IMEX_CHANNELS", "0"))
+    node.readings[NVIDIA_DAEMONS] = Reading(() if faulty else (Daemon("nvidia-imex"),))
+
+
+@case("gpudirect-missing", "gpudirect")
+def _(node, faulty):
+    links.set_driver(links.with_stack(node), loaded=links.DRIVER.loaded | {"nvidia_peermem": False})
+    links.set_nvidia(node, is_open_module=not faulty)
+    pci = PciFunction("15b3", "1021", "020700", "mlx5_core", "0000:3b:00.0")
+    node.host_devices.append(HostDevice(pci.address, pci, (0,), Kind.NIC))
+    node.add_plugin("rdma/ib", {pci.address: [0]})
+
+
+@case("toolkit-misconfigured", links.TOOLKIT.path)
+def _(node, faulty):
+    links.set_nvidia(links.with_stack(node), replace(links.TOOLKIT, root="/opt", has_driver_in_root=not faulty))
+
+
+@case("operator-stalled", "gpu-operator")
+def _(node, faulty):
+    node.remove_plugin(GPU, SOCKET)
+    links.with_stack(node, served=not faulty)
+    driver = links.ended("nvidia-driver-ctr") if faulty else links.running("nvidia-driver-ctr")
+    links.add_helper(node, "nvidia-driver-daemonset-x", driver.name, driver, logs={driver.name: ["make: error 2"]})
+
+
+@case("runtime-handler-missing", "nvidia")
+def _(node, faulty):
+    links.with_stack(node).readings[HANDLER_FILES] = Reading(HandlerFiles(frozenset({"nvidia" if faulty else "kata"})))
+
+
+@case("runtime-not-selected", "default/train")
+def _(node, faulty):
+    links.add_job(links.with_stack(node), "train", 0, handler="" if faulty else "nvidia")
+    node.runtime = replace(node.runtime, default_handler="runc")
+
+
+@case("pod-cannot-start", "default/train")
+def _(node, faulty):
+    uid = node.add_pod("train", {"main": {GPU: ["gpu0"]} if faulty else {}})
+    node.start_sandbox(uid, links.not_started("the hook has an error that nobody knows"))
+
+
+@case("cdi-spec-broken", "a.com/b")
+def _(node, faulty):
+    node.add_pod("train", {"main": {GPU: ["gpu0"]}}, response=field(5, field(1, "a.com/b=c")))
+    specs = CdiSpecs({"a.com/b=c": CdiDevice("/etc/cdi/a.json")}, files=(SpecFile("/etc/cdi/a.json", ("a.com/b=c",)),))
+    node.readings[CDI_SPECS] = Reading(CdiSpecs() if faulty else specs)
+
+
+@case("cdi-disabled", "containerd")
+def _(node, faulty):
+    CASES["cdi-spec-broken"][0](node, False)
+    node.runtime = replace(node.runtime, has_cdi=not faulty)
+
+
+@case("device-unusable", "default/train")
+def _(node, faulty):
+    uid = node.add_pod("train", {"main": {GPU: ["gpu0"]}}, response=device("/dev/nvidia0"))
+    node.run_container(uid, {"/dev/nvidia0": 0}, has_libraries=not faulty)
+
+
+@case("mig-offered-whole", gpu_uuid(0))
+def _(node, faulty):
+    links.with_stack(node).host_devices[0] = host_gpu(0, instances=3 if faulty else 0)
+
+
 @pytest.mark.parametrize("name", all_checks())
 def test_a_fault_gives_its_code_as_the_first_root_cause(node, name):
     arrange, subject = CASES[name]
@@ -473,7 +574,7 @@ def test_an_idle_node_is_not_fragmented(node, policy, failed):
 def test_a_spec_that_does_not_parse_is_evidence_for_a_name_that_none_defines(node):
     node.add_pod("train", {"main": {GPU: ["gpu0"]}}, response=field(5, field(1, "a.com/b=c")))
     node.readings[CDI_SPECS] = Reading(CdiSpecs(broken=tuple(f"spec {n} is empty" for n in range(20))))
-    evidence = node.diagnose().findings[0].evidence
+    evidence = node.diagnose().findings[-1].evidence
     assert evidence[0] == "spec 0 is empty" and evidence[-1].endswith("defines a.com/b=c")
 
 

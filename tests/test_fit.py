@@ -97,7 +97,7 @@ def test_an_option_that_is_not_modelled_is_named(node, gpus):
 
 
 @pytest.mark.parametrize(
-    ("name", "exits"), [("exmaple.com/gpus", 0), ("alpha.kubernetes.io/nvidia-gpu", 1), ("gpu", 0)]
+    ("name", "exits"), [("exmaple.com/gpus", 3), ("alpha.kubernetes.io/nvidia-gpu", 1), ("gpu", 3)]
 )
 def test_an_unknown_resource_gets_the_nearest_name(node, gpus, name, exits):
     node.add_plugin(NIC, {"nic0": [0]})
@@ -172,7 +172,7 @@ def test_several_pods_are_each_judged_alone(node, gpus):
 
 def test_a_manifests_text_stays_text(node, gpus):
     text = json.dumps(pod("\x1b[31m[red]", container("\x07", {GPU: 1, "a.b/\x1b": 1})))
-    result = node.dpctl("fit", "-f", "-", "-o", "wide", input=text)
+    result = node.dpctl("fit", "-f", "-", "-o", "wide", input=text, exits=3)
     assert "\\x1b[31m[red]" in result.stdout and not {"\x1b", "\x07"} & set(result.stdout + result.stderr)
 
 

@@ -42,10 +42,10 @@ class StoppedNode:
     def command(self, name, version):
         return ["checkpoint", name, self.path, *(["--kubelet-version", version] if version else [])]
 
-    def verify(self, version):
+    def verify(self, version, if_accepted=0):
         result = self.node.dpctl.run(*self.command("verify", version), "-o", "json")
         found = json.loads(result.stdout)
-        assert result.returncode == (0 if found["files"][0]["accepted"] else 1)
+        assert result.returncode == (if_accepted if found["files"][0]["accepted"] else 1)
         return found
 
     def problems(self, version):
@@ -159,7 +159,7 @@ def test_an_unknown_gate_and_a_kubelet_beyond_1_37_are_said(stopped):
     stopped.prepare(as_1_36_with_gate(stopped.state()))
     assert "rules of 1.37" in stopped.verify("1.38")["skipped"][0]["why"]
     (stopped.node.kubelet_root / "config.yaml").unlink()
-    assert "PodLevelResourceManagers" in stopped.verify("1.36")["skipped"][0]["why"]
+    assert "PodLevelResourceManagers" in stopped.verify("1.36", if_accepted=3)["skipped"][0]["why"]
 
 
 @pytest.mark.parametrize(("written", "version"), [(as_1_36_with_gate, "1.36"), (as_1_37, "1.37")])

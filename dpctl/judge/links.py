@@ -8,6 +8,7 @@ from dpctl.judge.case import Case, shared
 from dpctl.judge.entry import Fault, Skipped, need
 from dpctl.model.coverage import Omission
 from dpctl.model.drivers import Driver, Drivers
+from dpctl.model.host import Inventory
 from dpctl.reading.source import Source
 from dpctl.subjects.drivers.sources import DRIVERS
 from dpctl.subjects.drivers.vendor_devices import VendorDevices, vendor_devices
@@ -36,6 +37,8 @@ def unread(case: Case, *sources: Source[Any]) -> Iterator[Skipped]:
 @need(DRIVERS, HOST_DEVICES)
 def drivers(case: Case) -> Iterator[Skipped]:
     """They matter only if a vendor whose software dpctl knows has devices for pods here."""
+    yield from unread(case, HOST_DEVICES)
+    yield from (Skipped(error.cause) for error in (case.capture[HOST_DEVICES].value or Inventory()).unseen)
     if vendors_devices(case):
         yield from unread(case, DRIVERS)
 

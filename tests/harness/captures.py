@@ -81,7 +81,7 @@ BOOTED, NOW = 900, 5000
 _DRA_HEAD = {"kind": "DRACheckpoint", "apiVersion": "checkpoint.dra.kubelet.k8s.io/v1"}
 CONTAINERD = Runtime(
     "containerd",
-    "v2.1.4",
+    "v2.3.0",
     "/run/containerd/containerd.sock",
     None,
     BOOTED,
@@ -179,6 +179,11 @@ class BuiltNode:
         self._connected.remove(resource)
         self.stale_socket(socket)
 
+    def remove_plugin(self, resource: str, socket: str) -> None:
+        """As if it had never been."""
+        self._connected.remove(resource)
+        del self._healthy[resource], self.plugins[socket]
+
     def fail_device(self, resource: str, device: str) -> None:
         del self._healthy[resource][device]
 
@@ -260,7 +265,7 @@ class BuiltNode:
             KERNEL_LOG: Reading(KernelLog(NOW, BOOTED, BOOTED)),
             HOST_PATHS: Reading(HostPaths()),
             CDI_SPECS: Reading(CdiSpecs()),
-            RUNNING_CONTAINERS: Reading(RunningContainers(tuple(self.running.values()), dict(self.host_files))),
+            RUNNING_CONTAINERS: Reading(RunningContainers(tuple(self.running.values()), dict(self.host_files), True)),
             CONTAINER_VARIABLES: Reading(()),
             PLUGIN_PODS: Reading(PluginPods(tuple(self.plugin_containers), helpers=tuple(self.helpers))),
             DEVICE_USE: Reading(DeviceUse(tuple(self.users))),

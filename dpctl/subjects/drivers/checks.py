@@ -122,13 +122,14 @@ def _containers_without_a_module(case: Case) -> Iterator[Skipped]:
 )
 def driver_incomplete(case: Case) -> Iterator[Fault]:
     for devices in vendors_devices(case):
+        evidence = [f"it has {plural(len(devices.bound), devices.hosts[0].noun)}"]
         for lack, fix in _lacks(case, devices, driver_of(case, devices)) if devices.bound else ():
-            yield broken_link(devices, f"{devices.vendor.name}'s driver is loaded, but {lack}", [], fix)
+            yield broken_link(devices, f"{devices.vendor.name}'s driver is loaded, but {lack}", evidence, fix)
 
 
 def _lacks(case: Case, devices: VendorDevices, driver: Driver) -> Iterator[tuple[str, str]]:
-    # GPUs that work have found their firmware somewhere.
-    if driver.absent_firmware and not devices.is_served:
+    # A GPU that tells its UUID has started, and so has found its firmware somewhere.
+    if driver.absent_firmware and not (devices.is_served or any(each.uuid for each in devices.bound)):
         fix = f"Install the firmware package of version {driver.version}, and reboot."
         yield f"its firmware is not in {driver.absent_firmware}, so no GPU can start", fix
     for path in driver.absent_files:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from dpctl.judge import needs
-from dpctl.judge.case import Case
+from dpctl.judge.case import Case, shared
 from dpctl.judge.device_words import physical_names
 from dpctl.judge.entry import ERROR, Fault, Skipped, code
 from dpctl.model.allocation import ContainerResponse
@@ -81,6 +81,11 @@ def allocation_broken(case: Case) -> Iterator[Fault | Skipped]:
         held = physical_names(case.state.hardware, (by_id[key] for key in sorted(affected[pod]) if key in by_id))
         yield Fault(pod, message, evidence, fix, about=[pod, *names], devices=names or held, pods=[pod])
     yield from forgotten_claims(case)
+
+
+@shared
+def pods_with_broken_grants(case: Case) -> set[str]:
+    return {each.subject for each in allocation_broken.check(case) if isinstance(each, Fault)}
 
 
 def _all_gpu_uuids(inventory: Inventory) -> set[str]:

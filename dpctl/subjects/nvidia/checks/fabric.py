@@ -112,6 +112,7 @@ def _imex(case: Case) -> Iterator[Skipped]:
     remedy="With NVIDIA's device plugin, start nvidia-imex on the host. With ComputeDomains, mask it there.",
     rank=146,
     needs=[needs.checkpoint, _imex],
+    uses=[drivers],
     must_last=2,
     gets_time=True,
 )
@@ -124,10 +125,22 @@ def imex_broken(case: Case) -> Iterator[Fault]:
     ]
     if domains and not all(each.is_in_a_pod for each in daemons):
         message = f"the host runs nvidia-imex, which keeps the ComputeDomain's own in {some(domains)} from working"
-        yield Fault(IMEX, message, [], "On the node, `systemctl mask --now nvidia-imex` ends that.", pods=domains)
+        yield Fault(
+            IMEX,
+            message,
+            ["a node can have only one"],
+            "On the node, `systemctl mask --now nvidia-imex` ends that.",
+            pods=domains,
+        )
     elif not daemons and (pods := _pods_with_channels(case)):
         message = f"no nvidia-imex runs, so the IMEX channel of {some(pods)} reaches no other node"
-        yield Fault(IMEX, message, [], "On the node, `systemctl enable --now nvidia-imex` starts it.", pods=pods)
+        yield Fault(
+            IMEX,
+            message,
+            ["the plugin gave it"],
+            "On the node, `systemctl enable --now nvidia-imex` starts it.",
+            pods=pods,
+        )
 
 
 @code(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dpctl.judge.case import Case
 from dpctl.judge.entry import ERROR, WARNING, Fault, Skipped, code, need
-from dpctl.judge.links import unread
+from dpctl.judge.links import drivers, unread
 from dpctl.model.plugin_pods import PluginPods
 from dpctl.model.runtime import RuntimeContainer, RuntimePod
 from dpctl.model.wording import plural
@@ -55,6 +55,7 @@ def _operators_pods(case: Case) -> Iterator[Skipped]:
     remedy="Mend what the finding quotes from that stage's pod, or from the Node's labels. Install nothing by hand.",
     rank=19,
     needs=[_operators_pods],
+    uses=[drivers],
     consults=[PLUGIN_PODS, *HANDLER_SOURCES],
     causes=["driver-mismatch", "driver-incomplete", "toolkit-misconfigured", "fabric-manager-down"],
     must_last=1,

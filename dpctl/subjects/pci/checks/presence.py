@@ -10,7 +10,7 @@ from dpctl.judge.device_words import absences, describe, pods_on
 from dpctl.judge.entry import ERROR, WARNING, Fault, code
 from dpctl.model.devices import Health
 from dpctl.model.hardware import GONE, SILENT, UNBOUND, Physical
-from dpctl.model.wording import listed, some
+from dpctl.model.wording import listed, plural, some
 from dpctl.subjects.pci.sources import PCI_TREE
 from dpctl.vendors.known import VENDORS
 
@@ -105,5 +105,8 @@ def mig_offered_whole(case: Case) -> Iterator[Fault]:
                 f"nothing{pods_on(physical)}"
             )
             fix = "Set the plugin's migStrategy to single or mixed, or turn MIG off on that GPU."
+            evidence = (
+                [f"the driver lists {plural(physical.host.instances or 0, 'instance')} of it"] if physical.host else []
+            )
             troubles = {physical.name: "it is in MIG mode, and is offered whole"}
-            yield Fault(physical.name, message, [], fix, devices=[physical.name], troubles=troubles)
+            yield Fault(physical.name, message, evidence, fix, devices=[physical.name], troubles=troubles)

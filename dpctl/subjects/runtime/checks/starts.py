@@ -9,6 +9,9 @@ from dpctl.judge.case import Case
 from dpctl.judge.entry import ERROR, INFO, WARNING, Fault, Skipped, code, need
 from dpctl.judge.links import unread, vendors_devices
 from dpctl.model.wording import MOST_ALIKE, clock_time, listed, some
+from dpctl.subjects.cdi.checks.grants import pods_with_broken_grants
+from dpctl.subjects.cdi.sources import CDI_SPECS, HOST_PATHS
+from dpctl.subjects.pci.sources import HOST_DEVICES
 from dpctl.subjects.runtime.checks.concern import concerns_devices, failures_that_count, resources_by_pod
 from dpctl.subjects.runtime.failures import StartFailure
 from dpctl.subjects.runtime.sources import RUNTIME, RUNTIME_PODS
@@ -33,6 +36,7 @@ def _runtimes_pods(case: Case) -> Iterator[Skipped]:
     remedy="Mend the cause at the end of the quote. A pod's own mistakes show only in `dpctl describe pod`.",
     rank=105,
     uses=[_runtimes_pods, needs.checkpoint, needs.claims],
+    consults=[HOST_PATHS, CDI_SPECS, HOST_DEVICES],
     causes=[
         "operator-stalled",
         "driver-not-loaded",
@@ -51,13 +55,16 @@ def _runtimes_pods(case: Case) -> Iterator[Skipped]:
 )
 def pod_cannot_start(case: Case) -> Iterator[Fault | Skipped]:
     alike: dict[tuple[str, bool], list[StartFailure]] = defaultdict(list)
+    refused = []
     for failure in failures_that_count(case):
         if failure.words is None and not failure.serves:
-            # The pod's own image can be the cause too.
-            why = f"the runtime refuses to create a container of {failure.pod}, and only the API server knows why"
-            yield Skipped(why, next_step=_ASK_THE_API)
+            refused.append(failure.pod)
         else:
             alike[failure.kind, _lacks_its_hardware(case, failure)].append(failure)
+    # Without the words, the pod's own image could be the cause as well as the node.
+    if refused := [pod for pod in refused if pod not in pods_with_broken_grants(case)]:
+        why = f"the runtime refuses to create a container of {some(refused)}, and only the API server knows why"
+        yield Skipped(why, next_step=_ASK_THE_API)
     for (_, is_idle), failures in alike.items():
         fault = _fault(case, sorted(failures, key=lambda each: each.pod))
         if is_idle:
