@@ -105,6 +105,15 @@ def test_an_image_or_a_secret_counts_for_a_plugins_pod_alone(node, reason):
     assert "cannot start: no such thing" in first(node)
 
 
+@pytest.mark.parametrize(
+    ("name", "has_a_gpu"), [("nvidia-llama-dp-0", True), ("nvidia-driver-test", False), ("amdgpu-test", False)]
+)
+def test_a_job_with_a_name_like_a_plugins_is_a_tenants(node, name, has_a_gpu):
+    typo = not_started('exec: "trian": executable file not found in $PATH')
+    add_job(node, name, 0, typo) if has_a_gpu else add_helper(node, name, "main", typo)
+    assert node.diagnose().findings == ()
+
+
 def test_a_refusal_without_words_is_no_all_clear_and_the_api_server_has_them(node):
     add_job(node, "train", 0, RuntimeContainer("main", refusals=3))
     assert tree(node) == [] and "--api" in node.diagnose().coverage.failures[0].next_step
@@ -157,7 +166,9 @@ def test_a_redacted_snapshot_has_the_same_findings_without_the_words(node, words
 def test_the_clusters_pods_are_listed_only_on_a_hint(node, unserved):
     add_job(node, "train", 0)
     assert for_diagnosis(node.capture()).kinds == {"nodes"}
-    add_job(node, "stuck", 1, RuntimeContainer("main"))
+    uid = add_job(node, "stuck", 1, RuntimeContainer("main"))
+    assert for_diagnosis(node.capture()).kinds == {"nodes", "pods"}
+    del node.runtimes_pods[uid]
     assert for_diagnosis(node.capture()).kinds == {"nodes", "pods", "events"}
     assert for_diagnosis(unserved.capture()).kinds == {"nodes", "daemonsets"}
 

@@ -44,3 +44,9 @@ def live_grants(capture: Capture) -> list[LiveGrant]:
             LiveGrant(holder.pod_uid or "", holder.pod_label, container, driver, (each.id,), response, each.claim)
         )
     return grants
+
+
+def pods_with_grants(capture: Capture) -> set[str]:
+    """The UIDs that the kubelet's files name, whether or not those pods have ended."""
+    claiming = (uid for entry in claim_entries(capture) for uid in entry.pod_uids)
+    return {*(entry.pod_uid for entry in checkpoint_entries(capture)), *claiming}

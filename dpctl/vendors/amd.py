@@ -171,7 +171,7 @@ AMD = Vendor(
         if_not_taken="See in `dmesg` why: the kernel's amdgpu may be too old for this GPU, or lack its firmware.",
         device_files=("/dev/kfd",),
         count_computing=_count_computing,
-        pods=r"^amdgpu-|amd.*(?:kmm-worker|node-labeller)",
+        pods=r"^amdgpu-labeller|^kmm-worker-.*amd",
     ),
     known_errors=(
         KnownError(

@@ -47,7 +47,8 @@ STACK = Stack(
     runtime="nvidia",
     variable=NVIDIA_VARIABLE,
     plugins_spec="k8s.device-plugin.nvidia.com-gpu.json",
-    pods=r"^nvidia-(?:.*driver|container-toolkit|.*validator|mig-manager|fabric)|gpu-feature-discovery",
+    pods=r"^nvidia-(?:driver-(?:daemonset|installer)|gpu-driver-|container-toolkit-daemonset|mig-manager"
+    r"|(?:operator|cuda|device-plugin)-validator)|gpu-feature-discovery",
 )
 
 NOT_UNDER_ITS_RUNTIME = KnownError(

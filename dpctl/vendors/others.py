@@ -54,7 +54,6 @@ INTEL = Vendor(
         ("i915", "xe"),
         if_not_taken="See in `dmesg` whether it asks for force_probe, which means that the kernel is too old for this"
         " GPU, or lacks firmware in /lib/firmware/i915 or /lib/firmware/xe.",
-        pods=r"^intel-gpu-",
     ),
     services=r"xpu-smi|xpumd|intel_gpu_(?:top|devic)",
 )

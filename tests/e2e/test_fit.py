@@ -19,8 +19,10 @@ GPUS = {f"gpu{n}": [n // 2] for n in range(4)}
 def predict(node, manifest, *options):
     result = node.run(DPCTL, "fit", "-f", "-", "-o", "json", *options, input=json.dumps(manifest))
     (predicted,) = json.loads(result.stdout)["pods"]
-    assert result.returncode == (not predicted["wouldRun"]), result.stderr
-    return predicted | {"said": {finding["code"]: finding["message"] for finding in predicted["findings"]}}
+    said = {finding["code"]: finding["message"] for finding in predicted["findings"]}
+    is_unsure = predicted["verdict"] == "admit" and "resource-unknown" in said
+    assert result.returncode == (3 if is_unsure else not predicted["wouldRun"]), result.stderr
+    return predicted | {"said": said}
 
 
 def agreed(node, limits, *options, name="p"):

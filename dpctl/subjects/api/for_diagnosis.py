@@ -15,25 +15,26 @@ from dpctl.vendors.known import vendor_of, vendor_served_by
 
 
 def for_diagnosis(capture: Capture) -> ApiRequest:
-    kinds = for_listing(capture).kinds | _for_absent_plugins(capture)
-    if has_dra(capture) or _has_a_pod_that_waits(capture):
-        kinds |= {ApiKind.PODS, ApiKind.EVENTS}
-    return ApiRequest(kinds)
+    stuck = {ApiKind.PODS, ApiKind.EVENTS} if has_dra(capture) else _for_pods_that_wait(capture)
+    return ApiRequest(for_listing(capture).kinds | stuck | _for_absent_plugins(capture))
 
 
 def everything(capture: Capture) -> ApiRequest:
     return ApiRequest(frozenset(ApiKind) - {ApiKind.DAEMONSETS} | _for_absent_plugins(capture))
 
 
-def _has_a_pod_that_waits(capture: Capture) -> bool:
-    """Among those that have or serve a device."""
+def _for_pods_that_wait(capture: Capture) -> set[ApiKind]:
+    """Among those that have or serve a device. Only an event tells why one has no sandbox."""
     if (pods := capture[RUNTIME_PODS].value) is None:
-        return False
+        return set()
     labels = {each.pod for each in live_grants(capture)}
     labels |= {
         f"{each.namespace}/{each.name}" for each in capture[POD_RESOURCES].value or () if vendor_served_by(each.name)
     }
-    return bool(labels - {each.label for each in pods if each.is_ready and not is_held_up(capture, each)})
+    ready = [each for each in pods if each.is_ready and each.label in labels]
+    if labels - {each.label for each in ready}:
+        return {ApiKind.PODS, ApiKind.EVENTS}
+    return {ApiKind.PODS} if any(is_held_up(capture, each) for each in ready) else set()
 
 
 def _for_absent_plugins(capture: Capture) -> set[ApiKind]:

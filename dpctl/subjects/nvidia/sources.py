@@ -1,7 +1,10 @@
 """NVIDIA's own software. Nothing is read on a host without its GPUs."""
 
+from dataclasses import replace
+
 from dpctl.capture import Capture
 from dpctl.model.drivers import Drivers
+from dpctl.reading.aliases import Aliases
 from dpctl.reading.host import Host
 from dpctl.reading.source import from_host, public
 from dpctl.subjects.drivers.sources import DRIVERS
@@ -26,5 +29,9 @@ def _read_daemons(host: Host, capture: Capture) -> tuple[Daemon, ...]:
     return read_daemons(host, capture)
 
 
-NVIDIA_HOST = from_host("nvidia", _read_host, NvidiaHost, after=[DRIVERS, RUNTIME], redact=public)
+def _without_log_lines(host: NvidiaHost, _: Aliases) -> NvidiaHost:
+    return replace(host, fabric_log=host.fabric_log and ())
+
+
+NVIDIA_HOST = from_host("nvidia", _read_host, NvidiaHost, after=[DRIVERS, RUNTIME], redact=_without_log_lines)
 NVIDIA_DAEMONS = from_host("nvidia-daemons", _read_daemons, tuple[Daemon, ...], after=[DRIVERS], redact=public)

@@ -9,6 +9,7 @@ from dpctl.model.api import ApiKind, ApiObject, at, has_ended, label_of, name_of
 from dpctl.model.runtime import RuntimePod
 from dpctl.model.wording import shortened
 from dpctl.node.holders import PodIndex
+from dpctl.node.live_grants import pods_with_grants
 from dpctl.subjects.api.sources import api_objects
 from dpctl.subjects.runtime.sources import RUNTIME_PODS
 from dpctl.vendors.known import known_error, vendor_served_by
@@ -73,7 +74,9 @@ def start_failures(capture: Capture) -> list[StartFailure]:
         for each in _told_by_api(capture, item, uid, pods.get(uid)):
             if (known := found.get((each.pod, each.container))) is None or known.words is None:
                 found[each.pod, each.container] = each
-    return list(found.values())
+    # A job's name can look like a plugin's, and no plugin holds a device.
+    holding = pods_with_grants(capture) if found else set()
+    return [each._replace(serves=None) if each.pod_uid in holding else each for each in found.values()]
 
 
 def _told_by_runtime(pod: RuntimePod, index: PodIndex) -> Iterator[StartFailure]:

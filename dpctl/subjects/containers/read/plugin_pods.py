@@ -14,6 +14,7 @@ from dpctl.files import names_if_readable
 from dpctl.model.plugin_pods import Listener, PluginContainer, PluginPods
 from dpctl.model.processes import RunningContainers
 from dpctl.node.holders import PodIndex
+from dpctl.node.live_grants import pods_with_grants
 from dpctl.reading.host import Host
 from dpctl.subjects.containers.pod_log import last_lines, troubled_lines
 from dpctl.subjects.containers.read import proc
@@ -55,7 +56,10 @@ def read_plugin_pods(host: Host, capture: Capture, running: RunningContainers | 
 
 def _helpers(host: Host, capture: Capture, known: Collection[tuple[str, str]]) -> Iterator[PluginContainer]:
     """An operator's pods have dozens of logs, which a healthy node is spared."""
-    pods = [each for each in capture[RUNTIME_PODS].value or () if each.serves and each.is_ready]
+    jobs = pods_with_grants(capture)
+    pods = [
+        each for each in capture[RUNTIME_PODS].value or () if each.serves and each.is_ready and each.uid not in jobs
+    ]
     for pod in pods if any(is_held_up(capture, each) for each in pods) else ():
         for each in pod.containers:
             if (each.is_running or each.failure) and (pod.uid, each.name) not in known:
@@ -65,9 +69,10 @@ def _helpers(host: Host, capture: Capture, known: Collection[tuple[str, str]]) -
 
 def _named_like_plugins(host: Host, capture: Capture) -> Iterator[tuple[tuple[str, str], str]]:
     """By pod UID and container, what each is known as."""
-    pods = PodIndex(capture)
+    pods, jobs = PodIndex(capture), pods_with_grants(capture)
     for uid, logged in (capture[POD_LOGS].value or {}).items():
-        if not re.search("plugin|dp|virt-handler", logged.name) or pods.identify(uid).active is False:
+        # A job's name can look like a plugin's, and its log is not for findings.
+        if uid in jobs or not re.search("plugin|dp|virt-handler", logged.name) or pods.identify(uid).active is False:
             continue
         for container in names_if_readable(host, log_folder(capture, uid) or "") or ():
             if known := known_plugin(logged.name, container):
