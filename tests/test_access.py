@@ -205,7 +205,7 @@ def test_where_no_container_can_be_seen_the_risk_is_only_likely(node):
         ("all", None, [("allocation-bypassed", "info")]),
         ("all", "dcgm-exporter", [("allocation-bypassed", "info")]),
         ("all", "python3", [("allocation-bypassed", "warning")]),
-        (None, None, []),
+        (None, None, [("allocation-bypassed", "info")]),
         (None, "python3", [("allocation-bypassed", "warning")]),
     ],
 )

@@ -7,12 +7,14 @@ import subprocess
 
 import pytest
 
+from dpctl.sim.board import GPUS
 from dpctl.sim.scenarios import Scenario
 from tests.harness.running import Dpctl
 
 pytestmark = pytest.mark.skipif(not shutil.which("promtool"), reason="it needs promtool")
 
 GPU4, GPU5 = "GPU 4 (0000:90:00.0)", "GPU 5 (0000:ae:00.0)"
+ALL_GPUS = ", ".join(f"GPU {number} ({address})" for number, address in enumerate(GPUS))
 # By scenario, each alert's severity, and its summary after the node's name.
 ALERTS = {
     "healthy": [],
@@ -26,10 +28,12 @@ ALERTS = {
     "broken-allocation": [
         (
             "critical",
-            "allocation-broken on GPU 7 (0000:ea:00.0), affecting lab/notebook; GPU 0 (0000:18:00.0), "
-            f"GPU 1 (0000:36:00.0), affecting ml/train-0; {GPU4}, {GPU5}, affecting ml/train-1",
+            f"cdi-spec-broken on GPU 0 (0000:18:00.0), GPU 1 (0000:36:00.0), {GPU4}, {GPU5}, GPU 7 (0000:ea:00.0), "
+            "affecting lab/notebook, ml/train-0, ml/train-1",
         )
     ],
+    "driver-mismatch": [("critical", f"driver-mismatch on {ALL_GPUS}, affecting ml/train-1")],
+    "no-fabric-manager": [("critical", f"fabric-manager-down on {ALL_GPUS}")],
     "kubelet-down": [("critical", "state-file-invalid on /var/lib/kubelet/cpu_manager_state")],
     "vanished-device": [("critical", f"device-vanished on {GPU5}, affecting ml/train-1")],
     "lost-access": [("critical", f"device-access-lost on {GPU4}, {GPU5}, affecting ml/train-1")],

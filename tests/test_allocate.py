@@ -180,8 +180,10 @@ def test_findings_about_paths_and_permissions(node):
 
 
 def test_findings_about_cdi_names(node):
-    node.write("etc/cdi/a.yaml", "\ufeff---\r\ncdiVersion: 0.5.0\r\nkind: example.com/gpu\r\ndevices:\r\n- name: 0\r\n")
-    node.write("run/cdi/b.json", json.dumps({"cdiVersion": "0.5.0", "kind": GPU, "devices": [{"name": "all"}]}))
+    spec = "\ufeff---\ncdiVersion: 0.5.0\nkind: example.com/gpu\ndevices:\n- name: 0\n  containerEdits: {env: [A=b]}\n"
+    node.write("etc/cdi/a.yaml", spec.replace("\n", "\r\n"))
+    devices = [{"name": "all", "containerEdits": {"env": ["A=b"]}}]
+    node.write("run/cdi/b.json", json.dumps({"cdiVersion": "0.5.0", "kind": GPU, "devices": devices}))
     node.write("run/cdi/c.yaml", "kind: [")
     (node.root / "var/run").symlink_to("/run")
     response = b"".join(field(5, field(1, name)) for name in ("example.com/gpu=0", "example.com/gpu=1", "gpu"))

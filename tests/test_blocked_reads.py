@@ -1,6 +1,7 @@
 """A file whose read never returns costs one deadline, is reported, and keeps nothing from exiting."""
 
 import asyncio
+import json
 import os
 import signal
 import subprocess
@@ -77,7 +78,8 @@ def test_a_watch_goes_on(node, plugin, wedged):
 )
 async def test_any_file_has_the_deadline(node, plugin, name):
     node.add_pod("train", {"main": {GPU: [gpu_uuid(0)]}}, response=field(5, field(1, "a.com/b=c")))
-    node.write("etc/cdi/a.json", '{"cdiVersion": "0.5.0", "kind": "a.com/b", "devices": [{"name": "c"}]}')
+    devices = [{"name": "c", "containerEdits": {"env": ["A=b"]}}]
+    node.write("etc/cdi/a.json", json.dumps({"cdiVersion": "0.5.0", "kind": "a.com/b", "devices": devices}))
     node.write("var/lib/kubelet/cpu_manager_state", '{"policyName":"none","defaultCpuSet":"","checksum":1353318690}')
     with blocked(node.root / name):
         _, diagnosis = await dpctl.diagnose_node(dpctl.Settings(host_root=str(node.root), timeout=1))

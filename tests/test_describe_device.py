@@ -135,8 +135,9 @@ def test_another_nodes_bad_news_is_the_exit_status():
     [
         ("dead-driver", "3", ["driver-down"]),
         ("dead-driver", "0000:3b:00.2", []),
-        ("broken-allocation", "0", ["allocation-broken"]),
-        ("broken-allocation", "3", []),
+        ("broken-allocation", "0", ["cdi-spec-broken", "allocation-broken"]),
+        ("broken-allocation", "3", ["cdi-spec-broken"]),
+        ("broken-allocation", "0000:af:00.2", []),
     ],
 )
 def test_a_fault_of_its_driver_or_of_its_grant_concerns_a_device(scenario, name, codes):

@@ -226,7 +226,9 @@ def test_the_daemonset_mounts_every_file_and_makes_nothing_in_etc(name):
     mounts = {volume["hostPath"]["path"]: volume["hostPath"]["type"] for volume in pod["volumes"]}
     for path in [*(f"/{each}" for each in LAYOUTS[name]), *distribution.programs[:1]]:
         assert path.startswith(tuple(f"{mount}/" for mount in mounts)), path
-    assert [path for path, kind in mounts.items() if kind != "Directory"] == ["/run/systemd/transient", "/var/run/cdi"]
+    assert all(path.startswith(("/run/", "/var/run/")) for path, kind in mounts.items() if kind != "Directory")
+    socket = distribution.runtime_socket or "/run/containerd/containerd.sock"
+    assert socket.startswith(tuple(f"{mount}/" for mount in mounts))
 
 
 def test_cgroup_v1_is_named_for_an_upgrade_and_for_a_kubelet_that_is_down(gpus):

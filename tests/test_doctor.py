@@ -88,7 +88,9 @@ ROOTS = {
     "dead-plugin": "resource-lost",
     "frozen-plugin": "plugin-unresponsive",
     "wrong-directory": "plugin-wrong-directory",
-    "broken-allocation": "allocation-broken",
+    "broken-allocation": "cdi-spec-broken",
+    "driver-mismatch": "driver-mismatch",
+    "no-fabric-manager": "fabric-manager-down",
     "kubelet-down": "state-file-invalid",
     "xid": "device-fault",
     "vanished-device": "device-vanished",
@@ -162,6 +164,10 @@ def test_a_table_folds_repeated_notes(node):
 def test_brief_is_one_short_line_with_the_same_exit_status(folder):
     assert Dpctl()("doctor", "--brief", "--scenario", "healthy").stdout == "no error or warning\n"
     [line] = Dpctl()("doctor", "--brief", "--scenario", "broken-allocation", exits=1).stdout.splitlines()
+    assert line.startswith("cdi-spec-broken: ") and len(line.encode()) <= 80
+    [line] = Dpctl()(
+        "doctor", "--brief", "--scenario", "broken-allocation", "--ignore=cdi-spec-broken", exits=1
+    ).stdout.splitlines()
     assert line.startswith("allocation-broken: ") and line.endswith("(+2 more)") and len(line.encode()) <= 80
     [line] = Dpctl()("doctor", "--brief", "--from", folder / ("é" * 90), exits=3).stdout.splitlines()
     assert line.startswith("unanswered") and len(line.encode()) <= 80

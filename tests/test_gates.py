@@ -50,7 +50,10 @@ def saved(node, folder, name: str) -> str:
 
 
 def test_the_all_clear_says_what_was_looked_at_and_what_was_not(node, gpus, tmp_path):
-    line = "node1: no error or warning in 2 GPUs and 1 pod. Not checked: inside containers (--deep)."
+    line = (
+        "node1: no error or warning in 2 GPUs and 1 pod. Not checked: inside containers (--deep); the "
+        "container runtime."
+    )
     named = {"DPCTL_NODE_NAME": "node1"}
     assert node.dpctl("doctor", env=named).stdout == f"{line}\n"
     write_log(node.root, first=3980)

@@ -292,7 +292,8 @@ def test_an_unloaded_driver_takes_every_gpu(node, pci):
     for number in range(2):
         write_pci(pci, f"0000:1{number}:00.0", "0x10de", "0x030200", None)
     advertise(node, map(gpu_uuid, range(2)))
-    assert summary(node) == [(VANISHED, "error", gpu_uuid(n)) for n in range(2)]
+    assert summary(node)[1:] == [(VANISHED, "error", gpu_uuid(n)) for n in range(2)]
+    assert [each.code for each in node.diagnose().findings if not each.caused_by] == ["driver-not-loaded"]
 
 
 def test_ids_that_the_host_cannot_be_asked_about_have_not_vanished(node):

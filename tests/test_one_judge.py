@@ -17,7 +17,7 @@ from tests.tools.check_source import modules
 GPU = "example.com/gpu"
 # The functions and classes whose first argument is a code.
 MAKERS = {
-    "Finding", "ManifestNote", "FileFinding", "ResponseFault", "SkippedCheck", "_inconsistent", "_note",
+    "Finding", "ManifestNote", "FileFinding", "ResponseFault", "SkippedCheck", "_finding", "_inconsistent", "_note",
     "finding", "info", "merged", "rejection", "warning",
 }  # fmt: skip
 

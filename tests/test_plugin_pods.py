@@ -39,9 +39,11 @@ def test_known_names(pod, container, name):
 def test_the_telling_lines_are_few_short_and_the_latest():
     noise = ['  "failOnInitError": true,', "I0101 00:00:00.1 1 main.go:1] Starting"]
     errors = [f"E0101 00:00:0{n}.1       1 factory.go:87] \x1b[31mno library {min(n, 3)}\x1b[0m" for n in range(6)]
-    assert troubled_lines(log(*errors, *noise)) == ["E no library 1", "E no library 2", "E no library 3"]
+    assert troubled_lines(log(*errors, *noise)) == [f"E no library {n}" for n in range(4)]
+    assert troubled_lines(log(*(f"error {n}" for n in range(99)))) == [f"error {n}" for n in range(87, 99)]
     assert troubled_lines(log(*noise)) == [] and last_lines(log(*noise))[-1] == "I Starting"
-    assert [len(line) for line in troubled_lines(log("error " + "x" * 9000))] == [200]
+    [line] = troubled_lines(log("error " + "x" * 9000 + " the cause"))
+    assert len(line) == 240 and line.endswith(" the cause")
 
 
 def test_a_cut_first_line_a_line_in_parts_and_dockers_format():

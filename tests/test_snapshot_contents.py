@@ -34,6 +34,7 @@ SAVED = [PROJECT / "tests/snapshots/format-1.json", PROJECT / "tests/release/0.1
 RELEASED = [
     path for path in sorted(PROJECT.glob("tests/release/*/inputs/*.json")) if '"Snapshot"' in path.read_text()[:200]
 ]
+NOT_IN_FORMAT_1 = {"drivers", "handler-files", "nvidia", "nvidia-daemons", "runtime", "runtime-pods"}
 NOT_IN_THE_FIRST_RELEASE = {
     "cgroup-version", "device-use", "dra-health", "kernel-log", "kubelet-log", "pci-tree", "plugin-pods",
     "running-containers", "versions",
@@ -119,7 +120,7 @@ def test_format_1_is_migrated_whole(saved):
         file = state_file(seen, kind)
         assert (file and file.data.decode()) == then["host"]["files"][path].get("text")
     unread = {name for name, each in seen.readings.items() if isinstance(each.error, TooOld)}
-    assert unread == (set() if "parts" in then else NOT_IN_THE_FIRST_RELEASE)
+    assert unread - NOT_IN_FORMAT_1 == (set() if "parts" in then else NOT_IN_THE_FIRST_RELEASE)
     assert diagnosed(seal(captured(saved))) == diagnosed(saved.read_bytes())
 
 

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from dpctl import LimitExceeded, Unreadable, read_pods
+from dpctl.model.host import Resolver
 from dpctl.subjects.cdi.spec import parse_spec
 from dpctl.text.decoding import decode_text
 from dpctl.text.json_text import is_cut_short
@@ -80,6 +81,6 @@ def test_a_refusal_keeps_the_files_name_whatever_it_is():
 @pytest.mark.parametrize("form", ["```yaml\n{}```\n", "\x1b[32m{}"], ids=["fenced", "coloured"])
 def test_a_file_of_the_host_is_not_read_as_a_paste(form):
     spec = "cdiVersion: 0.5.0\nkind: a.com/b\ndevices:\n- name: c\n"
-    assert list(parse_spec(spec.encode(), "f").devices) == ["a.com/b=c"]
+    assert list(parse_spec(spec.encode(), "f", Resolver()).devices) == ["a.com/b=c"]
     with pytest.raises(Unreadable, match="f is not valid YAML"):
-        parse_spec(form.format(spec).encode(), "f")
+        parse_spec(form.format(spec).encode(), "f", Resolver())

@@ -24,7 +24,8 @@ class RuntimeClient(Connection):
             self._call("Version", self._stub.version(api.VersionRequest()), self.timeout),
             self._call("Status", self._stub.status(api.StatusRequest(verbose=True)), self.timeout),
         )
-        return version.runtime_name, version.runtime_version, status.info.get("config", "")
+        details = status.info
+        return version.runtime_name, version.runtime_version, details.get("config", "")
 
     async def pods(self) -> tuple[RuntimePod, ...]:
         sandboxes, containers = await all_of(

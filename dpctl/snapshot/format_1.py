@@ -280,7 +280,7 @@ def _complete_first_release(record: _Json) -> None:
     for path in [path for path in folders if path.endswith("/mig")]:
         for name in _names(folders, path):
             folders.setdefault(f"{path}/{name}", ["ci0"])
-    # It did not ask for a CDI spec's version, and its redaction dropped that.
+    # It asked neither for a CDI spec's version nor for a device's edits, and its redaction dropped those.
     for path, content in contents.items():
         if path.startswith(("/etc/cdi/", "/var/run/cdi/")) and "text" in content:
             contents[path] = {"text": _with_version(content["text"])}
@@ -290,5 +290,6 @@ def _with_version(spec: str) -> str:
     if not spec.strip() or "cdiversion" in spec.lower():
         return spec
     if spec.lstrip().startswith("{"):
-        return spec.replace("{", '{"cdiVersion": "1.0.0", ', 1)
+        with_edits = re.sub(r'\{("name": "[^"]*")\}', r'{\1, "containerEdits": {"env": ["UNKNOWN="]}}', spec)
+        return with_edits.replace("{", '{"cdiVersion": "1.0.0", ', 1)
     return f"{spec}\ncdiVersion: 1.0.0\n"

@@ -36,7 +36,12 @@ def driver_not_loaded(case: Case) -> Iterator[Fault]:
         if driver_of(case, devices).root not in (None, "/"):
             fix = "A container installs this driver, so load none by hand. See that container's log."
         message = f"{devices.vendor.name}'s driver has none of the host's {devices.what}: {why}"
-        yield broken_link(devices, message, [describe(each) for each in devices.hosts[:MOST_ALIKE]], fix)
+        fault = broken_link(devices, message, [describe(each) for each in devices.hosts[:MOST_ALIKE]], fix)
+        # Without the driver, nothing ties the UUIDs that the kubelet still has to those devices.
+        lost = (
+            each.name for each in case.state.hardware.physicals.values() if set(each.resources) & set(devices.resources)
+        )
+        yield fault._replace(explains=[*devices.topics, *lost])
 
 
 def _why_not_loaded(devices: VendorDevices, driver: Driver, host: Drivers) -> tuple[str, str]:

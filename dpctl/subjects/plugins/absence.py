@@ -53,7 +53,8 @@ def why_no_plugin(
     if labels:
         return _held_up(capture, labels[0])
     is_unnamed = any(each.container.known_as in (None, "unknown") and not each.sockets for each in state.plugin_pods)
-    return None if is_unnamed else _without_a_pod(capture, kinds)
+    # Without the driver, a plugin would not help.
+    return None if is_unnamed or any(each.is_unbound for each in hosts) else _without_a_pod(capture, kinds)
 
 
 def _is_a_plugins(daemon_set: ApiObject, kinds: Collection[str]) -> bool:

@@ -46,10 +46,14 @@ def _unseen_daemons(case: Case) -> Iterator[Skipped]:
         yield gap._replace(omission=Omission.CONTAINERS if is_left_out else Omission.KUBELET_FILES)
 
 
-@need(NVIDIA_HOST, NVIDIA_DAEMONS)
-def _fabric(case: Case) -> Iterator[Skipped]:
+@need(NVIDIA_HOST)
+def _own_files(case: Case) -> Iterator[Skipped]:
     if nvidia_gpus(case):
         yield from unread(case, NVIDIA_HOST)
+
+
+@need(NVIDIA_DAEMONS)
+def _fabric(case: Case) -> Iterator[Skipped]:
     if _needs_a_fabric_manager(case):
         yield from _unseen_daemons(case)
 
@@ -61,7 +65,7 @@ def _fabric(case: Case) -> Iterator[Skipped]:
     "and CUDA fails with error 802, system not yet initialized.",
     remedy="Install the fabric manager of the driver's very version, and start it.",
     rank=23,
-    needs=[drivers, _fabric],
+    needs=[drivers, _own_files, _fabric],
     causes=["driver-mismatch"],
     must_last=2,
     gets_time=True,
@@ -150,8 +154,7 @@ def imex_broken(case: Case) -> Iterator[Fault]:
     "dma-buf for them. Jobs across nodes copy through the host's memory, and run slowly.",
     remedy="Load nvidia_peermem, or use NVIDIA's open modules on Linux 5.12 or later.",
     rank=265,
-    needs=[drivers],
-    consults=[NVIDIA_HOST],
+    needs=[drivers, _own_files],
 )
 def gpudirect_missing(case: Case) -> Iterator[Fault]:
     gpus = nvidia_gpus(case)

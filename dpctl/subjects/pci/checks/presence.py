@@ -49,7 +49,7 @@ def host_driver_unresponsive(case: Case) -> Iterator[Fault]:
     rank=116,
     uses=[needs.host_devices, PCI_TREE],
     marks_device=True,
-    causes=["device-fault"],
+    causes=["device-fault", "driver-not-loaded"],
     must_last=1,
     loses_a_device=True,
 )
