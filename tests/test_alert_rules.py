@@ -33,7 +33,9 @@ ALERTS = {
         )
     ],
     "driver-mismatch": [("critical", f"driver-mismatch on {ALL_GPUS}, affecting ml/train-1")],
-    "no-fabric-manager": [("critical", f"fabric-manager-down on {ALL_GPUS}")],
+    "no-fabric-manager": [
+        ("critical", f"fabric-manager-down on {ALL_GPUS}, affecting lab/notebook, ml/train-0, ml/train-1")
+    ],
     "kubelet-down": [("critical", "state-file-invalid on /var/lib/kubelet/cpu_manager_state")],
     "vanished-device": [("critical", f"device-vanished on {GPU5}, affecting ml/train-1")],
     "lost-access": [("critical", f"device-access-lost on {GPU4}, {GPU5}, affecting ml/train-1")],

@@ -9,11 +9,13 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
+from dpctl.errors import DpctlError
 from dpctl.model.coverage import REDACTED_AWAY, Omission
 from dpctl.model.machine import PCI_ADDRESS
 from dpctl.rpc.plugin import decode_info, decode_options
 from dpctl.snapshot.values import save_value
 from dpctl.subjects.containers.read.proc import processes_unseen
+from dpctl.text.mapping import load_mapping
 
 _Json: TypeAlias = dict[str, Any]
 
@@ -283,13 +285,15 @@ def _complete_first_release(record: _Json) -> None:
     # It asked neither for a CDI spec's version nor for a device's edits, and its redaction dropped those.
     for path, content in contents.items():
         if path.startswith(("/etc/cdi/", "/var/run/cdi/")) and "text" in content:
-            contents[path] = {"text": _with_version(content["text"])}
+            contents[path] = {"text": _completed(content["text"], path)}
 
 
-def _with_version(spec: str) -> str:
-    if not spec.strip() or "cdiversion" in spec.lower():
-        return spec
-    if spec.lstrip().startswith("{"):
-        with_edits = re.sub(r'\{("name": "[^"]*")\}', r'{\1, "containerEdits": {"env": ["UNKNOWN="]}}', spec)
-        return with_edits.replace("{", '{"cdiVersion": "1.0.0", ', 1)
-    return f"{spec}\ncdiVersion: 1.0.0\n"
+def _completed(text: str, path: str) -> str:
+    try:
+        spec = load_mapping(text.encode(), path)
+    except DpctlError:
+        return text
+    if "cdiversion" in text.lower() or not isinstance(devices := spec.get("devices"), list):
+        return text
+    devices = [{"containerEdits": {"env": ["UNKNOWN="]}} | each if isinstance(each, dict) else each for each in devices]
+    return json.dumps({**spec, "cdiVersion": "1.0.0", "devices": devices})
