@@ -46,6 +46,14 @@ def test_the_telling_lines_are_few_short_and_the_latest():
     assert len(line) == 240 and line.endswith(" the cause")
 
 
+def test_neither_makes_last_words_nor_paragraphs_of_advice_crowd_out_the_cause():
+    assert troubled_lines(log("ERROR: no symbol", "make[2]: *** [a] Error 1", "make: *** Error 2")) == [
+        "ERROR: no symbol"
+    ]
+    quoted = 'time="2026-01-01T00:00:00Z" level=info msg="Error: the cause\\n\\n' + "advice " * 90 + '"'
+    assert troubled_lines(log(quoted)) == ['level=info msg="Error: the cause']
+
+
 def test_a_cut_first_line_a_line_in_parts_and_dockers_format():
     data = b"rror: cut\nT stdout P failed to \nT stdout F load\r\n" + json.dumps({"log": "panic: \xff\n"}).encode()
     assert troubled_lines(data) == ["failed to load", "panic: \xff"]

@@ -5,11 +5,17 @@ from dataclasses import replace
 import pytest
 
 from dpctl.capture import Reading
+from dpctl.judge.concerning import concerning_pod
+from dpctl.judge.run import diagnose
+from dpctl.model.api import ApiKind
 from dpctl.model.cluster import NodeObject, Taint
+from dpctl.model.hardware import FOR_A_SCREEN, HostDevice, Kind
+from dpctl.model.machine import PciFunction
 from dpctl.model.plugin_pods import PluginContainer
 from dpctl.model.processes import DeviceNumber
 from dpctl.model.runtime import RuntimeContainer
 from dpctl.reading.aliases import Aliases
+from dpctl.settings import DEFAULTS
 from dpctl.subjects.api.for_diagnosis import for_diagnosis
 from dpctl.subjects.runtime.sources import RUNTIME_PODS
 from tests.harness.captures import NOW, BuiltNode, host_gpu
@@ -170,12 +176,16 @@ def test_the_clusters_pods_are_listed_only_on_a_hint(node, unserved):
     assert for_diagnosis(node.capture()).kinds == {"nodes", "pods"}
     del node.runtimes_pods[uid]
     assert for_diagnosis(node.capture()).kinds == {"nodes", "pods", "events"}
-    assert for_diagnosis(unserved.capture()).kinds == {"nodes", "daemonsets"}
+    assert for_diagnosis(unserved.capture()).kinds == {"nodes", "daemonsets", "events"}
 
 
 def daemon_set(name="nvidia-device-plugin", **spec) -> dict:
     template = {"spec": {"containers": [{"name": "main"}], **spec}}
-    return {"kind": "DaemonSet", "metadata": {"name": name, "namespace": "gpu"}, "spec": {"template": template}}
+    return {
+        "kind": "DaemonSet",
+        "metadata": {"name": name, "namespace": "gpu", "uid": f"uid-{name}"},
+        "spec": {"template": template},
+    }
 
 
 @pytest.mark.parametrize(
@@ -201,6 +211,14 @@ def test_why_a_plugin_has_no_pod(unserved, item, words):
     )
     unserved.set_api(item)
     assert words in first(unserved) and "--ignore device-not-advertised" in first(unserved)
+
+
+def test_a_pod_that_waits_for_a_resource_is_told_why_the_node_lacks_it(unserved):
+    unload_driver(unserved)
+    state, diagnosis = diagnose(unserved.capture(), DEFAULTS)
+    assert concerning_pod(diagnosis, state, "default/waits").findings == ()
+    assert concerning_pod(diagnosis, state, "default/waits", [GPU]).findings[0].code == "driver-not-loaded"
+    assert concerning_pod(diagnosis, state, "default/waits", ["amd.com/gpu"]).findings == ()
 
 
 @pytest.mark.parametrize(
@@ -281,6 +299,47 @@ def test_the_first_stage_without_its_mark(unserved):
     containers = ended("driver-validation", 0), running("toolkit-validation")
     add_helper(unserved, VALIDATOR, "nvidia-operator-validator", *containers)
     assert "stuck at its toolkit stage" in first(unserved)
+
+
+def test_a_check_that_cannot_start_is_its_stages_fault_and_the_hosts_driver_has_its_own_mark(unserved):
+    set_nvidia(unserved, validations=("host-driver-ready",))
+    add_helper(unserved, VALIDATOR, "nvidia-operator-validator", ended("driver-validation", 0))
+    assert "stuck at its toolkit stage" in first(unserved)
+    refused = not_started(f"{HOOK}/lib64/libc.so.6: version `GLIBC_2.27' not found", "toolkit-validation")
+    unserved.start_sandbox(f"uid-{VALIDATOR}", ended("driver-validation", 0), refused)
+    assert "stuck at its toolkit stage" in first(unserved) and "newer C library" in first(unserved)
+
+
+def test_a_gpu_that_seems_to_be_for_a_screen_is_for_pods_beside_the_vendors_pods(unserved):
+    unload_driver(unserved, "nouveau")
+    unserved.host_devices = [replace(each, excluded_because=FOR_A_SCREEN) for each in unserved.host_devices]
+    assert is_calm(unserved)
+    add_helper(unserved, PLUGIN, PLUGINS_CONTAINER, running(PLUGINS_CONTAINER))
+    assert tree(unserved) == [("driver-not-loaded", None)] and "Blacklist nouveau" in first(unserved)
+    add_helper(unserved, DRIVER_POD, "nvidia-driver-ctr", ended("nvidia-driver-ctr", attempt=4))
+    assert tree(unserved)[0] == ("operator-stalled", None) and "as nouveau has the GPUs" in first(unserved)
+
+
+@pytest.mark.parametrize(("spec", "is_faulty"), [({}, True), ({"nodeSelector": {"gpu": "on"}}, False)])
+def test_a_daemon_set_that_cannot_make_its_pod_even_for_an_integrated_gpu(spec, is_faulty):
+    node, name = BuiltNode(), "intel-gpu-plugin"
+    node.host_devices = [
+        HostDevice(
+            "0000:00:02.0",
+            PciFunction("8086", "46a6", "030000", "i915", "0000:00:02.0"),
+            None,
+            Kind.GPU,
+            is_ordinary=True,
+        )
+    ]
+    assert ApiKind.DAEMONSETS in for_diagnosis(node.capture()).kinds
+    set_node(node)
+    item = daemon_set(name, **spec)
+    item["metadata"]["namespace"] = "default"
+    node.set_api(item, event(name, "FailedCreate", "Error creating: violates PodSecurity"))
+    assert tree(node) == [("pod-cannot-start", None)] * is_faulty
+    node.add_pod(f"{name}-x", {"main": {}})
+    assert tree(node) == []
 
 
 def test_a_driver_that_is_being_built_gets_time(unserved):

@@ -7,9 +7,10 @@ from dpctl.actions.diagnose import settled_diagnosis
 from dpctl.capture import Capture
 from dpctl.errors import DpctlError
 from dpctl.judge.concerning import concerning_device, concerning_pod
-from dpctl.model.api import ApiObject
+from dpctl.model.api import ApiObject, at
 from dpctl.model.description import DeviceDescription, PodDescription
 from dpctl.model.pod_status import Stage
+from dpctl.model.podspec import is_extended
 from dpctl.node.describe_device import faults_of, offers_of, place_of
 from dpctl.node.describe_pod import containers_of, find_pod, for_pod
 from dpctl.node.find_device import find_device
@@ -48,7 +49,7 @@ async def describe_pod(name: str, settings: Settings = DEFAULTS, *, namespace: s
     seen, (state, diagnosis) = await settled_diagnosis(settings, api=partial(for_pod, name), more=[OWN_LOGS])
     pod = find_pod(seen, name, namespace)
     exits, faults = last_exits(seen, pod), faults_in_its_life(seen, state, pod)
-    own = concerning_pod(diagnosis, state, pod.label)
+    own = concerning_pod(diagnosis, state, pod.label, _awaited(pod.item))
     described = PodDescription(
         state,
         pod.namespace,
@@ -65,6 +66,14 @@ async def describe_pod(name: str, settings: Settings = DEFAULTS, *, namespace: s
     findings = (*own.findings, *own_findings(seen, described, runtime_pod(seen, pod)))
     described = replace(described, diagnosis=replace(own, findings=findings))
     return await _with_status(described, pod.item, seen, settings) if pod.item else described
+
+
+def _awaited(pod: ApiObject | None) -> list[str]:
+    """The resources of a pod that no node has taken."""
+    if pod is None or (at(pod, "spec.nodeName") and not at(pod, "status.reason")):
+        return []
+    containers = (*at(pod, "spec.initContainers", ()), *at(pod, "spec.containers", ()))
+    return [name for each in containers for name in at(each, "resources.limits", {}) if is_extended(name)]
 
 
 def with_log_of(settings: Settings, name: str, namespace: str | None) -> Settings:

@@ -8,6 +8,7 @@ from dpctl.judge.case import KUBELET
 from dpctl.model.findings import Diagnosis, Finding, Severity
 from dpctl.model.hardware import Physical
 from dpctl.model.node import NodeState
+from dpctl.node.uncounted import with_their_hardware
 
 
 def concerning_device(diagnosis: Diagnosis, state: NodeState, device: Physical) -> Diagnosis:
@@ -22,11 +23,16 @@ def concerning_device(diagnosis: Diagnosis, state: NodeState, device: Physical) 
     return _with_causes(diagnosis, concerns)
 
 
-def concerning_pod(diagnosis: Diagnosis, state: NodeState, label: str) -> Diagnosis:
-    """Those that name it, and the faults of its devices and of their plugins."""
+def concerning_pod(diagnosis: Diagnosis, state: NodeState, label: str, awaited: Collection[str] = ()) -> Diagnosis:
+    """Those that name it, and the faults of its devices and of their plugins.
+
+    Of the resources that it waits for, those that the node lacks add why it does.
+    """
     held = [each for each in state.devices if any(holder.pod_label == label for holder in each.holders or ())]
     devices = {state.hardware.name_of(each) for each in held}
-    providers = _providers(state, {each.resource for each in held if each.resource})
+    lacking = [name for name in awaited if not ((own := state.resource(name)) and own.allocatable)]
+    devices |= {each.id for own in with_their_hardware(lacking, state.hardware.host_devices).values() for each in own}
+    providers = _providers(state, {*lacking, *(each.resource for each in held if each.resource)})
 
     def concerns(finding: Finding) -> bool:
         if finding.pods:

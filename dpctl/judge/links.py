@@ -12,12 +12,13 @@ from dpctl.model.host import Inventory
 from dpctl.reading.source import Source
 from dpctl.subjects.drivers.sources import DRIVERS
 from dpctl.subjects.drivers.vendor_devices import VendorDevices, vendor_devices
+from dpctl.subjects.kubelet.sources import POD_RESOURCES
 from dpctl.subjects.pci.sources import HOST_DEVICES
 
 
 @shared
 def vendors_devices(case: Case) -> list[VendorDevices]:
-    return list(vendor_devices(case.state))
+    return list(vendor_devices(case.state, [pod.name for pod in case.capture[POD_RESOURCES].value or ()]))
 
 
 def driver_of(case: Case, devices: VendorDevices) -> Driver:
@@ -47,3 +48,7 @@ def broken_link(devices: VendorDevices, message: str, evidence: Sequence[str], f
     """A fault that every new pod on those devices meets."""
     name = devices.vendor.name
     return Fault(name, message, evidence, fix, explains=devices.topics, devices=devices.names, stops=devices.resources)
+
+
+def how_to_oust(rival: str) -> str:
+    return f"Blacklist {rival} in /etc/modprobe.d, rebuild the initramfs, and reboot."

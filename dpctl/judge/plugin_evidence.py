@@ -9,7 +9,7 @@ from dpctl.model.node import NodeState
 from dpctl.model.plugin_pods import PluginPod
 from dpctl.model.wording import MOST_ALIKE
 from dpctl.safety.rules import Call
-from dpctl.subjects.plugins.absence import why_no_plugin
+from dpctl.subjects.plugins.absence import MEND_WHAT_IT_LOGGED, why_no_plugin
 from dpctl.subjects.plugins.pods import pod_of_socket, pods_for_hardware, pods_of_resource
 from dpctl.subjects.plugins.stream_policy import verdict
 from dpctl.vendors.known import known_error
@@ -38,7 +38,7 @@ def with_plugin(entry: Entry, fault: Fault, case: Case) -> Fault:
     evidence = [*fault.evidence, *(line for pod in pods for line in pod_evidence(pod, others))]
     fix = fault.fix
     if known := known_error("\n".join(evidence[len(fault.evidence) :])):
-        fix = f"{known.advice} {fix}"
+        fix = f"{known.advice} {fix.removeprefix(MEND_WHAT_IT_LOGGED).lstrip()}".rstrip()
     if pods[0].holder.pod:
         fix += f" The plugin's whole log: `{pods[0].log_command}`."
     return fault._replace(evidence=evidence, fix=fix)

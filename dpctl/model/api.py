@@ -22,14 +22,14 @@ class ApiKind(StrEnum):
 
     NODES = "nodes"
     PODS = "pods"
-    # The warnings about those pods.
+    DAEMONSETS = "daemonsets"
+    # The warnings about those pods, and about plugins' DaemonSets.
     EVENTS = "events"
     SLICES = "resourceslices"
     CLAIMS = "resourceclaims"
     TEMPLATES = "resourceclaimtemplates"
     CLASSES = "deviceclasses"
     TAINT_RULES = "devicetaintrules"
-    DAEMONSETS = "daemonsets"
 
 
 class ApiRequest(NamedTuple):

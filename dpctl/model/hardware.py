@@ -16,6 +16,7 @@ PCI_DEVICES = "/sys/bus/pci/devices"
 GONE, UNBOUND, LOST_BY_DRIVER = "gone from the host", "bound to no driver", "no longer known to its driver"
 SILENT = "not answering on the PCIe bus"
 EXCLUDED_IN_DRIVER = "the driver is told to exclude it"
+FOR_A_SCREEN = "it seems to be there for a screen"
 
 
 class Kind(StrEnum):

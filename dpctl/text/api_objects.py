@@ -97,7 +97,7 @@ _SHAPES: dict[ApiKind, dict[str, Any]] = {
     ApiKind.PODS: _POD,
     ApiKind.DAEMONSETS: {"spec": {"template": {"spec": _CHOICE | {"containers": [{"name": str}]}}}},
     ApiKind.EVENTS: {
-        "involvedObject": {"namespace": str, "name": str, "uid": str},
+        "involvedObject": {"kind": str, "namespace": str, "name": str, "uid": str},
         **dict.fromkeys(("reason", "message", "lastTimestamp", "eventTime"), str),
         "count": int,
     },

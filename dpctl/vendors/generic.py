@@ -119,6 +119,29 @@ _KNOWN_ERRORS = (
         r"group [0-9]+ is not viable",
         "Another function of the device's IOMMU group has a driver of the host's. Bind all of them to vfio-pci.",
     ),
+    KnownError(
+        r"version `GLIBC_[0-9.]+' not found",
+        "A program was built for a newer C library than it finds. For a hook or a toolkit, install the build for the"
+        " host's system.",
+    ),
+    KnownError(
+        r"violates PodSecurity",
+        "Pod Security refuses it. Label its namespace pod-security.kubernetes.io/enforce=privileged.",
+    ),
+    KnownError(
+        r"insufficient quota to match these scopes|exceeded quota|failed quota",
+        "A quota refuses it. Give its namespace a ResourceQuota that allows it and its priority class.",
+    ),
+    KnownError(
+        r"too many open files",
+        "Where a watcher fails with that, the node's inotify instances are used up: raise the sysctl"
+        " fs.inotify.max_user_instances. Otherwise raise the program's limit on open files.",
+    ),
+    KnownError(
+        r"incorrect RDMA subsystem network namespace",
+        "The shared RDMA plugin needs the kernel's shared mode: `rdma system set netns shared`, and netns_mode=1 for"
+        " ib_core. SR-IOV pods on this node may rely on the exclusive one.",
+    ),
     # These come last, since a vendor's program that is not found is no mistake of the pod's.
     KnownError(
         r"executable file (?:\S+ )?not found|no command specified|exec format error"

@@ -111,5 +111,14 @@ KNOWN_ERRORS = (
         "The driver's container finds no headers for this kernel. Upgrade the kernel to one that the package"
         " repositories still have, or use a precompiled driver.",
     ),
+    KnownError(
+        r"GPL-incompatible module|error: implicit declaration of function|error building the kernel modules"
+        r"|error occurred while performing the step: .Building kernel modules",
+        "This driver does not compile for this kernel. Use a newer driver, or an older kernel.",
+    ),
+    KnownError(
+        r"failed to determine major: invalid device node",
+        "The toolkit does not know this driver's entries in /proc/devices. Upgrade the toolkit and the GPU Operator.",
+    ),
     NOT_UNDER_ITS_RUNTIME,
 )

@@ -134,7 +134,11 @@ def test_each_reason_for_no_plugin_and_then_a_pod_under_plain_runc():
         waiting = container("wait", {}, command=["/bin/sh", "-c", "echo waiting for the toolkit; sleep 600"])
         node.apply(daemon_set(nodeSelector={"gpu": "on"}, initContainers=[waiting]))
         wait_for(node, "device-not-advertised", "--api", words="it lacks the label gpu=on")
+        node.kubectl("label", "namespace", "default", "pod-security.kubernetes.io/enforce=restricted")
         node.kubectl("label", "node", "node1", "gpu=on")
+        found = wait_for(node, "pod-cannot-start", "--api", words="Pod Security refuses it")
+        assert found["device-not-advertised"]["causedBy"] == "pod-cannot-start"
+        node.kubectl("label", "namespace", "default", "pod-security.kubernetes.io/enforce-")
         found = wait_for(node, "device-not-advertised", words="it logged: waiting for the toolkit")
         assert "waits for the init container wait" in found["device-not-advertised"]["message"]
 

@@ -1,5 +1,7 @@
 """What a diagnosis needs of the API server. A cluster's pods are many, so they are listed only on a hint."""
 
+import re
+
 from dpctl.capture import Capture
 from dpctl.model.api import ApiKind, ApiRequest
 from dpctl.model.hardware import Kind
@@ -38,16 +40,15 @@ def _for_pods_that_wait(capture: Capture) -> set[ApiKind]:
 
 
 def _for_absent_plugins(capture: Capture) -> set[ApiKind]:
-    """Only where a finding will say that one is absent."""
+    """Only where one has gone, or where a vendor's GPUs or accelerators have none."""
     if (allocatable := capture[ALLOCATABLE].value) is None:
         return set()
     counted = {each.resource for each in allocatable.devices}
     is_lost = any(ids and name not in counted for name, ids in registered_ids(capture).items())
     is_lost |= any(each.driver and not each.answers for each in capture[SOCKETS].value or ())
     devices = (capture[HOST_DEVICES].value or Inventory()).devices
-    gpus = (each for each in devices if each.kind is Kind.GPU and not (each.is_ordinary or each.excluded_because))
-    needs_one = any(
-        vendor_of(each.vendor).compute_driver and not vendor_of(each.vendor).is_plugin_optional for each in gpus
-    )
+    own = (each for each in devices if each.kind in (Kind.GPU, Kind.ACCELERATOR) and not each.pci.passed_through)
+    patterns = {vendor_of(each.vendor).resources for each in own}
+    lacks_one = any(not any(re.fullmatch(each, name) for name in counted) for each in patterns if each)
     has_one = has_dra(capture) or any("gpu" in name or "mig-" in name for name in counted)
-    return {ApiKind.DAEMONSETS} if is_lost or (needs_one and not has_one) else set()
+    return {ApiKind.DAEMONSETS, ApiKind.EVENTS} if is_lost or (lacks_one and not has_one) else set()

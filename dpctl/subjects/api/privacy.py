@@ -18,7 +18,7 @@ from dpctl.model.api import (
 from dpctl.model.coverage import REDACTED, REDACTED_AWAY
 from dpctl.model.runtime import START_ERRORS
 from dpctl.reading.aliases import Aliases
-from dpctl.vendors.known import known_plugin
+from dpctl.subjects.api.daemon_sets import may_be_a_plugins
 
 # These quote what a probe or a hook printed.
 _QUOTES_A_PROGRAM = re.compile(r"Unhealthy|ProbeWarning|.*Hook.*")
@@ -42,16 +42,11 @@ def for_a_file(api: ApiObjects) -> ApiObjects:
         ApiKind.PODS: map(_without_output, pods),
         ApiKind.EVENTS: map(_without_quote, api.of(ApiKind.EVENTS) or ()),
         ApiKind.CLAIMS: (each for each in api.of(ApiKind.CLAIMS) or () if results_of(each) or label_of(each) in used),
-        ApiKind.DAEMONSETS: filter(_may_be_a_plugins, api.of(ApiKind.DAEMONSETS) or ()),
+        ApiKind.DAEMONSETS: filter(may_be_a_plugins, api.of(ApiKind.DAEMONSETS) or ()),
         ApiKind.TEMPLATES: (each for each in api.of(ApiKind.TEMPLATES) or () if label_of(each) in templates),
     }
     objects |= {kind.value: tuple(items) for kind, items in kept.items() if kind in objects}
     return ApiObjects(objects, api.missing)
-
-
-def _may_be_a_plugins(daemon_set: ApiObject) -> bool:
-    containers = at(daemon_set, "spec.template.spec.containers", ())
-    return any(known_plugin(f"{name_of(daemon_set)}-", each.get("name", "")) for each in containers)
 
 
 def _without_output(pod: ApiObject) -> ApiObject:

@@ -14,12 +14,13 @@ _CRI_LINE = re.compile(r"\S+ std(?:out|err) ([FP])\S*(?: (.*))?")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # klog's date, time, thread and source, after its letter for the level.
 _KLOG_HEADER = re.compile(r"^([IWEF])[0-9]{4} [0-9:.]+ +[0-9]+ \S+\] ")
+_LOGRUS_HEADER = re.compile(r'^time="[^"]*" (?=level=)')
 _TROUBLE = re.compile(
     r"^[WEF] |(?i:\b(?:error|fail|fatal|panic|warn|cannot|could not|couldn't|unable|denied|unhealthy|skip|invalid"
     r"|incompatible|not found|no (?:valid )?(?:devices?|resources?|gpus?)\b|xid))"
 )
-# Settings that a plugin prints at its start, such as "failOnInitError": true.
-_SETTING = re.compile(r'\s*"\w+": |I Ignoring the following XIDs')
+# Settings that a plugin prints at its start, such as "failOnInitError": true, and what make adds to a compiler's error.
+_NOISE = re.compile(r'\s*"\w+": |I Ignoring the following XIDs|make(?:\[[0-9]+\])?: \*\*\*')
 
 
 def troubled_lines(data: bytes) -> list[str]:
@@ -38,7 +39,7 @@ def last_known_error(data: bytes) -> str | None:
 
 def _is_troubled(line: str) -> bool:
     """Far into a line, such a word is mostly the name of a field in some structure."""
-    return bool(_TROUBLE.search(line, 0, MOST_CHARACTERS)) and not _SETTING.match(line)
+    return bool(_TROUBLE.search(line, 0, MOST_CHARACTERS)) and not _NOISE.match(line)
 
 
 def _last_few(lines: list[str]) -> list[str]:
@@ -53,8 +54,14 @@ def _lines(data: bytes) -> Iterator[str]:
         match = _CRI_LINE.fullmatch(row.rstrip("\r"))
         text = start + ((match[2] or "") if match else _from_docker(row))
         start = text if match and match[1] == "P" else ""
-        if not start and (line := _KLOG_HEADER.sub(r"\1 ", _COLOUR.sub("", text)).strip()):
+        if not start and (line := _without_header(text)):
             yield line
+
+
+def _without_header(text: str) -> str:
+    """And without the paragraphs that follow an error in one quoted message, which would crowd out its cause."""
+    line, is_quoted = _LOGRUS_HEADER.subn("", _KLOG_HEADER.sub(r"\1 ", _COLOUR.sub("", text)))
+    return (line.partition(r"\n\n")[0] if is_quoted else line).strip()
 
 
 def _from_docker(row: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dpctl.judge.case import Case
 from dpctl.judge.device_words import describe
 from dpctl.judge.entry import ERROR, Fault, Skipped, code, need
-from dpctl.judge.links import broken_link, driver_of, drivers, unread, vendors_devices
+from dpctl.judge.links import broken_link, driver_of, drivers, how_to_oust, unread, vendors_devices
 from dpctl.model.drivers import Driver, Drivers
 from dpctl.model.wording import MOST_ALIKE, listed, plural, some
 from dpctl.subjects.drivers.sources import DRIVERS
@@ -33,7 +33,7 @@ def driver_not_loaded(case: Case) -> Iterator[Fault]:
         if devices.bound or others:
             continue
         why, fix = _why_not_loaded(devices, driver_of(case, devices), case.capture[DRIVERS].required())
-        if driver_of(case, devices).root not in (None, "/"):
+        if driver_of(case, devices).root not in (None, "/") and not devices.rival:
             fix = "A container installs this driver, so load none by hand. See that container's log."
         message = f"{devices.vendor.name}'s driver has none of the host's {devices.what}: {why}"
         fault = broken_link(devices, message, [describe(each) for each in devices.hosts[:MOST_ALIKE]], fix)
@@ -48,8 +48,8 @@ def _why_not_loaded(devices: VendorDevices, driver: Driver, host: Drivers) -> tu
     """The cause, and the next step."""
     stack, module = devices.stack, " or ".join(devices.stack.modules)
     load = f"`modprobe {stack.modules[0]}`"
-    if rival := next((each.pci.driver for each in devices.hosts if each.pci.driver), None):
-        return f"{rival} has taken them", f"Blacklist {rival} in /etc/modprobe.d, rebuild the initramfs, and reboot."
+    if devices.rival:
+        return f"{devices.rival} has taken them", how_to_oust(devices.rival)
     if any(driver.loaded.get(name) for name in stack.modules):
         return f"the module {module} is loaded, but has not taken them", stack.if_not_taken
     if driver.built_for and host.kernel and host.kernel not in driver.built_for:

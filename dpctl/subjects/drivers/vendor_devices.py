@@ -1,14 +1,14 @@
 """Each vendor's GPUs or accelerators that are meant for pods, with all that depends on their driver."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from dpctl.model.hardware import HostDevice, Kind, Physical
+from dpctl.model.hardware import FOR_A_SCREEN, HostDevice, Kind, Physical
 from dpctl.model.node import NodeState
 from dpctl.model.wording import plural
 from dpctl.subjects.plugins.pods import pods_for_hardware
-from dpctl.vendors.known import VENDORS
+from dpctl.vendors.known import VENDORS, vendor_served_by
 from dpctl.vendors.vendor import Stack, Vendor
 
 
@@ -32,6 +32,11 @@ class VendorDevices(NamedTuple):
         return [each for each in self.hosts if each.pci.driver in names or each.listed_by]
 
     @property
+    def rival(self) -> str | None:
+        """A driver that has taken them first."""
+        return next((each.pci.driver for each in self.hosts if each.pci.driver in self.stack.rivals), None)
+
+    @property
     def names(self) -> list[str]:
         return [each.name for each in self.physicals]
 
@@ -45,7 +50,7 @@ class VendorDevices(NamedTuple):
         return [self.vendor.name, *self.resources, *self.names]
 
 
-def vendor_devices(state: NodeState) -> Iterator[VendorDevices]:
+def vendor_devices(state: NodeState, pod_names: Collection[str]) -> Iterator[VendorDevices]:
     """Hardware that nothing shows to be meant for pods needs no driver."""
     uncounted = {each.device.id: each for each in state.hardware.uncounted}
 
@@ -68,6 +73,10 @@ def vendor_devices(state: NodeState) -> Iterator[VendorDevices]:
         resources = [each for each in state.resources if _offers(vendor, each.label, own)]
         has_a_dra_driver = any(each.dra for each in resources)
         meant = [each for each in own if each.host and is_meant(each, each.host, has_a_dra_driver)]
+        if own and not meant and vendor.name in map(vendor_served_by, pod_names):
+            # The vendor's pods are here for something, so the only GPU is not just for a screen.
+            hosts = ((each, each.host) for each in own if each.host)
+            meant = [each for each, host in hosts if host.excluded_because == FOR_A_SCREEN and not host.is_ordinary]
         if vendor.stack and meant:
             answering = {each.driver for each in state.plugins if each.answers}
             is_served = any(

@@ -4,13 +4,12 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from dpctl.admission.node_choice import why_a_daemon_skips
 from dpctl.capture import Capture
 from dpctl.model.api import ApiKind, ApiObject, at, label_of, name_of
-from dpctl.model.cluster import NodeObject
 from dpctl.model.node import NodeState
 from dpctl.model.plugin_pods import PluginPods
 from dpctl.model.wording import length_of_time, plural
+from dpctl.subjects.api.daemon_sets import why_it_skips
 from dpctl.subjects.api.sources import api_objects
 from dpctl.subjects.containers.keys import PLUGIN_PODS
 from dpctl.subjects.kubelet.sources import POD_RESOURCES
@@ -19,6 +18,8 @@ from dpctl.subjects.runtime.failures import start_failures
 from dpctl.subjects.runtime.pods import init_container_at_work
 from dpctl.subjects.runtime.sources import RUNTIME_PODS
 from dpctl.vendors.known import PLUGINS_BY_NAME, known_error, known_plugin
+
+MEND_WHAT_IT_LOGGED = "Mend what it logged."
 
 
 class Absence(NamedTuple):
@@ -103,7 +104,7 @@ def _held_up(capture: Capture, label: str) -> Absence | None:
     if failed := next((each for each in pod.containers if each.failure), None):
         assert failed.failure is not None
         how = f"{failed.failure.reason}, status {failed.failure.code}, after {plural(failed.attempt, 'restart')}"
-        fix = "Raise its memory limit." if failed.failure.reason == "OOMKilled" else "Mend what it logged."
+        fix = "Raise its memory limit." if failed.failure.reason == "OOMKilled" else MEND_WHAT_IT_LOGGED
         return Absence(f"its pod {label} keeps ending ({how})", [], fix)
     if not any(each.has_run for each in pod.containers):
         return Absence(
@@ -124,13 +125,10 @@ def _without_a_pod(capture: Capture, kinds: Collection[str]) -> Absence | None:
     if not own:
         return Absence("no DaemonSet in the cluster is named like its plugin", [], "Install the vendor's plugin.")
     # Several, as for different kinds of node: the nearest miss is the one that is meant.
-    reasons, daemon_set = min(((_why_skipped(each, node), each) for each in own), key=lambda each: len(each[0]))
+    reasons, daemon_set = min(((why_it_skips(each, node), each) for each in own), key=lambda each: len(each[0]))
     label, namespace = label_of(daemon_set), at(daemon_set, "metadata.namespace")
     if not reasons:
-        fix = (
-            f"A quota or Pod Security may refuse it. See `kubectl describe daemonset {name_of(daemon_set)} -n "
-            f"{namespace}`."
-        )
+        fix = f"See `kubectl describe daemonset {name_of(daemon_set)} -n {namespace}`."
         return Absence(f"the DaemonSet {label} is meant for this node, and has no pod here", [], fix)
     fix = (
         "Change the node's labels or taints, or the DaemonSet. If feature discovery should set the label, see "
@@ -138,10 +136,3 @@ def _without_a_pod(capture: Capture, kinds: Collection[str]) -> Absence | None:
     )
     fix += " tolerates this node's taints."
     return Absence(f"the DaemonSet {label} skips this node, as {reasons[0]}", reasons[1:], fix)
-
-
-def _why_skipped(daemon_set: ApiObject, node: NodeObject) -> list[str]:
-    from dpctl.workload.from_api import cursor_on
-    from dpctl.workload.pod_template import node_choice
-
-    return why_a_daemon_skips(node_choice(cursor_on(daemon_set)["spec"]["template"]["spec"]), node)

@@ -10,17 +10,21 @@ from dpctl.model.runtime import RuntimePod
 from dpctl.model.wording import shortened
 from dpctl.node.holders import PodIndex
 from dpctl.node.live_grants import pods_with_grants
+from dpctl.subjects.api.daemon_sets import why_it_skips
 from dpctl.subjects.api.sources import api_objects
+from dpctl.subjects.kubelet.sources import POD_RESOURCES
 from dpctl.subjects.runtime.sources import RUNTIME_PODS
+from dpctl.vendors.generic import GENERIC
 from dpctl.vendors.known import known_error, vendor_served_by
 
 _REFUSED = ("CreateContainerError", "RunContainerError")
 _PODS_OWN = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError")
 _NO_SANDBOX = "FailedCreatePodSandBox"
 _NO_VOLUME = "FailedMount"
+_NOT_MADE = "FailedCreate"
 # What each layer between the kubelet and the cause puts in front of it.
 _WRAPPING = re.compile(
-    r"(?:Error|Failed to create pod sandbox|rpc error: code = \w+ desc ="
+    r"(?:Error(?: creating)?|Failed to create pod sandbox|rpc error: code = \w+ desc ="
     r"|failed to create (?:containerd task|shim(?: task)?)"
     r"|OCI runtime \w+ failed|runc create failed|container create failed|unable to start container process"
     r"|error during container init):? "
@@ -32,6 +36,7 @@ _FEWEST_REFUSALS = 2
 
 
 class StartFailure(NamedTuple):
+    # Empty for a pod that its DaemonSet cannot make.
     pod_uid: str
     pod: str
     # None for a pod that has no sandbox.
@@ -76,7 +81,24 @@ def start_failures(capture: Capture) -> list[StartFailure]:
                 found[each.pod, each.container] = each
     # A job's name can look like a plugin's, and no plugin holds a device.
     holding = pods_with_grants(capture) if found else set()
-    return [each._replace(serves=None) if each.pod_uid in holding else each for each in found.values()]
+    own = [each._replace(serves=None) if each.pod_uid in holding else each for each in found.values()]
+    return [*own, *_never_made(capture)]
+
+
+def _never_made(capture: Capture) -> Iterator[StartFailure]:
+    """The pods that the API server refuses to a DaemonSet, as Pod Security and quotas do."""
+    api, node, listed = api_objects(capture), capture.node_object, capture[POD_RESOURCES].value
+    if node is None or listed is None:
+        return
+    refusals = [each for each in api.of(ApiKind.EVENTS) or () if each.get("reason") == _NOT_MADE]
+    here = [f"{each.namespace}/{each.name}" for each in listed]
+    for daemon_set in api.of(ApiKind.DAEMONSETS) or ():
+        own = [each for each in refusals if at(each, "involvedObject.uid") == at(daemon_set, "metadata.uid")]
+        start = f"{label_of(daemon_set)}-"
+        if own and not any(each.startswith(start) for each in here) and not why_it_skips(daemon_set, node):
+            words = max(own, key=lambda each: each.get("lastTimestamp", "")).get("message", "")
+            serves = vendor_served_by(f"{name_of(daemon_set)}-") or GENERIC.name
+            yield StartFailure("", f"{start}*", None, words, serves)
 
 
 def _told_by_runtime(pod: RuntimePod, index: PodIndex) -> Iterator[StartFailure]:

@@ -17,6 +17,7 @@ from dpctl.model.api import (
     name_of,
     results_of,
 )
+from dpctl.subjects.api.daemon_sets import may_be_a_plugins
 from dpctl.subjects.api.read.kubectl import Kubectl, KubectlFailed
 from dpctl.text.api_objects import trimmed
 
@@ -62,7 +63,7 @@ class KubectlServer:
 
     def _selector(self, kind: ApiKind) -> str:
         if kind is ApiKind.EVENTS:
-            return "type=Warning,involvedObject.kind=Pod"
+            return "type=Warning"
         field = {ApiKind.NODES: "metadata.name", ApiKind.PODS: "spec.nodeName"}.get(kind)
         return f"{field}={self._only_node}" if field and self._only_node else ""
 
@@ -111,10 +112,15 @@ def _claims_keys(claim: ApiObject) -> Iterator[str]:
     yield from (f"pod={each.get('uid')}" for each in at(claim, "status.reservedFor", ()))
 
 
+def _events_keys(event: ApiObject) -> list[str]:
+    about = event.get("involvedObject", {})
+    return [f"{about.get('kind', 'Pod')}/{about.get('namespace')}/{about.get('name')}"]
+
+
 _KEYS: dict[ApiKind, Callable[[ApiObject], Iterable[str]]] = {
     ApiKind.NODES: lambda node: [name_of(node)],
     ApiKind.PODS: lambda pod: [f"node={at(pod, 'spec.nodeName')}", f"name={name_of(pod)}"],
-    ApiKind.EVENTS: lambda event: [f"{at(event, 'involvedObject.namespace')}/{at(event, 'involvedObject.name')}"],
+    ApiKind.EVENTS: _events_keys,
     ApiKind.SLICES: lambda each: [at(each, "spec.nodeName", _ANYWHERE)],
     ApiKind.CLAIMS: _claims_keys,
 }
@@ -126,7 +132,8 @@ def _keys_for(kind: ApiKind, node: str, request: ApiRequest, so_far: Mapping[str
     if kind is ApiKind.PODS:
         return [f"node={node}", *named]
     if kind is ApiKind.EVENTS:
-        return [label_of(pod) for pod in pods]
+        daemon_sets = filter(may_be_a_plugins, so_far.get(ApiKind.DAEMONSETS, ()))
+        return [*(f"Pod/{label_of(each)}" for each in pods), *(f"DaemonSet/{label_of(each)}" for each in daemon_sets)]
     if kind is not ApiKind.CLAIMS:
         return [node] if kind is ApiKind.NODES else [node, _ANYWHERE]
     slices = so_far.get(ApiKind.SLICES, ())

@@ -171,6 +171,8 @@ def _fault(
         elif not kind.startswith("management."):
             path = subject if subject.startswith("/") else "/var/run/cdi/nvidia.yaml"
             fix = f"On the node, `nvidia-ctk cdi generate --output={shlex.quote(path)}` makes it anew."
+    if first.startswith("names the hook "):
+        fix = f"Install that program there, or tell what writes the spec where it is. {fix}"
     if "knows none after" in first:
         fix = "Upgrade the runtime, or have the spec written in an older version."
     evidence = [*(f"it {fact}" for fact in more[:MOST_ALIKE]), *_holders(grants)]

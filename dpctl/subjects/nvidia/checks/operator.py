@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dpctl.judge.case import Case
 from dpctl.judge.entry import ERROR, WARNING, Fault, Skipped, code, need
-from dpctl.judge.links import drivers, unread
+from dpctl.judge.links import drivers, how_to_oust, unread
 from dpctl.model.plugin_pods import PluginPods
 from dpctl.model.runtime import RuntimeContainer, RuntimePod
 from dpctl.model.wording import plural
@@ -83,7 +83,8 @@ def _failing_stage(case: Case, gpus: VendorDevices) -> Fault | None:
     failures = [each for each in start_failures(case.capture) if each.serves == gpus.vendor.name and each.words]
     for stage in _STAGES:
         for failure in failures:
-            if re.match(stage.pod, failure.pod.partition("/")[2]) and not failure.ended:
+            is_own = failure.container in stage.containers or re.match(stage.pod, failure.pod.partition("/")[2])
+            if is_own and not failure.ended:
                 evidence = [f"the runtime says: {failure.quote}"]
                 fix = _advice([failure.quote], "Mend that. If it is the image, see that one exists for this system.")
                 return _stalled(stage, f"{failure.pod} cannot start", evidence, fix, failure.pod)
@@ -91,7 +92,11 @@ def _failing_stage(case: Case, gpus: VendorDevices) -> Fault | None:
             end = container.failure
             if end and end.start_error is None and (container.attempt >= _FEWEST_CRASHES or not gpus.is_served):
                 how = f"ends with status {end.code}, after {plural(container.attempt, 'restart')}"
-                return _with_log(case, stage, pod, container, how)
+                fault = _with_log(case, stage, pod, container, how)
+                if gpus.rival and container.name == DRIVER_CONTAINERS[-1]:
+                    message = f"{fault.message}, as {gpus.rival} has the GPUs"
+                    return fault._replace(message=message, fix=how_to_oust(gpus.rival))
+                return fault
     return None
 
 
@@ -100,7 +105,8 @@ def _unfinished_stage(case: Case, gpus: VendorDevices) -> Fault | None:
     marks = nvidia_host(case).validations
     if gpus.is_served or marks is None or not operator_pods(case.capture):
         return None
-    # The plugin waits for no later stage.
+    # Older operators have a mark of its own for the host's driver. The plugin waits for no later stage.
+    marks = tuple(each.removeprefix("host-") for each in marks)
     stage = next((each for each in _STAGES[:2] if f"{each.name}-ready" not in marks), None)
     if stage is None:
         return None
@@ -114,7 +120,8 @@ def _unfinished_stage(case: Case, gpus: VendorDevices) -> Fault | None:
     if not running:
         fix = "See why that stage's DaemonSet has no pod here, with `kubectl get daemonsets -A`."
         return _stalled(stage, "no container of that stage runs", [mark], fix)
-    fault = _with_log(case, stage, *running[0], "has not finished")
+    # The toolkit's own container runs for ever, so it is the check that tells.
+    fault = _with_log(case, stage, *running[0 if stage is _STAGES[0] else -1], "has not finished")
     return fault._replace(evidence=[*fault.evidence, mark])
 
 

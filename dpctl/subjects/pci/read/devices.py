@@ -12,7 +12,7 @@ from dpctl.capture import try_read
 from dpctl.deadlines import Watched
 from dpctl.errors import DpctlError, NotFound
 from dpctl.files import Files, link_name, names_if_any, names_if_readable, text_if_readable
-from dpctl.model.hardware import EXCLUDED_IN_DRIVER, PCI_DEVICES, HostDevice, Kind
+from dpctl.model.hardware import EXCLUDED_IN_DRIVER, FOR_A_SCREEN, PCI_DEVICES, HostDevice, Kind
 from dpctl.model.host import Inventory
 from dpctl.model.machine import pci_address
 from dpctl.reading.host import Host
@@ -151,10 +151,10 @@ def _why_excluded(files: Files, gpu: HostDevice) -> str | None:
         return f"it is bound to {function.driver} for passthrough"
     if (files.text(f"{folder}/sriov_numvfs") or "0") != "0" or names_if_any(files, f"{folder}/mdev_supported_types"):
         return "it is divided into virtual GPUs"
-    has_screen = files.text(f"{folder}/boot_vga") == "1" or (function.driver == "nouveau" and function.is_vga)
+    may_have_a_screen = files.text(f"{folder}/boot_vga") == "1" or (function.driver == "nouveau" and function.is_vga)
     compute_driver = vendor_of(function.vendor).compute_driver
-    if has_screen and compute_driver and function.driver != compute_driver:
-        return "it drives a screen"
+    if may_have_a_screen and compute_driver and function.driver != compute_driver:
+        return FOR_A_SCREEN
     return None
 
 

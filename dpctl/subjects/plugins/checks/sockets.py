@@ -27,6 +27,7 @@ from dpctl.subjects.plugins.checks.topics import strays
 from dpctl.subjects.plugins.infer_resource import has_registered_something
 from dpctl.subjects.plugins.pods import pods_for_hardware, pods_of_resource, without_sockets
 from dpctl.subjects.plugins.sources import SOCKETS, STRAYS, plugin_lists
+from dpctl.vendors.known import known_error
 
 
 @need(SOCKETS)
@@ -231,8 +232,10 @@ def _crashing_unnoticed(case: Case) -> list[PluginPod]:
 
 
 def _crashing(pod: PluginPod) -> Fault:
-    label = pod.holder.pod_label
+    label, known = pod.holder.pod_label, known_error("\n".join(pod.container.lines))
     fix = f"See `{pod.log_command}`. If this node has no such hardware, keep the plugin off it with a nodeSelector."
+    if known:
+        fix = f"{known.advice} The plugin's whole log: `{pod.log_command}`."
     return Fault(label, f"the plugin's pod {label} keeps ending", pod_evidence(pod), fix, WARNING, pods=[label])
 
 

@@ -8,6 +8,7 @@ from dpctl.judge import needs
 from dpctl.judge.case import Case
 from dpctl.judge.entry import ERROR, INFO, WARNING, Fault, Skipped, code, need
 from dpctl.judge.links import unread, vendors_devices
+from dpctl.model.hardware import Kind
 from dpctl.model.wording import MOST_ALIKE, clock_time, listed, some
 from dpctl.subjects.cdi.checks.grants import pods_with_broken_grants
 from dpctl.subjects.cdi.sources import CDI_SPECS, HOST_PATHS
@@ -77,7 +78,9 @@ def _lacks_its_hardware(case: Case, failure: StartFailure) -> bool:
     if failure.serves in (None, GENERIC.name):
         return False
     own = (each for each in case.state.hardware.host_devices if vendor_of(each.vendor).name == failure.serves)
-    return failure.pod_uid not in resources_by_pod(case) and all(each.is_ordinary for each in own)
+    return failure.pod_uid not in resources_by_pod(case) and all(
+        each.is_ordinary and each.kind is not Kind.GPU for each in own
+    )
 
 
 def _fault(case: Case, failures: Sequence[StartFailure]) -> Fault:
@@ -96,7 +99,12 @@ def _fault(case: Case, failures: Sequence[StartFailure]) -> Fault:
         f"{first.quote or 'the runtime refuses to create a container'}"
     )
     evidence = [f"they are {some(pods)}"] if len(pods) > MOST_ALIKE else []
-    evidence.append(f"the runtime fails on the container {first.container}" if first.container else "it has no sandbox")
+    if first.container:
+        evidence.append(f"the runtime fails on the container {first.container}")
+    else:
+        evidence.append(
+            "it has no sandbox" if first.pod_uid else "its DaemonSet is meant for this node, and cannot make it"
+        )
     if is_over:
         evidence.append(f"that was at {clock_time(max(ended))}, and no container with such a device has started since")
     if known := known_error(first.words or ""):
