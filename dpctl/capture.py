@@ -116,6 +116,8 @@ class Capture:
     # False for a snapshot, of which a second look would show nothing new.
     live: bool = False
     redacted: bool = False
+    # Whether it is a saved kernel log, and no node.
+    is_a_log: bool = False
     # As in the settings of the dpctl that read it.
     left_out: frozenset[str] = frozenset()
     # In the hands of a check, the names of the sources that it has declared.

@@ -5,6 +5,7 @@ did not record, raises another error.
 """
 
 import posixpath
+import re
 from collections.abc import Callable
 from dataclasses import field
 from typing import Protocol, TypeVar
@@ -153,3 +154,9 @@ def _saved(answers: dict[str, _T | DpctlError], path: str) -> _T:
     if isinstance(answer, DpctlError):
         raise answer
     return answer
+
+
+def number_after(label: str, text: str | None) -> int | None:
+    """In a file of sysfs that has a line for each count. With no label, the number that a line begins with."""
+    found = re.search(rf"^{label}:? *([0-9]{{1,20}})\b", text or "", re.MULTILINE)
+    return int(found[1]) if found else None

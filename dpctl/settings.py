@@ -1,7 +1,7 @@
 """Where to look for a node, and what may be asked of it."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, field
 from typing import Any
 
 from dpctl.model.api import ApiServer
@@ -39,6 +39,8 @@ class Settings:
     socket: str | None = None
     direct: bool = False
     force: bool = False
+    # Also ask nvidia-smi.
+    smi: bool = False
     # In seconds, per call and per read of a file. None: 5, or 30 for allocation calls.
     timeout: float | None = None
     # Doctor's codes, or CODE=SUBJECT for one finding. They then give no finding, and no device its trouble.
@@ -47,6 +49,8 @@ class Settings:
     left_out: Collection[str] = ()
     # The one pod whose last log lines are read: its name, and after a space any namespace. `describe_pod` sets it.
     log_of: str | None = None
+    # For a command that goes on: by source, a reading and the time until which it serves. `watch_node` sets it.
+    resting: dict[str, tuple[float, Any]] | None = field(default=None, compare=False, repr=False)
     # For the demo alone: gives the stand-in for a source that reads the node's processes, and any other as it is.
     simulate: Callable[..., Any] | None = None
 

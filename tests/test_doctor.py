@@ -92,6 +92,7 @@ ROOTS = {
     "driver-mismatch": "driver-mismatch",
     "no-fabric-manager": "fabric-manager-down",
     "kubelet-down": "state-file-invalid",
+    "port-down": "port-down",
     "xid": "device-fault",
     "vanished-device": "device-vanished",
     "lost-access": "device-access-lost",
@@ -130,7 +131,8 @@ def test_a_healthy_node_gets_one_line_and_the_rest_is_in_wide():
     healthy = Dpctl(options=["--demo", "--scenario", "healthy"])
     result = healthy("doctor")
     assert (result.stdout, result.stderr) == (
-        "demo: no error or warning in 8 GPUs, 5 NICs, 40 other devices and 3 pods.\n",
+        "demo: no error or warning in 8 GPUs, 5 NICs, 40 other devices and 3 pods. Not checked: ECC and slowdowns "
+        "(--smi).\n",
         "",
     )
     assert "only --direct asks" in healthy("doctor", "-o", "wide").stdout and healthy.doctor()["skipped"]
@@ -162,7 +164,7 @@ def test_a_table_folds_repeated_notes(node):
 
 
 def test_brief_is_one_short_line_with_the_same_exit_status(folder):
-    assert Dpctl()("doctor", "--brief", "--scenario", "healthy").stdout == "no error or warning\n"
+    assert Dpctl()("doctor", "--brief", "--scenario", "healthy").stdout == "no error or warning; not checked: smi\n"
     [line] = Dpctl()("doctor", "--brief", "--scenario", "broken-allocation", exits=1).stdout.splitlines()
     assert line.startswith("cdi-spec-broken: ") and len(line.encode()) <= 80
     [line] = Dpctl()(

@@ -9,25 +9,31 @@ from dpctl.capture import Reading
 from dpctl.checkpoint.cpus import CpuEntry, encode_cpu_state
 from dpctl.errors import Blocked, NotServed
 from dpctl.judge.catalogue import all_checks, all_sources
-from dpctl.model.faults import Gravity, KernelLog, LoggedFault
+from dpctl.model.counters import Counters, Damage
+from dpctl.model.faults import EarlierLogs, Gravity, KernelLog, LoggedFault
 from dpctl.model.hardware import HostDevice, Kind
 from dpctl.model.host import CdiDevice, CdiSpecs, ContainerVariable, HostPaths, PathKind, SpecFile
 from dpctl.model.kubelet import KubeletState, Registration
+from dpctl.model.log_signs import LINK_WENT_DOWN
 from dpctl.model.machine import PciFunction
 from dpctl.model.pcie import LinkEnd, Seat
+from dpctl.model.ports import Port
 from dpctl.model.processes import DeviceRules, OpenDevices, Scope
 from dpctl.model.runtime import HandlerFiles
 from dpctl.subjects.api.requests import node_object
 from dpctl.subjects.cdi.sources import CDI_SPECS, HOST_PATHS
 from dpctl.subjects.containers.sources import CONTAINER_VARIABLES
-from dpctl.subjects.kernel_log.sources import KERNEL_LOG
+from dpctl.subjects.health.sources import COUNTERS, DAMAGE, IDENTITIES, PORTS
+from dpctl.subjects.kernel_log.sources import EARLIER_LOGS, KERNEL_LOG
 from dpctl.subjects.kubelet.sources import ALLOCATABLE, KUBELET_STATUS, POD_RESOURCES, REGISTRATION
 from dpctl.subjects.machine.sources import MACHINE
 from dpctl.subjects.nvidia.sources import NVIDIA_DAEMONS
 from dpctl.subjects.nvidia.values import Daemon
-from dpctl.subjects.pci.sources import HOST_DEVICES, PCI_TREE
+from dpctl.subjects.pci.sources import ACS, HOST_DEVICES, PCI_TREE
 from dpctl.subjects.plugins.sources import STRAYS
 from dpctl.subjects.runtime.sources import HANDLER_FILES
+from dpctl.subjects.smi.sources import SMI
+from dpctl.subjects.smi.values import SmiReport
 from tests.harness import links
 from tests.harness.captures import (
     BOOTED,
@@ -516,6 +522,88 @@ def _(node, faulty):
 @case("mig-offered-whole", gpu_uuid(0))
 def _(node, faulty):
     links.with_stack(node).host_devices[0] = host_gpu(0, instances=3 if faulty else 0)
+
+
+ADAPTERS = [f"0000:{0x40 + number:02x}:00.0" for number in range(3)]
+UP = Port("mlx5_0", 1, "ACTIVE", "LinkUp", "400 Gb/sec (4X NDR)")
+
+
+def with_ports(node, **first) -> None:
+    """A pod holds a GPU, and the first of three adapters."""
+    functions = (PciFunction("15b3", "1021", "020700", "mlx5_core", each) for each in ADAPTERS)
+    node.host_devices = [host_gpu(0), *(HostDevice(each.address, each, (0,), Kind.NIC) for each in functions)]
+    node.add_plugin("a.com/rdma", dict.fromkeys(ADAPTERS, (0,)))
+    node.add_plugin("nvidia.com/gpu", {gpu_uuid(0): [0]})
+    node.add_pod("train", {"main": {"a.com/rdma": ADAPTERS[:1], "nvidia.com/gpu": [gpu_uuid(0)]}})
+    ports = [UP._replace(**first), UP._replace(device="mlx5_1"), UP._replace(device="mlx5_2")]
+    node.readings[PORTS] = Reading({address: (port,) for address, port in zip(ADAPTERS, ports, strict=True)})
+
+
+@case("port-down", "mlx5_0")
+def _(node, is_faulty):
+    with_ports(node, state="DOWN" if is_faulty else "ACTIVE")
+
+
+@case("port-slow", "mlx5_0")
+def _(node, is_faulty):
+    with_ports(node, rate="200 Gb/sec (2X NDR)", board=None if is_faulty else "another card")
+
+
+@case("port-flapping", ADAPTERS[0])
+def _(node, is_faulty):
+    with_ports(node)
+    flaps = LoggedFault(NOW - 90, NOW - 60, ADAPTERS[0], "mlx5", Gravity.NOTICE, LINK_WENT_DOWN, 3 if is_faulty else 2)
+    node.readings[KERNEL_LOG] = Reading(KernelLog(NOW, BOOTED, BOOTED, (flaps,)))
+
+
+@case("link-errors-growing", ADAPTERS[0])
+def _(node, is_faulty):
+    with_ports(node)
+    grown = {"symbol_error" if is_faulty else "pcie_corrected": 4}
+    node.readings[COUNTERS] = Reading(Counters({ADAPTERS[0]: dict.fromkeys(grown, 500)}, {ADAPTERS[0]: grown}))
+
+
+@case("device-damaged", ADAPTERS[0])
+def _(node, is_faulty):
+    with_ports(node)
+    node.readings[DAMAGE] = Reading((Damage(ADAPTERS[0], "is worn", "/sys/wear", "Replace it."),) * is_faulty)
+
+
+@case("device-differs", ADAPTERS[0])
+def _(node, is_faulty):
+    with_ports(node)
+    versions = ("28.1", "28.2", "28.2" if is_faulty else "28.3")
+    node.readings[IDENTITIES] = Reading({at: {"firmware": each} for at, each in zip(ADAPTERS, versions, strict=True)})
+
+
+@case("acs-redirects", "acs")
+def _(node, is_faulty):
+    with_ports(node)
+    above = LinkEnd("0000:10:01.0"), LinkEnd("0000:11:00.0")
+    ends = {"0000:18:00.0": "0000:12:00.0", ADAPTERS[0]: "0000:12:01.0"}
+    seats = {end: Seat("pci0000:10", (*above, LinkEnd(port)), LinkEnd(end)) for end, port in ends.items()}
+    node.readings[PCI_TREE] = Reading(seats)
+    node.readings[ACS] = Reading({"0000:12:00.0": False, "0000:12:01.0": is_faulty, "0000:12:02.0": True})
+
+
+@case("earlier-fault", gpu_uuid(0))
+def _(node, is_faulty):
+    with_ports(node)
+    fault = LoggedFault(5, 5, "0000:18:00.0", "nvidia", Gravity.HARDWARE, "Xid 79: off the bus")
+    boot = KernelLog(9, 1, 1, (fault if is_faulty else replace(fault, cleared_by="a reload"),))
+    node.readings[EARLIER_LOGS] = Reading(EarlierLogs((boot, boot)))
+
+
+@case("gpu-reports-fault", gpu_uuid(0))
+def _(node, is_faulty):
+    with_ports(node)
+    node.readings[SMI] = Reading(SmiReport({"0000:18:00.0": {"ecc" if is_faulty else "serial": "2"}}))
+
+
+@case("smi-unresponsive", "nvidia-smi")
+def _(node, is_faulty):
+    with_ports(node)
+    node.readings[SMI] = Reading(SmiReport(hang="it did not return" if is_faulty else None))
 
 
 @pytest.mark.parametrize("name", all_checks())

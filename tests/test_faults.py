@@ -19,7 +19,7 @@ from dpctl.subjects.kernel_log.timeline import past_events
 from tests.harness.captures import BOOTED, BuiltNode, host_gpu
 from tests.harness.gpus import advertise, host_gpus
 from tests.harness.kernel_log import UPTIME, add_to_log, pcie_error, recovery, write_log, xid
-from tests.harness.machine import gpu_uuid, write_function, write_pci
+from tests.harness.machine import gpu_uuid, write_function, write_gpu, write_pci
 from tests.harness.running import PROJECT, Dpctl
 
 GPU, FAULT = "nvidia.com/gpu", "device-fault"
@@ -234,7 +234,13 @@ def faults(document):
 def test_events_gives_faults_and_starts_in_their_order(live):
     add_to_log(live.root, (60, xid(31, gpu=1)), (LATER, xid(79)))
     document = live.dpctl.json("events")
-    assert [each["type"] for each in document["events"]] == ["fault", "fault", "kubelet-started", "plugin-started"]
+    assert [each["type"] for each in document["events"]] == [
+        "boot",
+        "fault",
+        "fault",
+        "kubelet-started",
+        "plugin-started",
+    ]
     fault = faults(document)[1]
     assert (fault["resource"], fault["id"], fault["address"], fault["index"]) == (GPU, FIRST, "0000:18:00.0", 0)
     assert [each["pod"] for each in fault["holders"]] == ["train"] and document["kernelLog"]["whole"]
@@ -269,14 +275,14 @@ def test_a_process_name_stays_text(live):
     assert "(\\x1b[2J[red]x)" in live.dpctl("events").stdout
 
 
-def test_a_snapshot_has_the_faults_and_their_ages_but_not_the_log(live):
+def test_a_snapshot_has_the_faults_and_their_ages_and_lines_but_no_other_line(live):
     lines = [(LATER, xid(79, rest="pid=7, name=secret-job, raw-text")), (LATER, "other-line")]
     write_log(live.root, *lines, booted=1_600_000_000)
     saved = live.dpctl("snapshot", "-").stdout
-    assert "secret-job" in saved and "raw-text" not in saved and "other-line" not in saved
+    assert "secret-job" in saved and "raw-text" in saved and "other-line" not in saved
     assert Dpctl().json("events", "--from", "-", input=saved) == live.dpctl.json("events")
     redacted = live.dpctl("snapshot", "-", "--redact").stdout
-    assert "secret-job" not in redacted
+    assert "secret-job" not in redacted and "raw-text" not in redacted
     assert "had a fault 18 minutes ago" in Dpctl()("doctor", "--from", "-", input=redacted, exits=1).stdout
 
 
@@ -323,3 +329,29 @@ async def test_the_library_gives_the_history(live):
     add_to_log(live.root, (LATER, xid(79)))
     history = await dpctl.read_history(dpctl.Settings(host_root=str(live.root)), since=3600)
     assert [each.physical for each in history.events if each.type is dpctl.EventType.FAULT] == [FIRST]
+
+
+def test_a_line_that_no_rule_knows_is_an_event_evidence_and_a_count_but_no_alarm(node, tmp_path):
+    write_gpu(node.root / "proc/driver", node.root / "sys/bus/pci/devices", 0)
+    node.add_plugin("nvidia.com/gpu", {gpu_uuid(0): [0]})
+    write_log(node.root, (5, "nvidia 0000:18:00.0: payroll ate the moon", 3), (6, "nvme 0000:77:00.0: a disk's", 3))
+    assert "shows 1 driver error" in node.dpctl("doctor").stdout
+    [event] = [each for each in node.dpctl.json("events")["events"] if each["type"] == "driver-error"]
+    assert event["address"] == "0000:18:00.0" and event["reason"].endswith("ate the moon")
+    add_to_log(node.root, (9, xid(48, rest="pid=1, name=payroll, DBE")))
+    assert "ate the moon" in node.dpctl.doctor()["device-fault"]["evidence"][-1]
+    node.dpctl("snapshot", tmp_path / "public.json", "--redact")
+    assert "payroll" not in (tmp_path / "public.json").read_text()
+
+
+def test_a_gpu_that_has_gone_is_the_consequence_of_its_ports_fault(node):
+    pci = node.root / "sys/bus/pci/devices"
+    write_gpu(node.root / "proc/driver", pci, 0)
+    node.add_plugin("nvidia.com/gpu", {gpu_uuid(0): [0]})
+    shutil.rmtree(pci / "0000:18:00.0")
+    write_pci(pci, "0000:17:01.0", "0x8086", "0x060400", "pcieport", secondary_bus_number=24, subordinate_bus_number=24)
+    write_log(node.root, (5, pcie_error("0000:17:01.0", "Uncorrected (Fatal)", "pcieport")))
+    report = node.dpctl.doctor()
+    assert (
+        report["device-vanished"]["causedBy"] == "device-fault" and "above GPU 0" in report["device-fault"]["message"]
+    )

@@ -52,7 +52,7 @@ def saved(node, folder, name: str) -> str:
 def test_the_all_clear_says_what_was_looked_at_and_what_was_not(node, gpus, tmp_path):
     line = (
         "node1: no error or warning in 2 GPUs and 1 pod. Not checked: inside containers (--deep); the "
-        "container runtime."
+        "container runtime; ECC and slowdowns (--smi)."
     )
     named = {"DPCTL_NODE_NAME": "node1"}
     assert node.dpctl("doctor", env=named).stdout == f"{line}\n"

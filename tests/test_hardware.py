@@ -171,6 +171,23 @@ def test_a_cpx_gpu_is_compared_with_its_twins(node, pci):
     assert summary(node) == [(MISSING, "warning", ids[1])]
 
 
+@pytest.mark.parametrize("device_class", ["0x030000", "0x038000"])
+def test_virtio_gpu_is_a_console_unless_a_plugin_hands_it_out(node, pci, device_class):
+    write_pci(pci, "0000:00:01.0", "0x1af4", device_class, "virtio-pci")
+    assert [each.kind for each in node.state().hardware.host_devices] == ["device"]
+    node.add_plugin("example.com/gpu", {"0000:00:01.0": [0]})
+    assert [each.kind for each in node.state().hardware.host_devices] == ["GPU"]
+
+
+@pytest.mark.parametrize("spelling", ["amdgpu_xcp_", "amdgpu_xcp.", "something_else."])
+def test_cpx_gpus_of_which_only_the_first_partitions_are_offered(node, pci, spelling):
+    ids = [write_amd(node, pci, number, "CPX") for number in range(2)]
+    for path in list((node.root / "sys/devices/platform").iterdir()):
+        path.rename(path.with_name(path.name.replace("amdgpu_xcp_", spelling)))
+    node.add_plugin("amd.com/gpu", dict.fromkeys(ids, (0,)))
+    assert "has several partitions, and the kubelet counts 1" in node.doctor()["device-not-advertised"]["message"]
+
+
 def test_intel_gpus(node, pci):
     write_pci(pci, "0000:00:02.0", "0x8086", "0x030000", "i915", device="0x46a6", folders=["drm/card0"])
     assert summary(node) == []

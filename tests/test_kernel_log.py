@@ -1,6 +1,7 @@
 """Which faults the lines of a kernel log amount to, and where the log is read from."""
 
 import errno
+import itertools
 import re
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from dpctl.reading.host import Host
 from dpctl.subjects.kernel_log.read import log as read
 from dpctl.subjects.kernel_log.read import tail
 from dpctl.subjects.kernel_log.read.log import read_kernel_log
-from dpctl.vendors.nvidia_log import XIDS
+from dpctl.vendors.nvidia_xids import XIDS
 from tests.harness.kernel_log import UPTIME, add_to_log, pcie_error, recovery, write_log, xid
 from tests.harness.machine import gpu_uuid
 from tests.harness.running import PROJECT
@@ -64,6 +65,53 @@ def denied(*_):
         (["\\x0a".join(DEAD_AT_LOAD)], GPU, "hardware", "off the bus when the driver loaded"),
         ([xid(95, mig=" GPU-I:05 GPU-CI:00")], GPU, "hardware", "be contained, in GPU instance 5"),
         (["NVRM: Xid (PCI:00000001:AB:00.0): 48, DBE"], "0001:ab:00.0", "hardware", "Xid 48"),
+        ([xid(48).replace(" ", "\xa0")], GPU, "hardware", "Xid 48"),
+        ([xid(48).replace(" ", "\\xc2\\xa0")], GPU, "hardware", "Xid 48"),
+        ([xid(45, rest="Ch 01 caused by previous Xid 149")], GPU, "suspect", "cancelled after Xid 149"),
+        ([xid(48), xid(45, rest="Ch 01 caused by previous Xid 48")], GPU, "hardware", "Xid 48"),
+        ([xid(45, rest="Ch 01 caused by previous Xid 31")], GPU, "application", "Xid 45"),
+        ([f"NVRM: GPU {GPU}: RmInitAdapter failed! (0x24:0x72:1)"], GPU, "suspect", "could not start the GPU"),
+        ([f"NVRM: BAR1 is 0M @ 0x0 (PCI:{GPU})", NVIDIA_LOADS], GPU, "suspect", "no room for its memory"),
+        ([*DEAD_AT_LOAD[:1], "NVRM: installed in this system is not supported by the"], GPU, "ungraded", "not support"),
+        (["NVRM: API mismatch: the client has the version 570.1.2, but"], "", "suspect", "libraries are 570.1.2,"),
+        (["nvidia_uvm: disagrees about version of symbol a"], "", "suspect", "refused the module nvidia_uvm"),
+        (["Loading of unsigned module is rejected"], "", "notice", "no key of its own"),
+        ([f"nvidia {GPU}: Direct firmware load for nvidia/1/gsp.bin failed"], GPU, "ungraded", "nvidia/1/gsp.bin"),
+        ([f"nvidia-nvswitch1: SXid (PCI:{CARD}): 26006, SOE HALTED"], CARD, "hardware", "controller halted"),
+        (
+            [
+                f"nvidia-nvswitch1: SXid (PCI:{CARD}): 11012, {each}"
+                for each in ("Correctable, x", "Severity 0", "Data {0}")
+            ],
+            CARD,
+            "notice",
+            "non-fatal",
+        ),
+        ([f"{AMD}device lost from bus!"], CARD, "hardware", "off the bus"),
+        ([f"{AMD}GPU reset end with ret = -19"], CARD, "hardware", "reset of the GPU failed"),
+        ([f"{AMD}{{1}}poison is consumed by client 2"], CARD, "suspect", "damaged memory"),
+        ([f"{AMD}RAS records:200 exceed threshold:128", f"{AMD}GPU reset(1) succeeded!"], CARD, "hardware", "replaced"),
+        ([f"{MLX}health recovery flow aborted, PCI reads still not working"], CARD, "hardware", "did not recover"),
+        ([f"{MLX}temp_warn:1:(pid 0): High temperature on sensors with bit set 0 1"], CARD, "notice", "too hot"),
+        (
+            [f"mlx5_core {CARD} mlx5_0: Port: 1 Link {each}" for each in ("DOWN", "ACTIVE", "DOWN")],
+            CARD,
+            "notice",
+            "link",
+        ),
+        ([f"vfio-pci {CARD}: not ready 65535ms after FLR; giving up"], CARD, "hardware", "come back after FLR"),
+        (
+            [f"vfio-pci {CARD}: Unable to change power state from D3cold to D0, device inaccessible"],
+            CARD,
+            "hardware",
+            "not answer",
+        ),
+        ([f"habanalabs hl0: {CARD} Failed to reset! Device is NOT usable"], CARD, "hardware", "given the card up"),
+        (["neuron:log: NEURON_HW_ERR=HBM_UNCORRECTABLE_ERROR nd-id=3 nc-id=0"], "", "hardware", "neuron3: hbm"),
+        (["DMAR: [DMA Read NO_PASID] Request device [81:00.0] fault addr 0x1"], CARD, "ungraded", "IOMMU"),
+        ([(100, f"ice {CARD}: the moon is full", 3)], CARD, "ungraded", "the moon is full"),
+        ([(100, "[drm:a [amdgpu]] *ERROR* the moon is full", 2)], "", "ungraded", "the moon is full"),
+        ([(100, FATAL, 3), (100.001, f"{MLX}print_health_info:4:(pid 0): hw_id 0x1", 3)], CARD, "hardware", "fatal"),
         ([xid(31)], GPU, "application", "Xid 31"),
         ([xid(94)], GPU, "notice", "Xid 94"),
         ([xid(999)], GPU, "suspect", "Xid 999: an error that dpctl does not know"),
@@ -122,7 +170,12 @@ def test_the_lines_of_one_incident_are_one_fault(parse, lines, address, gravity,
         f"{AMD}socket: 1, die: 0, 3 uncorrectable hardware errors detected in total in umc block",
         f"{AMD}3 correctable hardware errors detected in umc block",
         f"{MLX}mlx5_pcie_event:299:(pid 9): Detected insufficient power on the PCIe slot (27W).",
-        f"NVRM: The NVIDIA GPU {GPU} (PCI ID: 10de:1234) is not supported by this driver",
+        f"NVRM: The NVIDIA GPU {GPU} (PCI ID: 10de:1234)",
+        f"mlx5_core {CARD} eth0: Link down",
+        f"{MLX}Port module event: module 1, Cable unplugged",
+        f"{AMD}the moon is full",
+        (100, "EXT4-fs error (device sda1): nvidia.ko is gone", 3),
+        (100, f"{AMD}the moon is full", 11),
         f'audit: type=1400 comm="{xid(79)}"',
         (100, xid(79), 12),
     ],
@@ -145,7 +198,8 @@ def test_a_line_that_is_no_fault(parse, line):
             f"{AMD}Ring gfx_0.0.0 reset succeeded",
         ),
         (FATAL, f"{MLX}mlx5_health_try_recover:3:(pid 9): health recovery succeeded", f"{MLX}health recovery failed"),
-        (FATAL, f"{MLX}firmware version: 28.39.1002", (101, f"{MLX}firmware version: 28.39.1002", 14)),
+        (FATAL, f"{MLX}E-Switch: Total vports 2", (101, f"{MLX}E-Switch: Total vports 2", 14)),
+        (FATAL, f"{MLX}Rate limit: 127 rates are supported", f"{MLX}firmware version: 28.39.1002"),
         (pcie_error(CARD), recovery(PORT, "successful"), recovery("0000:90:00.0", "successful")),
         (pcie_error(CARD, driver="vfio-pci"), f"vfio-pci {CARD}: reset done", NVIDIA_LOADS),
     ],
@@ -172,6 +226,12 @@ def test_a_storm_is_one_fault_and_hides_no_other(parse):
     storm = [(200 + number / 1000, xid(13)) for number in range(100_000)]
     first, second = parse(xid(48), *storm).faults
     assert (first.gravity, second.count, round(second.last_time - second.time)) == ("hardware", 100_000, 100)
+
+
+def test_unknown_errors_are_kept_by_kind_and_all_counted(parse):
+    words = ["".join(each) for each in itertools.product("ghijklmn", repeat=2)]
+    faults = parse(*((100 + count, f"{AMD}{word} at 0x{count:x}", 3) for word in words for count in range(3))).faults
+    assert (len(faults), sum(each.count for each in faults)) == (31, 3 * len(words))
 
 
 def test_a_fault_that_returns_for_weeks_is_counted_in_full_and_kept_short(parse):
@@ -272,5 +332,6 @@ def test_in_a_pod_only_new_lines_about_devices_are_news(folder, monkeypatch):
 
 def test_the_manual_has_each_xid_under_its_gravity():
     rows = re.findall(r"^\| `(\w+)` \| ([0-9][^|]*)\|", (PROJECT / "docs/faults.md").read_text(), re.M)
-    listed = {int(code): gravity for gravity, text in rows for code in re.findall(r"\b[0-9]+\b", text)}
+    spans = ((gravity, *each) for gravity, text in rows for each in re.findall(r"([0-9]+)(?:-([0-9]+))?", text))
+    listed = {code: gravity for gravity, first, last in spans for code in range(int(first), int(last or first) + 1)}
     assert listed == {code: gravity for code, (gravity, _) in XIDS.items()}

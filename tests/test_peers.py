@@ -1,12 +1,18 @@
 """`node-differs`, on values."""
 
+from dataclasses import replace
+
 import pytest
 
 from dpctl.capture import Reading
 from dpctl.judge.peers import differences, profile_of, with_difference
 from dpctl.model.cluster import NodeObject
+from dpctl.model.hardware import HostDevice, Kind
 from dpctl.model.host import Inventory
+from dpctl.model.machine import PciFunction
+from dpctl.model.ports import Port
 from dpctl.node.join import join
+from dpctl.subjects.health.sources import IDENTITIES, PORTS
 from dpctl.subjects.pci.sources import HOST_DEVICES
 from dpctl.subjects.versions import VERSIONS
 from tests.harness.captures import BuiltNode, host_gpu
@@ -82,3 +88,39 @@ def test_without_a_type_labels_count_but_not_those_that_follow_from_the_devices(
 def test_another_driver_is_only_info():
     [finding] = differing(built(), built(), built(driver="550.2")).values()
     assert (finding.severity, finding.subject) == ("info", "n2") and "driver nvidia 550.2" in finding.message
+
+
+def with_port(node: BuiltNode, **changes) -> BuiltNode:
+    function = PciFunction("15b3", "1021", "020700", "mlx5_core", "0000:40:00.0", "ConnectX-7")
+    inventory = node.readings[HOST_DEVICES].value
+    devices = (*inventory.devices, HostDevice(function.address, function, (0,), Kind.NIC))
+    node.readings[HOST_DEVICES] = Reading(replace(inventory, devices=devices))
+    node.readings[PORTS] = Reading(
+        {function.address: (Port("mlx5_0", 1, "ACTIVE", rate="400 Gb/sec")._replace(**changes),)}
+    )
+    return node
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"rate": "200 Gb/sec"}, "a port at 200 Gb/s on a ConnectX-7, and 2 nodes of type p5 have 400"),
+        ({"state": "DOWN"}, "0 RDMA ports active"),
+    ],
+)
+def test_a_node_whose_ports_are_all_worse_shows_only_among_peers(changes, words):
+    [finding] = differing(with_port(built()), with_port(built()), with_port(built(), **changes)).values()
+    assert finding.severity == "warning" and words in finding.message
+
+
+def test_another_kernel_firmware_or_policy_is_only_info():
+    nodes = [with_port(built()) for _ in range(3)]
+    for node, version in zip(nodes, "112", strict=True):
+        node.readings[VERSIONS] = Reading({"kernel": f"6.{version}"})
+        node.readings[IDENTITIES] = Reading({"0000:40:00.0": {"firmware": f"28.{version}"}})
+    nodes[2].config["topologyManagerPolicy"] = "restricted"
+    [finding] = differing(*nodes).values()
+    said = " ".join([finding.message, *finding.evidence])
+    assert finding.severity == "info" and all(
+        each in said for each in ("firmware 28.2", "kernel 6.2", "policy restricted")
+    )

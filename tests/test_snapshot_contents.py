@@ -35,6 +35,7 @@ RELEASED = [
     path for path in sorted(PROJECT.glob("tests/release/*/inputs/*.json")) if '"Snapshot"' in path.read_text()[:200]
 ]
 NOT_IN_FORMAT_1 = {"drivers", "handler-files", "nvidia", "nvidia-daemons", "runtime", "runtime-pods"}
+NOT_IN_FORMAT_1 |= {"acs", "counters", "damage", "earlier-logs", "identities", "mig-places", "ports", "smi"}
 NOT_IN_THE_FIRST_RELEASE = {
     "cgroup-version", "device-use", "dra-health", "kernel-log", "kubelet-log", "pci-tree", "plugin-pods",
     "running-containers", "versions",

@@ -33,12 +33,15 @@ async def capture(
     true_version: bool = False,
     earlier: Capture | None = None,
     api: Asking | None = None,
+    takes_a_log: bool = False,
 ) -> Capture:
     """Those sources of the node. One that fails is recorded, not raised.
 
     `lists_of` is for `OpenNode.read_wanted_lists`, and the other arguments are those of `open_node`.
     """
-    async with open_node(settings, sources, true_version=true_version, earlier=earlier, api=api) as node:
+    async with open_node(
+        settings, sources, true_version=true_version, earlier=earlier, api=api, takes_a_log=takes_a_log
+    ) as node:
         await node.read_wanted_lists(lists_of)
         return node.capture
 
@@ -51,12 +54,13 @@ async def open_node(
     true_version: bool = False,
     earlier: Capture | None = None,
     api: Asking | None = None,
+    takes_a_log: bool = False,
 ) -> AsyncIterator["OpenNode"]:
     """`capture`, for an action that goes on to call the plugins that were examined.
 
     A kubelet version in the settings takes the place of the real one; with `true_version`, only if that is unknown.
     `earlier` gives the sources that are not read again. `api` says what is needed of the API server beyond the Node
-    object, if the settings ask it at all.
+    object, if the settings ask it at all. `takes_a_log` lets a saved kernel log stand for a snapshot.
     """
     if settings.ignore:
         from dpctl.judge.catalogue import check_ignored
@@ -65,9 +69,9 @@ async def open_node(
     if settings.snapshot is None:
         node = await find_node(settings)
     else:
-        from dpctl.snapshot.saved import SavedNode
+        from dpctl.snapshot.saved import open_saved
 
-        node = SavedNode(settings)
+        node = open_saved(settings, takes_a_log=takes_a_log)
         aim_at_saved(node.paths.node_name)
     wanted = list(sources) if earlier else [*sources, api_objects_for(api, sources) if api else API_OBJECTS]
     async with contextlib.aclosing(node):

@@ -5,12 +5,14 @@ from functools import partial
 
 from dpctl.actions.diagnose import settled_diagnosis
 from dpctl.capture import Capture
-from dpctl.errors import DpctlError
+from dpctl.errors import DpctlError, NotFound
 from dpctl.judge.concerning import concerning_device, concerning_pod
 from dpctl.model.api import ApiObject, at
+from dpctl.model.counters import Counters
 from dpctl.model.description import DeviceDescription, PodDescription
 from dpctl.model.pod_status import Stage
 from dpctl.model.podspec import is_extended
+from dpctl.model.wording import some
 from dpctl.node.describe_device import faults_of, offers_of, place_of
 from dpctl.node.describe_pod import containers_of, find_pod, for_pod
 from dpctl.node.find_device import find_device
@@ -19,6 +21,8 @@ from dpctl.node.pod_history import faults_in_its_life, last_exits, runtime_pod
 from dpctl.settings import DEFAULTS, Settings
 from dpctl.subjects.api.sources import api_objects
 from dpctl.subjects.containers.sources import OWN_LOGS
+from dpctl.subjects.health.identity import identity_of
+from dpctl.subjects.health.sources import COUNTERS
 
 _OF_CONTAINERS = ("pod-cannot-start", "container-failed")
 
@@ -29,7 +33,15 @@ async def describe_device(name: str, settings: Settings = DEFAULTS) -> DeviceDes
     Raises NotFound if no device fits, and InvalidRequest if several do.
     """
     seen, (state, diagnosis) = await settled_diagnosis(settings)
-    device = find_device(state, name)
+    try:
+        device = find_device(state, name)
+    except NotFound:
+        if not seen.is_a_log:
+            raise
+        named = some(each.label for each in state.hardware.physicals.values()) or "none"
+        raise NotFound(
+            f"this log names no device {name}", f"It names only those that have had a fault: {named}."
+        ) from None
     return DeviceDescription(
         state,
         device,
@@ -37,6 +49,9 @@ async def describe_device(name: str, settings: Settings = DEFAULTS) -> DeviceDes
         tuple(offers_of(seen, state, device)),
         faults_of(seen, state, device),
         concerning_device(diagnosis, state, device),
+        identity_of(seen, device.host) if device.host else {},
+        (seen[COUNTERS].value or Counters()).totals.get(device.address or "", {}),
+        seen.is_a_log,
     )
 
 

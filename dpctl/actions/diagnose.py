@@ -47,7 +47,7 @@ async def settled_diagnosis(
     check_force(settings, None)
     # What no check needs, such as the versions, costs nothing in a snapshot and serves to compare nodes.
     sources = (all_sources() if settings.snapshot else sources_for_diagnosis()).union(more)
-    first = await capture(settings, sources, lists_of=[None] if streams else [], api=api)
+    first = await capture(settings, sources, lists_of=[None] if streams else [], api=api, takes_a_log=True)
     return await settle(first, settings, sources, lambda seen: examine(seen, settings, expect))
 
 

@@ -25,7 +25,7 @@ def device(
     """Show all that is known of one physical device.
 
     What and where it is, what the hardware, its plugin and the kubelet each say, who holds it, its faults, and
-    doctor's findings about it. Exits 1 if one of those is a warning or an error.
+    doctor's findings about it. -o wide adds what a vendor asks for. Exits 1 if one of those is a warning or an error.
 
     \b
     Examples:
@@ -50,7 +50,7 @@ def device(
         else:
             result = Result(sections=device_sections(described, output))
         resources = [resource for resource in state.resources if resource.name in found.resources]
-        notes = caveats_of(state, resources, with_usual=output.wide)
+        notes = [] if described.is_from_a_log else caveats_of(state, resources, with_usual=output.wide)
         diagnosis = described.diagnosis
         return Report(result, notes, api_errors(state), diagnosis.is_grave, unchecked=diagnosis.coverage.failures)
 

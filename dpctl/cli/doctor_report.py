@@ -99,7 +99,7 @@ class Doctor:
             lead = f"{name}: " if invocation.among_nodes else ""
             result = Result(names=[brief_line(diagnosis, with_info="info" in self._failing, lead=lead)])
         elif output.structured:
-            result = Result(heading | diagnosis_keys(diagnosis))
+            result = Result(heading | diagnosis_keys(diagnosis) | {"driverErrors": diagnosis.coverage.driver_errors})
         elif output.format is Format.NAME and invocation.among_nodes:
             result = Result(names=[name] if (fails if self._failing else sick) else [])
         elif output.format is Format.NAME:

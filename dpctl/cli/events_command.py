@@ -7,8 +7,9 @@ from dpctl.cli.answer import answer
 from dpctl.cli.notes import Note
 from dpctl.cli.options import Invocation, for_any_node, period
 from dpctl.cli.report import Report, Result, named
-from dpctl.errors import InvalidRequest
-from dpctl.model.wording import clock_time, length_of_time
+from dpctl.errors import InvalidRequest, LeftOut, TooOld
+from dpctl.model.faults import LoggedFault
+from dpctl.model.wording import clock_time, length_of_time, listed
 from dpctl.render.output import Format
 from dpctl.settings import Settings
 
@@ -21,18 +22,21 @@ def events(
     invocation: Invocation,
     since: Annotated[
         float | None,
-        typer.Option(metavar="TIME", parser=period, help="Only the last so long, such as 12h. Default: all."),
+        typer.Option(
+            metavar="TIME", parser=period, help="Only the last so long, such as 12h. Default: this boot, and 7d."
+        ),
     ] = None,
 ) -> None:
-    """Show past faults, and plugin and kubelet starts.
+    """Show past faults, boots, and plugin and kubelet starts.
 
-    The faults come from the kernel log, which is not consumed. Each is shown with the pods that held the device
-    then, as far as the node remembers. Times are in UTC.
+    The faults come from the kernel log, which is not consumed, and from the journal, kern.log and pstore. Each is
+    shown with the pods that held the device then, as far as the node remembers. Times are in UTC.
 
     \b
     Examples:
       sudo dpctl events --since 12h
       dpctl events --all-nodes --since 1h
+      dpctl events --from dmesg.txt
       dpctl events --demo --scenario xid
     """
     from dpctl.actions.history import read_history
@@ -46,33 +50,52 @@ def events(
 
     async def ask(settings: Settings) -> Report:
         history = await read_history(settings, since=since)
-        state = history.state
+        state, error = history.state, history.earlier_error
+        failures = [*api_errors(state), *([error] if error and not isinstance(error, TooOld | LeftOut) else [])]
         if output.structured:
-            reach = {"begins": timestamp(history.log_begins), "whole": history.log_is_whole}
-            listed = [past_event_document(each, state) for each in history.events]
-            body = document("EventList", state, time=timestamp(history.read_at), kernelLog=reach, events=listed)
-            return Report(Result(body), list(_warnings(history, since)), api_errors(state))
+            begins, ends = (
+                timestamp(each) if history.is_dated else None for each in (history.log_begins, history.read_at)
+            )
+            earlier = {
+                "from": history.earlier_origins,
+                "begins": history.earlier_begins and timestamp(history.earlier_begins),
+            }
+            reach = {"begins": begins, "whole": history.log_is_whole, "earlier": earlier}
+            documents = [past_event_document(each, state) for each in history.events]
+            body = document("EventList", state, time=ends, kernelLog=reach, events=documents)
+            return Report(Result(body), list(_warnings(history, since)), failures)
         if output.format is Format.NAME:
-            addresses = dict.fromkeys(each.fault.address for each in history.events if each.fault)
+            addresses = dict.fromkeys(each.address for each in _faults(history) if each.address)
             result = Result(names=[named(settings, address) for address in addresses])
         else:
             result = Result(tables=[event_table(history.events, state)])
         notes = list(_warnings(history, since))
-        if not _falls_short(history, since):
+        if history.is_a_log:
+            notes.insert(0, _about_a_saved_log(history))
+        elif not _falls_short(history, since):
             notes.insert(0, _reach(history, since, among_nodes=invocation.among_nodes))
-        return Report(result, notes, api_errors(state))
+        return Report(result, notes, failures)
 
     answer(invocation, ask, streams=False)
 
 
 def _reach(history: "History", since: float | None, *, among_nodes: bool) -> Note:
     if not history.log_is_whole:
-        reach = f"reaches back {_length_of_log(history)}; older lines are lost"
+        reach = f"reaches back {_length_of_log(history)}{'' if history.earlier_begins else '; older lines are lost'}"
     elif among_nodes:
         reach = "reaches back to the boot"  # without its time, so that the nodes share one note
     else:
         reach = f"reaches back {_length_of_log(history)}, when the node booted"
-    if any(each.fault for each in history.events):
+    if history.earlier_origins:
+        back = (
+            f", from {clock_time(history.earlier_begins.timestamp())} on"
+            if history.earlier_begins and not among_nodes
+            else ""
+        )
+        reach += f". Older lines were read in {listed(history.earlier_origins)}{back}"
+    elif since and since > _seconds_of_log(history):
+        reach += ". No journal, kern.log or pstore was found with older lines"
+    if _faults(history):
         return Note(f"the kernel log {reach}.")
     if since and since <= _seconds_of_log(history):
         return Note(f"no device fault was logged in the last {length_of_time(since)}. The kernel log {reach}.")
@@ -84,13 +107,30 @@ def _warnings(history: "History", since: float | None) -> Iterator[Note]:
         text = f"the kernel log reaches back only {_length_of_log(history)}. `journalctl -k` may have older lines."
         yield Note(text, warning=True)
     error = history.state.error("kubelet") or history.state.error("pod-resources")
-    if error and any(each.fault for each in history.events):
+    if error and _faults(history) and not history.is_a_log:
         yield Note(f"{error.cause}, so the holders may be incomplete.", warning=True)
 
 
 def _falls_short(history: "History", since: float | None) -> bool:
     """Whether lines that were asked for by --since have been overwritten."""
-    return since is not None and not history.log_is_whole and _seconds_of_log(history) < since
+    if since is None or history.log_is_whole or history.earlier_begins or history.is_a_log:
+        return False
+    return _seconds_of_log(history) < since
+
+
+def _faults(history: "History") -> list[LoggedFault]:
+    return [each.fault for each in history.events if each.fault and each.fault.is_graded]
+
+
+def _about_a_saved_log(history: "History") -> Note:
+    text = "it has no dates"
+    if history.is_dated:
+        begins, ends = (
+            clock_time(each.timestamp()) for each in (history.earlier_begins or history.log_begins, history.read_at)
+        )
+        text = f"it runs from {begins} to {ends}, if times without a zone are in UTC"
+    lead = "" if _faults(history) else "no device fault is in this log. "
+    return Note(f"{lead}{'A' if lead else 'a'} log tells of no pod, and {text}.")
 
 
 def _seconds_of_log(history: "History") -> float:

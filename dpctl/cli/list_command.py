@@ -62,6 +62,7 @@ def list_devices(
     from dpctl.node.selection import Selection
     from dpctl.render.device_documents import device_document
     from dpctl.render.devices import claim_table, device_table, summary_table
+    from dpctl.render.ports import port_table
 
     if free and (unhealthy or busy or namespace or pod):
         raise InvalidRequest(
@@ -106,9 +107,10 @@ def list_devices(
             # On a terminal, only those whose devices have no rows. A pipe has them all, as scripts may expect.
             rest = [each for each in claims if not (output.width and any(own.device for own in each.claim.devices))]
             tables = [*devices, claim_table(rest if output.headers and not summary else [])]
-            result = Result(
-                tables=[*tables, summary_table(totals, state.hardware, with_unhealthy=invocation.remote is not None)]
-            )
+            tables.append(summary_table(totals, state.hardware, with_unhealthy=invocation.remote is not None))
+            # A shared plugin's IDs name no port, so one in trouble would have no row.
+            ports = [each for each in state.hardware.ports if output.wide or (output.width and each[0].trouble)]
+            result = Result(tables=[*tables, port_table(ports if totals and not summary else [])])
         failures, sentences = asked_for_failures(state), []
         bounds = _bounds_of_health(state, whole) if unhealthy and exit_code else []
         if resource and not (only_gpus or whole or claims or failures):

@@ -56,7 +56,10 @@ def metrics(
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # as a container's first process, it would be ignored
     run_long()
     with invocation.node() as settings:
-        publisher, said = _Publisher(settings, textfile, ignored, expected, streams=not every), None
+        publisher, said = (
+            _Publisher(replace(settings, resting={}), textfile, ignored, expected, streams=not every),
+            None,
+        )
         while True:
             began = time.monotonic()
             failure = publisher.publish()
@@ -93,18 +96,19 @@ class _Publisher:
         from dpctl.judge.catalogue import all_checks
         from dpctl.node.require import api_errors
         from dpctl.render.metrics import metrics_text
+        from dpctl.subjects.health.sources import COUNTERS
 
-        reading, failure = None, None
+        reading, failure, counters = None, None, None
         try:
             asking = settled_diagnosis(
                 replace(self.settings, ignore=self.ignored), streams=self.streams, expect=self.expected
             )
             seen, reading = asyncio.run(asking)
-            self.last_good = seen.paths.node_name, seen.taken
+            self.last_good, counters = (seen.paths.node_name, seen.taken), seen[COUNTERS].value
         except Exception as error:
             failure = as_failure(error)
         text = metrics_text(
-            reading, {code: entry.severity for code, entry in all_checks().items()}, self.last_good
+            reading, {code: entry.severity for code, entry in all_checks().items()}, self.last_good, counters
         ).encode()
         if self.textfile is None:
             write_bytes(b"" if failure else text)

@@ -117,13 +117,14 @@ _SHARED = {
     ],
     "snapshot": Annotated[
         list[str] | None,
-        typer.Option("--from", metavar="FILE", help="Read this snapshot, or -, in place of this node."),
+        typer.Option("--from", metavar="FILE", help="Read this snapshot or kernel log, or -, in place of this node."),
     ],
     "socket": _text(
         "--socket", "PATH", "Ask this one plugin: a path, a unix:// address or a name in the plugin directory."
     ),
     "direct": _switch("--direct", "Ask the plugins for their own lists too. Refused for those that it would harm."),
     "api": _switch("--api", "Ask the API server too, through kubectl. --node implies it."),
+    "smi": _switch("--smi", "Ask nvidia-smi too, for ECC, remapped rows, slowdowns and the fabric."),
     "force": _switch("--force", "Make a call that dpctl refuses as harmful, for one named resource or socket."),
     "timeout": Annotated[
         float | None,
@@ -173,6 +174,7 @@ _REMOTE = {
 _NOT_REMOTE = {
     **dict.fromkeys(("plugin_dir", "kubelet_root"), "Give it to `dpctl manifest`, whose pods do the reading."),
     **dict.fromkeys(("host_root", "snapshot", "scenario"), "Leave it out."),
+    "smi": "dpctl's pod may open no GPU, so run it on the node itself.",
     "force": "A refusal can be overridden only on the node itself.",
 }
 
@@ -276,6 +278,8 @@ def _invocation(given: dict[str, Any]) -> Invocation:
         values["snapshot"] = values["snapshot"][0]
     remote, demo = _remote(values), values.pop("demo", False)
     if scenario := values.pop("scenario", Scenario.HELD_FAULT if demo else None):
+        if "smi" in values:
+            raise InvalidRequest("the demo has no nvidia-smi", "Leave out --smi; it works on a real node.")
         if "api" in values:
             raise InvalidRequest("the demo has no API server", "Leave out --api; it works on a real node.")
         if clash := [name for name in (*_LOCATIONS, "snapshot") if name in values]:

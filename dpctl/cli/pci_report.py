@@ -4,6 +4,7 @@ from dpctl.actions.read import read_with
 from dpctl.cli.notes import Note, caveats_of
 from dpctl.cli.report import Report, Result, named
 from dpctl.errors import Unreadable
+from dpctl.model.kubelet import KubeletState
 from dpctl.model.wording import some
 from dpctl.node.require import asked_for_failures, require_devices
 from dpctl.render.output import Format, Output
@@ -19,7 +20,8 @@ from dpctl.subjects.pci.sources import PCI_TREE
 async def pci_report(settings: Settings, output: Output) -> Report:
     state, found = await read_with(settings, PCI_TREE)
     reading = found[PCI_TREE]
-    require_devices(state, settings)
+    if state.kubelet.state is not KubeletState.ABSENT or state.socket:
+        require_devices(state, settings)
     if reading.error:
         raise reading.error
     tree, hardware = reading.value or {}, state.hardware

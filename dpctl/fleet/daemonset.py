@@ -24,6 +24,8 @@ _LABEL_VALUE = r"[A-Za-z0-9](?:[\w.-]{0,61}[A-Za-z0-9])?"
 _LABEL = re.compile(rf"((?:[a-z0-9.-]{{1,253}}/)?{_LABEL_VALUE})==?({_LABEL_VALUE}|)", re.ASCII)
 # Not /sys whole: what is mounted below it, such as the cgroups, would come along and stay writable.
 _HARDWARE = ("/sys/devices", "/sys/bus", "/sys/kernel/mm", "/sys/module", "/proc/driver")
+# On Ubuntu kern.log belongs to syslog and to this group, and the pod's root may not override that.
+_ADM = 4
 _CGROUPS = "/sys/fs/cgroup"
 
 _Json: TypeAlias = dict[str, Any]
@@ -105,6 +107,7 @@ def daemon_set(rollout: Rollout, settings: Settings) -> _Json:
         # GPU taints go by many names, and a sick node has more.
         "tolerations": [{"operator": "Exists"}],
         **({"priorityClassName": "system-node-critical"} if rollout.critical else {}),
+        **({"securityContext": {"supplementalGroups": [_ADM]}} if _reads_earlier_boots(rollout) else {}),
         "terminationGracePeriodSeconds": 1,
         "containers": [container],
         "volumes": volumes,
@@ -120,6 +123,10 @@ def daemon_set(rollout: Rollout, settings: Settings) -> _Json:
             "template": {"metadata": {"labels": labels}, "spec": pod},
         },
     }
+
+
+def _reads_earlier_boots(rollout: Rollout) -> bool:
+    return rollout.kernel_log and not rollout.minimal
 
 
 def _capabilities(rollout: Rollout) -> list[str]:
@@ -207,6 +214,8 @@ def _host_mounts(rollout: Rollout, settings: Settings) -> Iterator[_Mount]:
         yield _Mount(OPERATOR_FOLDER, "DirectoryOrCreate")
         # Whole, as no folder below them is on every node, and none can be made where they are read-only.
         yield from map(_Mount, ("/etc", "/usr", *(distribution.mounts if distribution else ())))
+    if _reads_earlier_boots(rollout):
+        yield _Mount("/var/log")
     if rollout.deep:
         yield _Mount(_CGROUPS)  # on cgroup v1 the hierarchies below it stay writable, so not by default
     for path in map(_host_path, settings.kubelet_configs):

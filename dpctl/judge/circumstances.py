@@ -1,7 +1,8 @@
-"""What no single check knows: whether the node is still starting, and what became of a fault's plugin."""
+"""What no single check knows: whether the node is starting, what the kernel logged, and what became of a plugin."""
 
 from dpctl.judge.case import Case, shared
 from dpctl.judge.entry import INFO, Entry, Fault, Skipped
+from dpctl.judge.logged_evidence import with_logged_lines
 from dpctl.judge.plugin_evidence import with_plugin
 from dpctl.model.drivers import Drivers
 from dpctl.model.wording import length_of_time
@@ -15,7 +16,9 @@ _TO_BOOT, _TO_INSTALL = 120, 300
 def in_its_circumstances(entry: Entry, fault: Fault, case: Case) -> Fault | Skipped:
     if entry.gets_time and (fault.severity or entry.severity) is not INFO and (why := _why_not_yet(case)):
         return Skipped(f"{why}, so it is too early to judge this", next_step="Ask again in a few minutes.")
-    return with_plugin(entry, fault, case)
+    return with_plugin(
+        entry, fault if (fault.severity or entry.severity) is INFO else with_logged_lines(fault, case), case
+    )
 
 
 @shared

@@ -9,6 +9,7 @@ from dpctl.errors import DpctlError, NotFound
 from dpctl.judge.needs import has_hardware
 from dpctl.model.api import ApiKind, at
 from dpctl.model.changes import ChangeType, Comparison, NodeChange, Side
+from dpctl.model.counters import Counters
 from dpctl.model.coverage import Omission
 from dpctl.model.devices import Device, Resource
 from dpctl.model.events import EventType, device_events, resource_key
@@ -19,6 +20,8 @@ from dpctl.model.node import NodeState
 from dpctl.model.ordering import format_ranges
 from dpctl.model.wording import some
 from dpctl.subjects.api.sources import api_objects
+from dpctl.subjects.health.identity import firmware_of
+from dpctl.subjects.health.sources import COUNTERS, PORTS
 from dpctl.subjects.kernel_log.sources import KERNEL_LOG
 from dpctl.subjects.kubelet.sources import ALLOCATABLE, CHECKPOINT, KUBELET_VERSION
 from dpctl.subjects.pci.sources import HOST_DEVICES
@@ -37,7 +40,7 @@ class Diagnosed(NamedTuple):
 
 
 def compare(before: Diagnosed, after: Diagnosed) -> Comparison:
-    parts = (_versions, _settings, _plugins, _hardware, _devices, _findings)
+    parts = (_versions, _settings, _plugins, _hardware, _health, _devices, _findings)
     found = [each for part in parts for each in part(before, after)]
     order = list(ChangeType)
     changes = sorted((each for each in found if isinstance(each, NodeChange)), key=lambda each: order.index(each.type))
@@ -135,6 +138,32 @@ def _hardware(before: Diagnosed, after: Diagnosed) -> _Found:
         yield f"{unread[0]} lacks some of the host's devices"
     else:
         yield from _between(ChangeType.HARDWARE, devices(before), devices(after))
+
+
+def _health(before: Diagnosed, after: Diagnosed) -> _Found:
+    """Ports, firmware and counters, as far as both have them."""
+
+    def facts(side: Diagnosed) -> dict[str, str]:
+        hardware = side.state.hardware
+        versions = {
+            f"the {name} of {each.pci.address}": text
+            for each in hardware.host_devices
+            if not each.parent
+            for name, text in firmware_of(side.capture, each).items()
+        }
+        return versions | {f"port {port.name}": port.summary for _, port in hardware.ports if port.state}
+
+    yield from (
+        each for each in _between(ChangeType.HARDWARE, facts(before), facts(after)) if each.before and each.after
+    )
+    for side, other in ((before, after), (after, before)):
+        if other.state.hardware.ports and side.capture[PORTS].value is None:
+            yield f"{side.name} lacks the RDMA ports"
+    old, new = ((each.capture[COUNTERS].value or Counters()).totals for each in (before, after))
+    for address in (each for each in new if each in old and before.state.name == after.state.name):
+        for name, count in new[address].items():
+            if count > (earlier := old[address].get(name, count)):
+                yield NodeChange(ChangeType.HARDWARE, f"{name} of {address}", str(earlier), str(count))
 
 
 def _devices(before: Diagnosed, after: Diagnosed) -> _Found:

@@ -35,7 +35,7 @@ def concerning_pod(diagnosis: Diagnosis, state: NodeState, label: str, awaited: 
     providers = _providers(state, {*lacking, *(each.resource for each in held if each.resource)})
 
     def concerns(finding: Finding) -> bool:
-        if finding.pods:
+        if finding.pods and (label in finding.pods or not lacking):
             return label in finding.pods
         if finding.devices:
             return not devices.isdisjoint(finding.devices)
@@ -71,4 +71,6 @@ def _with_causes(diagnosis: Diagnosis, concerns: Callable[[Finding], bool]) -> D
         if concerns(finding) or (finding.code, finding.subject) in causes:
             causes.add(finding.caused_by)
             kept.append(finding)
-    return replace(diagnosis, findings=tuple(reversed(kept)), coverage=replace(diagnosis.coverage, counts=()))
+    return replace(
+        diagnosis, findings=tuple(reversed(kept)), coverage=replace(diagnosis.coverage, counts=(), driver_errors=0)
+    )

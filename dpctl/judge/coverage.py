@@ -13,6 +13,7 @@ from dpctl.model.coverage import REDACTED_AWAY, Coverage, Omission
 from dpctl.model.hardware import Kind
 from dpctl.model.node import NodeState
 from dpctl.subjects.api.sources import api_failures
+from dpctl.subjects.kernel_log.devices import is_covered, physicals_hit
 from dpctl.subjects.kernel_log.sources import KERNEL_LOG
 
 _USUAL_NEXT_STEP = "Mend that and ask again, or leave those checks out with --ignore."
@@ -33,6 +34,10 @@ def weigh_skips(case: Case, skips: Collection[Skipped]) -> tuple[Coverage, set[S
         elif skip.omission is not Omission.API:
             usual = SEEING_PROCESSES if skip.omission is Omission.CONTAINERS else _USUAL_NEXT_STEP
             failures[skip.why] = DpctlError(skip.why, skip.next_step or (error and error.next_step) or usual)
+    if capture.is_a_log:
+        return Coverage(
+            omissions=tuple(each for each in Omission if each in capture.left_out), failures=tuple(failures.values())
+        ), excused
     log = capture[KERNEL_LOG].value
     coverage = Coverage(
         omissions=tuple(each for each in Omission if each in omissions),
@@ -75,7 +80,15 @@ def counts_of(state: NodeState) -> tuple[tuple[str, int], ...]:
     devices = state.devices
     others = nouns.pop("device", 0) + sum(state.hardware.backing(each) is None for each in devices)
     counts = sorted(nouns.items(), key=lambda each: list(Kind).index(Kind(each[0])))
+    counts += [("port", len(state.hardware.ports))] if state.hardware.ports else []
     if others or not counts:
         counts.append(("other device" if counts else "device", others))
     pods = {holder.pod_label for each in devices for holder in each.holders or ()}
     return (*counts, ("pod", len(pods))) if pods else tuple(counts)
+
+
+def driver_errors_in(capture: Capture, state: NodeState) -> int:
+    log = capture[KERNEL_LOG].value
+    ungraded = [each for each in log.faults if not each.is_graded] if log else []
+    hit = physicals_hit(state.hardware.physicals) if ungraded else {}
+    return sum(each.count for each in ungraded if is_covered(each, hit))

@@ -11,7 +11,7 @@ def describe(device: HostDevice) -> str:
     """A line of evidence."""
     pci = device.pci
     parts = [pci.address if device.index is None else device.label]
-    if pci.model or pci.vendor:
+    if pci.model or pci.device:
         parts.append(pci.model or f"{pci.vendor}:{pci.device}")
     if pci.driver:
         parts.append(f"driver {pci.driver}")

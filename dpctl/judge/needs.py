@@ -19,6 +19,7 @@ from dpctl.model.hardware import Kind
 from dpctl.model.node import NodeState
 from dpctl.subjects.api.requests import has_dra
 from dpctl.subjects.api.sources import api_objects
+from dpctl.subjects.kernel_log.sources import KERNEL_LOG
 from dpctl.subjects.kubelet.sources import (
     CHECKPOINT,
     DRA_STATE,
@@ -113,3 +114,13 @@ def has_hardware(state: NodeState) -> bool:
 @need()
 def slices(case: Case) -> Iterator[Skipped]:
     yield from without_api(case, ApiKind.SLICES)
+
+
+@need(KERNEL_LOG)
+def kernel_log(case: Case) -> Iterator[Skipped]:
+    reading = case.capture[KERNEL_LOG]
+    if reading.value is None:
+        why = reading.error.cause if reading.error else "the kernel log was not read"
+        yield Skipped(why, expected=not has_hardware(case.state), omission=Omission.KERNEL_LOG)
+    elif reading.error and case.capture.is_a_log:
+        yield Skipped(reading.error.cause, is_partial=True)

@@ -1,31 +1,33 @@
-"""Finds the nodes of a fleet that have less than their peers, or other drivers."""
+"""Finds the nodes of a fleet that have less than their peers, or that are set up otherwise."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from dpctl.capture import Capture
 from dpctl.judge.entry import INFO, WARNING
+from dpctl.judge.odd_ones import Oddity, Trait, odd_ones
 from dpctl.model.devices import Device, Health, Resource
-from dpctl.model.findings import Diagnosis, Explanation, Finding, Severity
+from dpctl.model.findings import Diagnosis, Explanation, Finding
 from dpctl.model.hardware import Kind
 from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import NodeState
 from dpctl.model.wording import plural, some
-from dpctl.subjects.pci.sources import HOST_DEVICES
+from dpctl.subjects.health.identity import firmware_of
+from dpctl.subjects.kernel_log.devices import is_for_pods
+from dpctl.subjects.pci.paths import links_of
+from dpctl.subjects.pci.sources import HOST_DEVICES, PCI_TREE
 from dpctl.subjects.versions import VERSIONS
 from dpctl.vendors.device_ids import units_of
 from dpctl.vendors.known import VENDORS
 
-_T = TypeVar("_T")
-
 NODE_DIFFERS = Explanation(
     "node-differs",
     WARNING,
-    means="A node has fewer devices than most of its peers: the nodes of its instance type or, without one, those with "
-    "the same labels and CPUs. It is only info for another version of a driver. "
-    "Only a `doctor` of several nodes shows it.",
+    means="A node has fewer devices or active ports than most of its peers, or narrower or slower links. Its peers are "
+    "the nodes of its instance type or, without one, those with the same labels and CPUs. It is only info for another "
+    "driver, firmware, kernel or kubelet policy. Only a `doctor` of several nodes shows it.",
     remedy="Run `dpctl doctor` on that node, and compare its snapshot with a peer's by `dpctl diff`.",
 )
 _INSTANCE_TYPE = "node.kubernetes.io/instance-type"
@@ -46,8 +48,12 @@ _CAUSES = (
     "held-device-unhealthy",
     "device-unhealthy",
     "resource-empty",
+    "port-down",
+    "port-slow",
+    "link-degraded",
 )
 _ON_HOST, _HEALTHY = "on the host", "that the kubelet counts as healthy"
+_ACTIVE = "active"
 
 
 class Profile(NamedTuple):
@@ -56,16 +62,8 @@ class Profile(NamedTuple):
     kind_in_words: str
     # By account, such as _ON_HOST, and then by what is counted. An account that could not be read is absent.
     counts: Mapping[str, Mapping[str, int]]
-    versions: Mapping[str, str]
-
-
-class _Difference(NamedTuple):
-    node: str
-    severity: Severity
-    # What it has, and what those peers have instead.
-    own: str
-    peers: Sequence[str]
-    theirs: str
+    # By the words for each, with {} in the place of the value.
+    traits: Mapping[str, float | str]
 
 
 def profile_of(capture: Capture, state: NodeState) -> Profile:
@@ -82,8 +80,42 @@ def profile_of(capture: Capture, state: NodeState) -> Profile:
         counts[_ON_HOST] = Counter(each.noun for each in devices if not (each.parent or each.is_ordinary))
     if state.kubelet.state is KubeletState.UP:
         counts[_HEALTHY] = Counter(noun for noun, _ in {each for r in state.resources for each in _healthy(state, r)})
-    versions = {name: text for name, text in (capture[VERSIONS].value or {}).items() if name.startswith("driver ")}
-    return Profile(kind, words, counts, versions)
+    if state.hardware.ports and all(port.state for _, port in state.hardware.ports):
+        counts[_ACTIVE] = {"RDMA port": sum(port.is_active for _, port in state.hardware.ports)}
+    return Profile(kind, words, counts, {**_of_its_devices(capture, state), **dict(_of_its_software(capture, state))})
+
+
+def _of_its_devices(capture: Capture, state: NodeState) -> dict[str, float | str]:
+    """Of each model: its worst link, and every version of its firmware."""
+    values: dict[str, set[float | str]] = defaultdict(set)
+    for physical in filter(is_for_pods, state.hardware.physicals.values()):
+        if (host := physical.host) is None or host.parent:
+            continue
+        model = f"{host.pci.model or f'{host.pci.vendor}:{host.pci.device} {host.noun}'}".replace("{}", "")
+        seat = (capture[PCI_TREE].value or {}).get(host.pci.address)
+        for link in links_of(seat)[:1] if seat and not seat.in_guest else ():
+            values[f"a PCIe link of {{}} lanes to a {model}"].update(filter(None, [link.width]))
+            values[f"a PCIe link of {{}} GT/s to a {model}"].update(filter(None, [link.speed]))
+        values[f"a port at {{}} Gb/s on a {model}"].update(filter(None, (each.gigabits for each in physical.ports)))
+        for name, version in firmware_of(capture, host).items():
+            values[f"{name} {{}} on its {model}"].add(version)
+    return {name: _summed_up(own) for name, own in values.items() if own}
+
+
+def _summed_up(values: Collection[float | str]) -> float | str:
+    numbers = [each for each in values if not isinstance(each, str)]
+    return min(numbers) if numbers else " and ".join(sorted(map(str, values)))
+
+
+def _of_its_software(capture: Capture, state: NodeState) -> Iterator[tuple[str, str]]:
+    for name, text in (capture[VERSIONS].value or {}).items():
+        if name.startswith("driver ") or name == "kernel":
+            yield f"{name} {{}}", text
+    if config := state.kubelet.config:
+        yield "the topology policy {}", config.topology_policy
+        yield "the topology scope {}", config.topology_scope
+        yield "the CPU policy {}", config.cpu_policy
+        yield "the memory policy {}", config.memory_policy
 
 
 def _healthy(state: NodeState, resource: Resource) -> Iterator[tuple[str, str]]:
@@ -105,55 +137,32 @@ def _healthy(state: NodeState, resource: Resource) -> Iterator[tuple[str, str]]:
 
 def differences(profiles: Mapping[str, Profile]) -> dict[str, Finding]:
     """By node, for those that differ."""
-    groups: dict[Hashable, dict[str, Profile]] = defaultdict(dict)
-    for node, profile in profiles.items():
-        groups[profile.kind][node] = profile
-    found: dict[str, list[_Difference]] = defaultdict(list)
-    for group in groups.values():
-        for each in (*_fewer(group, _ON_HOST), *_fewer(group, _HEALTHY), *_other_versions(group)):
-            found[each.node].append(each)
+    found: dict[str, list[Oddity]] = defaultdict(list)
+    for each in odd_ones(_traits(profiles)):
+        found[each.trait.member].append(each)
     return {node: _finding(own, profiles[node]) for node, own in found.items()}
 
 
-def _fewer(group: Mapping[str, Profile], account: str) -> Iterator[_Difference]:
-    counts = {node: profile.counts[account] for node, profile in group.items() if account in profile.counts}
-    for noun in sorted({noun for own in counts.values() for noun in own}):
-        nodes_with = _by_value({node: own.get(noun, 0) for node, own in counts.items()})
-        for count, nodes in nodes_with.items():
-            higher = sorted(each for each in nodes_with if each > count)
-            peers = [node for each in reversed(higher) for node in nodes_with[each]]
-            if 2 * len(peers) > len(counts) - 1:
-                theirs = f"{higher[0]} to {higher[-1]}" if len(higher) > 1 else str(higher[0])
-                for node in nodes:
-                    yield _Difference(node, WARNING, f"{plural(count, noun)} {account}", peers, theirs)
+def _traits(profiles: Mapping[str, Profile]) -> Iterator[Trait]:
+    """A node that has none of something that others have counts 0 of it."""
+    for account in (_ON_HOST, _HEALTHY, _ACTIVE):
+        nouns = sorted({noun for each in profiles.values() for noun in each.counts.get(account, ())})
+        for node, profile in profiles.items():
+            for noun in nouns if account in profile.counts else ():
+                yield Trait(node, profile.kind, f"{{}} {noun}(s) {account}", profile.counts[account].get(noun, 0))
+    for node, profile in profiles.items():
+        yield from (Trait(node, profile.kind, name, value) for name, value in profile.traits.items())
 
 
-def _other_versions(group: Mapping[str, Profile]) -> Iterator[_Difference]:
-    for name in sorted({name for profile in group.values() for name in profile.versions}):
-        versions = {node: profile.versions[name] for node, profile in group.items() if name in profile.versions}
-        usual, peers = max(_by_value(versions).items(), key=lambda each: len(each[1]))
-        if 2 * len(peers) <= len(versions):
-            continue
-        for node, version in versions.items():
-            if version != usual:
-                yield _Difference(node, INFO, f"{name} {version}", peers, usual)
+def _finding(own: Sequence[Oddity], profile: Profile) -> Finding:
+    def has(each: Oddity) -> str:
+        words = each.trait.name.replace("(s)", "" if each.trait.value == 1 else "s").replace("{}", each.own_text)
+        return f"has {words}, and {_peers(profile, each.peers)} {each.their_text}"
 
-
-def _finding(own: Sequence[_Difference], profile: Profile) -> Finding:
-    def has(each: _Difference) -> str:
-        return f"has {each.own}, and {_peers(profile, each.peers)} {each.theirs}"
-
-    first, *others = own
+    first, *others = sorted(own, key=lambda each: isinstance(each.trait.value, str))
+    node, severity = first.trait.member, INFO if isinstance(first.trait.value, str) else WARNING
     evidence = (f"peers: {some(first.peers)}", *(f"it {has(each)}" for each in others))
-    message = f"{first.node} {has(first)}"
-    return Finding(NODE_DIFFERS.code, first.severity, first.node, message, _fix(first.node, first.peers), evidence)
-
-
-def _by_value(values: Mapping[str, _T]) -> dict[_T, list[str]]:
-    nodes = defaultdict(list)
-    for node, value in values.items():
-        nodes[value].append(node)
-    return nodes
+    return Finding(NODE_DIFFERS.code, severity, node, f"{node} {has(first)}", _fix(node, first.peers), evidence)
 
 
 def _peers(profile: Profile, peers: Sequence[str]) -> str:

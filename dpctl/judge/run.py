@@ -7,7 +7,7 @@ from dataclasses import replace
 from dpctl.capture import STATE_FILE_INVALID, Capture
 from dpctl.judge.case import Case
 from dpctl.judge.catalogue import all_checks, device_checks, new_pod_checks
-from dpctl.judge.coverage import counts_of, weigh_skips
+from dpctl.judge.coverage import counts_of, driver_errors_in, weigh_skips
 from dpctl.judge.entry import Entry, Fault, Skipped
 from dpctl.model.findings import Diagnosis, Finding, Severity, SkippedCheck
 from dpctl.model.hardware import HostDevice
@@ -18,6 +18,7 @@ from dpctl.settings import Settings
 from dpctl.subjects.api.sources import API_OBJECTS
 from dpctl.subjects.kernel_log.sources import KERNEL_LOG
 from dpctl.subjects.pci.sources import HOST_DEVICES, PCI_FUNCTIONS
+from dpctl.subjects.smi.sources import SMI
 
 # A code, and a subject or something that a fault explains.
 _Key = tuple[str, str]
@@ -33,8 +34,21 @@ def diagnose(
     """All checks, and the node with the troubles that they find."""
     from dpctl.judge.circumstances import in_its_circumstances
 
-    state, diagnosis = _judge(all_checks(), Case(capture, join(capture), settings, expect or {}), in_its_circumstances)
-    return state, replace(diagnosis, coverage=replace(diagnosis.coverage, counts=counts_of(state)))
+    checks = _for_a_log(capture) if capture.is_a_log else all_checks()
+    state, diagnosis = _judge(checks, Case(capture, join(capture), settings, expect or {}), in_its_circumstances)
+    counts = () if capture.is_a_log else counts_of(state)
+    coverage = replace(diagnosis.coverage, counts=counts, driver_errors=driver_errors_in(capture, state))
+    return state, replace(diagnosis, coverage=coverage)
+
+
+def _for_a_log(capture: Capture) -> dict[str, Entry]:
+    """Those that need what a log gives, and nothing else. The all-clear names the rest in a few words."""
+    needed = {code: [each for need in entry.needs for each in need.sources] for code, entry in all_checks().items()}
+    return {
+        code: all_checks()[code]
+        for code, sources in needed.items()
+        if {KERNEL_LOG, SMI} & {*sources} and all(capture[each].value is not None for each in sources)
+    }
 
 
 def judged_state(
@@ -44,7 +58,7 @@ def judged_state(
 
     `for_new_pods` adds the links that are broken for all of them, which takes `sources_for_new_pods`.
     """
-    checks = new_pod_checks() if for_new_pods else device_checks()
+    checks = _for_a_log(capture) if capture.is_a_log else new_pod_checks() if for_new_pods else device_checks()
     case = Case(capture, joined or join(capture), settings)
     return _judge(checks, case, lambda _, fault, __: fault, weighs_all=True)[0]
 

@@ -18,6 +18,11 @@ class Omission(StrEnum):
     HOST_PATHS = "host-paths"
     API = "api"
     RUNTIME = "runtime"
+    SMI = "smi"
+    # These three are for a saved log.
+    ALL_BUT_THE_LOG = "all-but-the-log"
+    EARLIER_LINES = "earlier-lines"
+    UNKNOWN_LINES = "unknown-lines"
     REDACTED = "redacted"
     TOO_OLD = "too-old"
 
@@ -31,5 +36,7 @@ class Coverage:
     failures: tuple[DpctlError, ...] = ()
     # In seconds, for a kernel log that has lost its older lines.
     log_reach: float | None = None
+    # How many lines about devices the kernel has logged as errors, and dpctl cannot grade.
+    driver_errors: int = 0
     # In seconds since 1970, for a snapshot that was kept in a file.
     saved_at: float | None = None

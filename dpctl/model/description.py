@@ -53,6 +53,12 @@ class DeviceDescription:
     events: tuple[Event, ...] | None
     # Only what concerns this device.
     diagnosis: Diagnosis
+    # By names such as "serial", what a vendor asks for.
+    identity: Mapping[str, str] = field(default_factory=dict)
+    # By name, its counts of errors that were read.
+    counters: Mapping[str, int] = field(default_factory=dict)
+    # Whether all that is known comes from a saved kernel log.
+    is_from_a_log: bool = False
 
 
 @frozen

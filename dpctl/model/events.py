@@ -27,6 +27,9 @@ class EventType(StrEnum):
     KUBELET_UP = "kubelet-up"
     KUBELET_DOWN = "kubelet-down"
     FAULT = "fault"
+    DRIVER_ERROR = "driver-error"
+    PORT = "port"
+    BOOT = "boot"
     PLUGIN_STARTED = "plugin-started"
     KUBELET_STARTED = "kubelet-started"
 
@@ -86,9 +89,18 @@ def events_between(before: NodeState, after: NodeState) -> Iterator[Event]:
     new = {resource_key(resource): resource for resource in after.with_uncounted(after.resources)}
     for key in {**old, **new}:
         yield from device_events(old.get(key), new.get(key))
+    yield from _port_events(before, after)
     if before.hardware.troubles != after.hardware.troubles:
         for key in (key for key in new if key in old):
             yield from _trouble_events(before, after, old[key], new[key])
+
+
+def _port_events(before: NodeState, after: NodeState) -> Iterator[Event]:
+    was = {port.name: port.summary for _, port in before.hardware.ports}
+    for physical, port in after.hardware.ports:
+        if was.get(port.name, port.summary) != port.summary:
+            reason = f"{port.name} is {port.summary}"
+            yield Event(EventType.PORT, reason=reason, physical=physical.name, holders=physical.holders)
 
 
 def _trouble_events(before: NodeState, after: NodeState, was: Resource, now: Resource) -> Iterator[Event]:

@@ -9,14 +9,18 @@ from typing import NamedTuple
 from dpctl.model.devices import Device, Health, Holder
 from dpctl.model.frozen import frozen
 from dpctl.model.machine import PciFunction
+from dpctl.model.ports import Port
 from dpctl.model.processes import DeviceNumber
 
 PCI_DEVICES = "/sys/bus/pci/devices"
+VIRTIO = "1af4"
 # Why a device that IDs name cannot be used. Each completes "it is ...".
 GONE, UNBOUND, LOST_BY_DRIVER = "gone from the host", "bound to no driver", "no longer known to its driver"
 SILENT = "not answering on the PCIe bus"
 EXCLUDED_IN_DRIVER = "the driver is told to exclude it"
 FOR_A_SCREEN = "it seems to be there for a screen"
+# The names of what a vendor asks for in a ticket.
+SERIAL, VBIOS, FIRMWARE, DRIVER, KERNEL_RELEASE = "serial", "VBIOS", "firmware", "driver", "kernel"
 
 
 class Kind(StrEnum):
@@ -75,6 +79,8 @@ class HostDevice:
     partition_count: int | None = None
     partitions: tuple[Partition, ...] = ()
     adapter: Adapter | None = None
+    # Where its driver's list tells it.
+    vbios: str | None = None
     # Why no plugin would be expected to advertise it.
     excluded_because: str | None = None
     # An uplink or an integrated GPU, which is not worth a remark if nothing advertises it.
@@ -96,6 +102,11 @@ class HostDevice:
     def is_rdma(self) -> bool:
         has_rdma_file = any(path.startswith("/dev/infiniband/") for path in self.device_nodes)
         return has_rdma_file or self.adapter is not None or (self.pci.device_class or "").startswith(("0207", "0c06"))
+
+    @property
+    def is_for_pods(self) -> bool:
+        """By its kind alone. A plugin can offer any other too."""
+        return not self.is_ordinary and (self.is_rdma or self.kind in (Kind.GPU, Kind.ACCELERATOR))
 
     @property
     def noun(self) -> str:
@@ -158,6 +169,10 @@ class Physical:
     absence: str | None = None
     # The gravest finding about it or its port, in a few words.
     trouble: str | None = None
+    # For one that is absent, the PCIe ports above it of which the kernel has logged a fault.
+    faulted_ports: tuple[str, ...] = ()
+    # Its RDMA ports, if they were read. A virtual function has those of its physical one.
+    ports: tuple[Port, ...] = ()
 
     @property
     def label(self) -> str:
@@ -245,6 +260,12 @@ class Hardware:
     @property
     def host_devices(self) -> list[HostDevice]:
         return [each.host for each in self.physicals.values() if each.host]
+
+    @cached_property
+    def ports(self) -> list[tuple[Physical, Port]]:
+        """Each once, with its physical function."""
+        own = (each for each in self.physicals.values() if each.ports and not (each.host and each.host.parent))
+        return [(each, port) for each in own for port in each.ports]
 
     def pci_by_id(self) -> dict[str, PciFunction]:
         return {id_: each.host.pci for own in self.backings.values() for id_, each in own.items() if each.host}

@@ -5,10 +5,15 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from dpctl.model.faults import Gravity
+from dpctl.model.hardware import Kind
 
 # Some drivers leave out the function, which for a GPU is 0.
 ADDRESS = r"(?P<address>[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7])?)"
 RELOADED = "the driver was reloaded"
+# In the place of an address, for the device that was last `Probed`.
+LAST_PROBED = "last probed"
+
+LINK_WENT_DOWN = "the port's link went down"
 
 
 class Reporter(NamedTuple):
@@ -22,12 +27,16 @@ class Reporter(NamedTuple):
     logs_resets: bool = True
     # Whether a fault of its device falls on the pods of every GPU.
     serves_all_gpus: bool = False
+    # Its lines that have no PCI address have one of these, within their first words.
+    names: tuple[str, ...] = ()
+    # What its devices are, for a log that is read without its node.
+    kind: Kind = Kind.OTHER
 
 
 class FaultLine(NamedTuple):
     """A line that tells of a fault."""
 
-    # Empty for the device that was last `Probed`.
+    # Or LAST_PROBED, or empty.
     address: str
     # The name of a Reporter.
     reporter: str
@@ -41,6 +50,8 @@ class FaultLine(NamedTuple):
     is_sequel: bool = False
     # Whether the driver logs it as it loads, before it announces itself. That load is then no cure.
     comes_before_load: bool = False
+    # Whether the device keeps it through a reset and a reload.
+    is_lasting: bool = False
 
 
 class Cure(NamedTuple):
@@ -70,6 +81,20 @@ class GpuNamed(NamedTuple):
     address: str
 
 
+class SerialNamed(NamedTuple):
+    """Of the GPU that was last named."""
+
+    serial: str
+
+
+class LinkChanged(NamedTuple):
+    """A driver also logs a link as down that has never been up, which is no news."""
+
+    address: str
+    reporter: str
+    is_up: bool
+
+
 class Probed(NamedTuple):
     """The first line of a complaint about a device, as its driver loads. A later line says what is wrong."""
 
@@ -83,7 +108,7 @@ class DriverLoaded(NamedTuple):
     reporters: tuple[str, ...]
 
 
-Sign: TypeAlias = FaultLine | Cure | Recovery | Bystander | GpuNamed | Probed | DriverLoaded
+Sign: TypeAlias = FaultLine | Cure | Recovery | Bystander | GpuNamed | SerialNamed | Probed | LinkChanged | DriverLoaded
 
 
 class LogRule(NamedTuple):
@@ -99,6 +124,28 @@ class LogRule(NamedTuple):
 def about_a_device(text: str, driver: str = r"\S+") -> str:
     """The pattern for `text` after what most drivers put first: their name, the address and perhaps an interface."""
     return rf"(?P<driver>{driver}) {ADDRESS}(?: \S+)?: (?P<text>{text})"
+
+
+def fault_rule(
+    mark: str, pattern: str, reporter: Reporter, topic: str, gravity: Gravity, reason: str, **more: bool
+) -> LogRule:
+    """`reason` can name the pattern's groups in braces. `more` has the flags of a FaultLine."""
+
+    def sign(match: re.Match[str]) -> FaultLine:
+        groups = match.groupdict()
+        address, words = address_in(match) if groups.get("address") else "", reason.format_map(groups)
+        return FaultLine(address, reporter.name, topic, gravity, words, None, groups.get("driver"), **more)
+
+    return LogRule(mark, pattern, sign)
+
+
+def refused_module_rules(modules: str, reporter: Reporter) -> list[LogRule]:
+    """For a module that was built for another kernel, or against other modules."""
+    reason = "the kernel refused the module {module}, which does not fit it"
+    return [
+        fault_rule(mark, rf"(?P<module>{modules}): {mark}", reporter, "module", Gravity.SUSPECT, reason)
+        for mark in ("disagrees about version", "Unknown symbol", "version magic")
+    ]
 
 
 def cure_rule(mark: str, pattern: str, how: str, topic: str | None = None) -> LogRule:

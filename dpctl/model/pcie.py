@@ -31,6 +31,9 @@ class LinkEnd:
     # Its registers read as all ones although it is awake, as those of a device that has fallen off the bus do.
     is_silent: bool = False
     unread_because: str | None = None
+    # In GT/s. Read only for a NIC and its port, since a GPU slows its link down while it idles.
+    speed: float | None = None
+    max_speed: float | None = None
 
 
 @frozen
@@ -46,6 +49,8 @@ class Seat:
     is_nested: bool = False
     # Whether a hypervisor made up the bridges.
     in_guest: bool = False
+    # Those of `bridges` that only join two parts of one switch.
+    inner_bridges: frozenset[str] = frozenset()
 
 
 # By address. A virtual function has no seat of its own.
@@ -60,6 +65,8 @@ class Link:
     width: int | None
     # The lesser maximum of the two ends.
     expected: int | None
+    speed: float | None = None
+    expected_speed: float | None = None
 
     @property
     def is_narrow(self) -> bool:

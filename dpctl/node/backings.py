@@ -12,6 +12,7 @@ from dpctl.model.hardware import GONE, LOST_BY_DRIVER, SILENT, UNBOUND, Backing,
 from dpctl.model.machine import pci_address
 from dpctl.node.host_index import HostIndex
 from dpctl.subjects.kubelet.sources import checkpoint_entries
+from dpctl.subjects.mig.keys import MIG_PLACES
 from dpctl.subjects.pci.paths import is_silent
 from dpctl.subjects.pci.sources import PCI_TREE
 from dpctl.vendors.device_ids import IdParser, ParsedId
@@ -31,7 +32,7 @@ class Matching:
     """
 
     def __init__(self, capture: Capture, host: HostIndex, resources: Sequence[Resource]) -> None:
-        self._host = host
+        self._host, self._instances = host, capture[MIG_PLACES].value or {}
         self.backings: dict[str | None, dict[str, Backing]] = defaultdict(dict)
         self.opaque: set[str] = set()
         self.absences: dict[str, str] = {}
@@ -92,7 +93,7 @@ class Matching:
 
     def _by_name(self, parsed: ParsedId, device: Device) -> Backing:
         if parsed.device is None:
-            return self._backing(parsed, parsed.unit, self._only_divided_gpu(device) if parsed.is_part else None)
+            return self._backing(parsed, parsed.unit, self._gpu_of(parsed.unit, device) if parsed.is_part else None)
         name = pci_address(parsed.device) if parsed.shape.key is Key.ADDRESS else parsed.device
         return self._backing(parsed, name, self._host.by_name.get(name))
 
@@ -110,8 +111,10 @@ class Matching:
             self.absences[host.id] = UNBOUND
         return _on(backing, host)
 
-    def _only_divided_gpu(self, device: Device) -> HostDevice | None:
-        """If the host has just one GPU with instances, or just one on that NUMA node."""
+    def _gpu_of(self, instance: str, device: Device) -> HostDevice | None:
+        """If that was read, or the host has just one GPU with instances, or just one on that NUMA node."""
+        if instance in self._instances:
+            return self._host.by_name.get(self._instances[instance])
         divided = [gpu for gpu in self._host.devices if gpu.instances]
         if len(divided) > 1 and device.numa:
             divided = [gpu for gpu in divided if gpu.numa in (None, device.numa)]

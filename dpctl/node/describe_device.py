@@ -9,8 +9,9 @@ from dpctl.model.hardware import Physical
 from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import NodeState
 from dpctl.node.accounts import accounts
+from dpctl.subjects.kernel_log.devices import faults_on
 from dpctl.subjects.kernel_log.sources import KERNEL_LOG
-from dpctl.subjects.kernel_log.timeline import fault_events
+from dpctl.subjects.kernel_log.timeline import earlier_events, fault_events
 from dpctl.subjects.pci.paths import is_flat, link_of, nearest, seat_of
 from dpctl.subjects.pci.sources import PCI_TREE
 
@@ -40,9 +41,7 @@ def offers_of(capture: Capture, state: NodeState, device: Physical) -> Iterator[
 
 
 def faults_of(capture: Capture, state: NodeState, device: Physical) -> tuple[Event, ...] | None:
-    """Those of a virtual function include its port's."""
     log = capture[KERNEL_LOG].value
     if log is None:
         return None
-    addresses = {device.address, device.host.parent if device.host else None}
-    return tuple(fault_events(capture, state, [fault for fault in log.faults if fault.address in addresses]))
+    return (*earlier_events(capture, state, device), *fault_events(capture, state, faults_on(log, device)))

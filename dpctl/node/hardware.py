@@ -10,9 +10,11 @@ from dpctl.model.devices import Device, Health, Resource
 from dpctl.model.hardware import GONE, LOST_BY_DRIVER, Backing, Hardware, Physical, Uncounted
 from dpctl.model.kubelet import KubeletState
 from dpctl.model.plugins import Plugin
+from dpctl.model.ports import Port
 from dpctl.node.backings import Matching
 from dpctl.node.host_index import HostIndex
 from dpctl.node.uncounted import uncounted
+from dpctl.subjects.health.keys import PORTS
 from dpctl.subjects.kernel_log.devices import with_logged_addresses
 from dpctl.subjects.kernel_log.sources import KERNEL_LOG
 from dpctl.subjects.kubelet.sources import kubelet_status
@@ -32,7 +34,9 @@ def join_hardware(capture: Capture, resources: Sequence[Resource], plugins: Sequ
     host = HostIndex(capture)
     matching = Matching(capture, host, resources)
     entries, shares = _grouped(resources, matching.backings)
-    physicals = with_logged_addresses(_physicals(host, matching, entries), capture[KERNEL_LOG].value)
+    physicals = with_logged_addresses(
+        _physicals(host, matching, entries, capture[PORTS].value or {}), capture[KERNEL_LOG].value
+    )
     outdated = _outdated_ids(shares)
     failed = failed_units(shares, matching.shapes, outdated)
 
@@ -82,7 +86,9 @@ def _grouped(
     return entries, shares
 
 
-def _physicals(host: HostIndex, matching: Matching, entries: Mapping[str, list[Device]]) -> dict[str, Physical]:
+def _physicals(
+    host: HostIndex, matching: Matching, entries: Mapping[str, list[Device]], ports: Mapping[str, tuple[Port, ...]]
+) -> dict[str, Physical]:
     devices = {device.id: device for device in host.devices}
     physicals = {}
     for name in {**devices, **entries}:
@@ -93,7 +99,15 @@ def _physicals(host: HostIndex, matching: Matching, entries: Mapping[str, list[D
         if device is None and name in matching.shapes and matching.shapes[name].key is Key.ADDRESS:
             address = name
         absence = matching.absences.get(name)
-        physicals[name] = Physical(name, device, address, tuple(own), tuple(dict.fromkeys(holders)), absence)
+        physicals[name] = Physical(
+            name,
+            device,
+            address,
+            tuple(own),
+            tuple(dict.fromkeys(holders)),
+            absence,
+            ports=ports.get(device.parent or device.pci.address, ()) if device else (),
+        )
     return physicals
 
 

@@ -1,13 +1,14 @@
 """Finds the host's devices by whatever an ID or a saved response calls them."""
 
 import posixpath
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 
 from dpctl.capture import Capture
 from dpctl.model.allocation import ContainerResponse
-from dpctl.model.hardware import HostDevice, Kind
+from dpctl.model.hardware import VIRTIO, HostDevice, Kind
 from dpctl.model.host import Inventory
-from dpctl.subjects.pci.sources import HOST_DEVICES, PCI_FUNCTIONS
+from dpctl.subjects.pci.sources import HOST_DEVICES, PCI_FUNCTIONS, device_ids
 from dpctl.vendors.known import VENDORS
 
 _VFIO_FILES = "/dev/vfio/"
@@ -20,6 +21,7 @@ class HostIndex:
         by_address = {
             each.pci.address: each for each in (*(capture[PCI_FUNCTIONS].value or ()), *self.inventory.devices)
         }
+        by_address |= _virtual_screens(capture, by_address.values())
         self.devices = [by_address[address] for address in sorted(by_address)]
         # By UUID, address, interface, partition and the name of a device file.
         self.by_name: dict[str, HostDevice] = dict(by_address)
@@ -55,3 +57,11 @@ class HostIndex:
                 else:
                     yield name
         yield from (self.by_file[node.host_path].id for node in response.devices if node.host_path in self.by_file)
+
+
+def _virtual_screens(capture: Capture, devices: Iterable[HostDevice]) -> dict[str, HostDevice]:
+    """virtio-gpu is a guest's console, unless a plugin hands such devices out."""
+    screens = {each.pci.address: each for each in devices if each.vendor == VIRTIO and each.kind is Kind.GPU}
+    if not screens or not screens.keys().isdisjoint(device_ids(capture)):
+        return {}
+    return {address: replace(each, kind=Kind.OTHER, index=None, is_ordinary=True) for address, each in screens.items()}

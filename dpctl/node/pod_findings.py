@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dpctl.capture import Capture
 from dpctl.model.description import PodDescription
 from dpctl.model.drivers import Drivers
-from dpctl.model.events import Event
+from dpctl.model.events import Event, EventType
 from dpctl.model.faults import Gravity
 from dpctl.model.findings import Finding, Severity
 from dpctl.model.hardware import Kind
@@ -14,7 +14,7 @@ from dpctl.model.wording import clock_time, length_of_time
 from dpctl.subjects.containers.sources import CONTAINER_VARIABLES
 from dpctl.subjects.drivers.sources import DRIVERS
 from dpctl.subjects.runtime.failures import StartFailure
-from dpctl.vendors.known import known_error
+from dpctl.vendors.known import known_error, vendor_served_by
 from dpctl.vendors.nvidia import NVIDIA
 from dpctl.vendors.nvidia_cuda import unmet_requirement
 
@@ -61,7 +61,8 @@ def _failed(described: PodDescription, name: str, end: ContainerEnd, logged: str
     signal = f" ({_SIGNALS[end.code]})" if end.code in _SIGNALS else ""
     message = f"container {name} ended with status {end.code}{signal} at {clock_time(end.finished)}"
     evidence = [f"it logged: {logged}"] if logged else []
-    before = [each for each in described.events or () if each.fault and each.fault.time <= end.finished + 1]
+    faults = (each for each in described.events or () if each.type is EventType.FAULT)
+    before = [each for each in faults if each.fault and each.fault.time <= end.finished + 1]
     if end.reason == "OOMKilled":
         message, fix = f"{message}, as it ran out of memory", "Raise its memory limit."
     elif before and (fault := before[-1].fault):
@@ -74,6 +75,8 @@ def _failed(described: PodDescription, name: str, end: ContainerEnd, logged: str
             fix = f"`dpctl describe device {fault.address}` says whether the device still has it."
     elif known := known_error(logged or ""):
         fix = known.advice
+    elif vendor_served_by(described.name):
+        fix = "It serves the node's devices, so look for the cause in its rights, its settings and the driver."
     elif described.events is None:
         fix = "The kernel log, which would show a fault of its devices, was not read."
     else:

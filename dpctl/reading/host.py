@@ -168,6 +168,14 @@ class Host:
         except OSError as error:
             raise self._explain(path, error) from error
 
+    def read_at(self, path: str, place: int, size: int) -> bytes:
+        """Just those bytes, as each one of a PCI function's configuration is an access to the device."""
+        try:
+            with Watched(path, self.root), open(self._regular_file(path), "rb", buffering=0) as file:
+                return os.pread(file.fileno(), size, place)
+        except OSError as error:
+            raise self._explain(path, error) from error
+
     def read_with_status(self, path: str) -> tuple[bytes, os.stat_result]:
         """The status is of the very file that was read, whatever has taken its name since."""
         try:

@@ -68,6 +68,8 @@ class Source(SourceKey[_T]):
     timeout: float = USUAL_TIMEOUT
     # Whether a second look keeps the first reading, since no restart and no pod changes it or it may not be repeated.
     steady: bool = False
+    # In seconds, how long a command that goes on keeps a reading. For what asks a device's firmware, or costs much.
+    rest: float = 0
     # Whether the user has named it. It is then read anew even for a snapshot, and its failure ends the command.
     is_named: Callable[[Settings], bool] = lambda _: False
 
@@ -85,6 +87,7 @@ def from_files(
     redact: Redactor,
     after: Sequence[Source[Any]] = (),
     steady: bool = False,
+    rest: float = 0,
     prepare: Callable[[Host], None] | None = None,
 ) -> Source[_T]:
     """A function of the host's files. A snapshot keeps a FileRecord of them, and runs the function again on that.
@@ -105,7 +108,7 @@ def from_files(
         return await look.in_thread(work)
 
     form = Form(FileRecord, lambda reading: reading.raw, lambda record, capture: recorded(SavedFiles(record), capture))
-    return Source(name, read_live, form=form, redact=redact, after=after, steady=steady)
+    return Source(name, read_live, form=form, redact=redact, after=after, steady=steady, rest=rest)
 
 
 def from_host(
@@ -116,13 +119,14 @@ def from_host(
     redact: Redactor,
     after: Sequence[Source[Any]] = (),
     steady: bool = False,
+    rest: float = 0,
 ) -> Source[_T]:
     """A function of the live host, with each read in a `Watched` block. A snapshot keeps its value, of type `kind`."""
 
     async def read_live(look: Look) -> Reading[_T]:
         return Reading(await look.in_thread(lambda: read(look.host, look.capture)))
 
-    return Source(name, read_live, form=as_value(kind), redact=redact, after=after, steady=steady)
+    return Source(name, read_live, form=as_value(kind), redact=redact, after=after, steady=steady, rest=rest)
 
 
 def with_forerunners(sources: Iterable[Source[Any]]) -> set[Source[Any]]:
@@ -174,8 +178,15 @@ class Node:
     async def read_one(self, source: Source[_T], look: "Look") -> Reading[_T]:
         if source.is_named(self.settings):
             return await source.read(look)
+        resting = self.settings.resting if source.rest else None
+        if resting and source.name in resting and time.monotonic() < resting[source.name][0]:
+            kept: Reading[_T] = resting[source.name][1]
+            return kept
         attempt = await try_read_async(source.read(look))
-        return attempt.value or Reading(error=attempt.error)
+        reading = attempt.value or Reading(error=attempt.error)
+        if resting is not None:
+            resting[source.name] = time.monotonic() + source.rest, reading
+        return reading
 
 
 class _Read:

@@ -11,6 +11,7 @@ _FINDING = _NODE + (
     ' | query | sortByLabel "subject" }}{{ if $index }}; {{ end }}{{ with $each.Labels }}{{ or .devices .subject }}'
     "{{ if and .pods (or .devices (ne .pods .subject)) }}, affecting {{ .pods }}{{ end }}{{ end }}{{ end }}"
 )
+_RARE_ERRORS = "link_downed|local_link_integrity_errors|excessive_buffer_overrun_errors|pcie_nonfatal"
 
 
 def _root_causes(gravest: str) -> str:
@@ -21,6 +22,16 @@ def alert_rules() -> Json:
     rules = [
         _rule("DpctlNodeError", _root_causes("error"), "2m", "critical", _FINDING, _NEXT),
         _rule("DpctlNodeWarning", _root_causes("warning"), "5m", "warning", _FINDING, _NEXT),
+        _rule(
+            "DpctlLinkErrors",
+            # These are too rare to grow between doctor's two readings.
+            f'increase(dpctl_link_errors_total{{counter=~"{_RARE_ERRORS}"}}[1h]) > 0'
+            ' or increase(dpctl_link_errors_total{counter="symbol_error"}[1h]) > 120',
+            "1m",
+            "warning",
+            f"{_NODE}: {{{{ $labels.counter }}}} of {{{{ $labels.address }}}} has grown within the last hour",
+            "Check that port's cable, or that card's seat, before the link fails.",
+        ),
         _rule(
             "DpctlChecksFailing",
             # A node that is known to be sick has its alert already.

@@ -14,6 +14,10 @@ _OMISSIONS = {
     Omission.HOST_PATHS: "plugins' other host paths (--mount)",
     Omission.API: "DRA's slices and claims (--api)",
     Omission.RUNTIME: "the container runtime",
+    Omission.SMI: "ECC and slowdowns (--smi)",
+    Omission.ALL_BUT_THE_LOG: "pods, plugins, ports and drivers' files, of which a log tells nothing",
+    Omission.EARLIER_LINES: "what came before its first line",
+    Omission.UNKNOWN_LINES: "unknown errors, for want of the priorities that `dmesg -r` on the node prints",
     Omission.REDACTED: "what --redact removed",
     Omission.TOO_OLD: "what the snapshot is too old to hold",
 }
@@ -29,6 +33,8 @@ def limits(coverage: Coverage) -> list[str]:
     sentences = []
     if coverage.omissions:
         sentences.append(f"Not checked: {'; '.join(_OMISSIONS[each] for each in coverage.omissions)}.")
+    if coverage.driver_errors:
+        sentences.append(f"`dpctl events` shows {plural(coverage.driver_errors, 'driver error')} of unknown weight.")
     if coverage.log_reach == 0:
         sentences.append("The kernel log is empty, as it has been cleared.")
     elif coverage.log_reach is not None:
@@ -51,5 +57,6 @@ def together(coverages: Sequence[Coverage]) -> Coverage:
     return Coverage(
         counts=(*counts.items(), *([("pod", pods)] if pods else [])),
         omissions=tuple(each for each in Omission if any(each in own.omissions for own in coverages)),
+        driver_errors=sum(each.driver_errors for each in coverages),
         log_reach=min((each.log_reach for each in coverages if each.log_reach is not None), default=None),
     )

@@ -8,9 +8,9 @@ from dpctl.model.access import PROCESSES_HIDDEN
 from dpctl.model.description import DeviceDescription, Offer, Place
 from dpctl.model.devices import Device, Health, Resource
 from dpctl.model.dra import DraDriver
-from dpctl.model.hardware import Backing, HostDevice, Kind
+from dpctl.model.hardware import DRIVER, FIRMWARE, KERNEL_RELEASE, SERIAL, VBIOS, Backing, HostDevice, Kind
 from dpctl.model.plugins import Plugin, PluginState
-from dpctl.model.wording import clock_time, some
+from dpctl.model.wording import some
 from dpctl.render import documents
 from dpctl.render.device_documents import device_entries, users_of, with_dra_facts
 from dpctl.render.devices import device_table
@@ -18,6 +18,7 @@ from dpctl.render.diagnosis import diagnosis_keys, diagnosis_sections
 from dpctl.render.documents import Json
 from dpctl.render.folding import fold_devices
 from dpctl.render.output import Output
+from dpctl.render.ports import port_entry
 from dpctl.render.text import BAD, NAME, UNKNOWN, Line, field, holder_text, numa_text
 from dpctl.render.timeline import held_by_text, past_event_document, reason_text
 
@@ -28,8 +29,12 @@ _CONNECTIONS = {True: ", and the kubelet is connected to it", False: ", and the 
 def device_sections(described: DeviceDescription, output: Output) -> list[list[Line]]:
     width, device = output.width, described.device
     sections = [[*_identity(described, width), *_place(described, width)], list(_accounts(described, width))]
+    if described.is_from_a_log:
+        sections = [list(_identity(described, width))]
     sections[-1] += _faults(described, output)
     if output.wide:
+        sections.append(list(_for_a_ticket(described, width)))
+    if output.wide and described.offers:
         resources = [Resource(offer.resource, offer.entries) for offer in described.offers]
         sections.append(output.table(device_table(resources, described.state.hardware, output)))
     return [*sections, *diagnosis_sections(device.label, described.diagnosis, output)]
@@ -41,9 +46,9 @@ def _identity(described: DeviceDescription, width: int | None) -> Iterator[Line]
     if host is None:
         return
     pci = host.pci
-    numbers = f"{pci.vendor}:{pci.device}" if pci.vendor else UNKNOWN
+    numbers = f"{pci.vendor}:{pci.device}" if pci.vendor and pci.device else UNKNOWN
     facts = {
-        "Model": f"{pci.model} ({numbers})" if pci.model else numbers,
+        "Model": f"{pci.model} ({numbers})" if pci.model and pci.device else pci.model or numbers,
         "UUID": host.uuid,
         "Divided": _division(host),
         "Port": host.parent,
@@ -53,6 +58,19 @@ def _identity(described: DeviceDescription, width: int | None) -> Iterator[Line]
     for label, text in facts.items():
         if text:
             yield from field(label, [text], width)
+    if device.ports:
+        ports = (", ".join(filter(None, [f"{each.name} is {each.summary}", each.link_layer])) for each in device.ports)
+        yield from field("RDMA", list(ports), width)
+
+
+def _for_a_ticket(described: DeviceDescription, width: int | None) -> Iterator[Line]:
+    for name, text in described.identity.items():
+        yield from field(name[0].upper() + name[1:], [text], width)
+    if counted := [f"{name}={count}" for name, count in described.counters.items() if count]:
+        yield from field("Errors", [", ".join(counted)], width)
+    faults = (event.fault for event in described.events or () if event.fault)
+    if lines := [f"{fault.time_text(fault.time)} {line}" for fault in faults for line in fault.lines]:
+        yield from field("Logged", lines, width)
 
 
 def _division(host: HostDevice) -> str | None:
@@ -125,7 +143,7 @@ def _faults(described: DeviceDescription, output: Output) -> Iterator[Line]:
     for event in shown:
         assert event.fault is not None
         held = f"; held by {held_by_text(event)}" if event.holders else ""
-        texts.append(f"{clock_time(event.fault.time)} {reason_text(event.fault)}{held}")
+        texts.append(f"{event.fault.time_text(event.fault.time)} {reason_text(event.fault)}{held}")
     yield from field("Faults", texts, output.width)
 
 
@@ -228,7 +246,11 @@ def device_description_document(described: DeviceDescription) -> Json:
         described.state,
         name=device.name,
         address=device.address,
-        holders=documents.holders(device.holders),
+        holders=None if described.is_from_a_log else documents.holders(device.holders),
+        **{name.lower(): described.identity.get(name) for name in (SERIAL, VBIOS, FIRMWARE, KERNEL_RELEASE)},
+        driverVersion=described.identity.get(DRIVER),
+        ports=[port_entry(each) for each in device.ports],
+        counters=described.counters,
         devices=[entry | own for entry in _entries(described)],
         events=[past_event_document(event, described.state) for event in described.events or ()],
         **diagnosis_keys(described.diagnosis),

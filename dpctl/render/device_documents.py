@@ -10,6 +10,7 @@ from dpctl.model.machine import PciFunction
 from dpctl.model.node import HeldClaim, NodeState
 from dpctl.render import documents
 from dpctl.render.documents import Json
+from dpctl.render.ports import port_entries
 
 
 def device_document(
@@ -24,7 +25,7 @@ def device_document(
             for entry, device in zip(body["devices"], devices, strict=True):
                 entry["users"] = users_of(state.use, state.hardware.name_of(device))
         body["claims"] = [documents.claim(held.claim) | {"holder": documents.holder(held.holder)} for held in claims]
-    return documents.document("DeviceList", state, **body)
+    return documents.document("DeviceList", state, **body, ports=port_entries(state.hardware))
 
 
 def device_entries(devices: Sequence[Device], hardware: Hardware) -> Iterator[Json]:

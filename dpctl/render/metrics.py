@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
+from dpctl.model.counters import Counters
 from dpctl.model.devices import Device, Health, Resource
 from dpctl.model.findings import Diagnosis, Severity
 from dpctl.model.kubelet import KubeletState
@@ -20,7 +21,10 @@ _Key = TypeVar("_Key", bound=tuple[str, ...])
 
 
 def metrics_text(
-    reading: tuple[NodeState, Diagnosis] | None, usual: Mapping[str, Severity], last_good: tuple[str, float] | None
+    reading: tuple[NodeState, Diagnosis] | None,
+    usual: Mapping[str, Severity],
+    last_good: tuple[str, float] | None,
+    counters: Counters | None = None,
 ) -> str:
     """None is a node that could not be read. `usual` has every code, so that each series exists from the start.
 
@@ -33,6 +37,7 @@ def metrics_text(
     if reading:
         state, diagnosis = reading
         lines += [*_node(state), *_findings(diagnosis, usual), *_devices(state), *_each_finding(state, diagnosis)]
+        lines += _ports_and_counters(state, counters or Counters())
         meaning = "Whether all that bears on the findings was read, or was left out by choice."
         lines += _gauge("complete", meaning, ("node",), {(state.name,): not diagnosis.coverage.failures})
     return "".join(f"{line}\n" for line in lines)
@@ -50,6 +55,19 @@ def _devices(state: NodeState) -> Iterator[str]:
     yield from _gauge(
         "device_holder", "1 for each holder of a device.", (*place, "namespace", "pod", "container"), held
     )
+
+
+def _ports_and_counters(state: NodeState, counters: Counters) -> Iterator[str]:
+    ports = {(state.name, port.name, each.address or ""): port for each, port in state.hardware.ports if port.state}
+    active, labels = {key: port.is_active for key, port in ports.items()}, ("node", "port", "address")
+    yield from _gauge("port_active", "Whether an RDMA port is active.", labels, active)
+    rates = {key: int(port.gigabits * 1e9 / 8) for key, port in ports.items() if port.gigabits}
+    yield from _gauge("port_rate_bytes_per_second", "The rate of an active RDMA port.", labels, rates)
+    totals = {
+        (state.name, address, name): count for address, own in counters.totals.items() for name, count in own.items()
+    }
+    meaning = "Errors that a PCIe link or a held RDMA port has counted."
+    yield from _gauge("link_errors_total", meaning, ("node", "address", "counter"), totals, "counter")
 
 
 def _each_finding(state: NodeState, diagnosis: Diagnosis) -> Iterator[str]:
@@ -108,9 +126,11 @@ def _state_of(resource: Resource, device: Device) -> str:
     return "allocated" if device.holders else "available"
 
 
-def _gauge(name: str, meaning: str, labels: tuple[str, ...], samples: Mapping[_Key, int]) -> Iterator[str]:
+def _gauge(
+    name: str, meaning: str, labels: tuple[str, ...], samples: Mapping[_Key, int], kind: str = "gauge"
+) -> Iterator[str]:
     yield f"# HELP dpctl_{name} {meaning}"
-    yield f"# TYPE dpctl_{name} gauge"
+    yield f"# TYPE dpctl_{name} {kind}"
     for values, number in samples.items():
         pairs = ",".join(f'{label}="{_quoted(value)}"' for label, value in zip(labels, values, strict=True))
         yield f"dpctl_{name}{f'{{{pairs}}}' if pairs else ''} {int(number)}"

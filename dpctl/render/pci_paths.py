@@ -9,6 +9,7 @@ from dpctl.model.pcie import PathClass, PciTree
 from dpctl.render import documents
 from dpctl.render.documents import Json
 from dpctl.render.output import Output
+from dpctl.render.ports import port_entry
 from dpctl.render.table import Column, Table
 from dpctl.render.text import GOOD, QUIET, Line, Span, numa_text, paragraph, span, width_of
 from dpctl.subjects.pci.layout import Placed
@@ -108,6 +109,7 @@ def _device(device: Placed) -> Json:
         "hostBridge": seat.root if seat else None,
         "bridges": [bridge.address for bridge in seat.bridges] if seat else None,
         "links": links,
+        "ports": [port_entry(each) for each in physical.ports],
         "virtualFunctions": [function.address for function in device.functions],
         "holders": documents.holders(tuple(holders) if is_known else None),
     }

@@ -16,6 +16,7 @@ _GAP = 2
 _NARROWEST_WRAP = 20
 _MOST_HOLDERS = 4
 _NOTHING = Span("")
+_NARROW = (f"{OWN_LINK} runs at x", f"{LINK_ABOVE} runs at x")
 
 
 class _Strokes(NamedTuple):
@@ -84,6 +85,9 @@ class _Drawing:
             details.append(span(host.pci.model or f"{host.pci.vendor}:{host.pci.device}"))
         if host and host.interfaces:
             details.append(span(", ".join(host.interfaces)))
+        for port in physical.ports:
+            which = f"port {port.number} " if len(physical.ports) > 1 else ""
+            details.append(span(f"{which}{port.summary}", "" if port.is_active else QUIET))
         details += [span(trouble, BAD) for trouble in self._troubles(physical)]
         details += self._holders([physical])
         below = trunk + self._strokes.trunk if functions else trunk
@@ -100,7 +104,7 @@ class _Drawing:
         if physical.absence:
             return [physical.absence]
         # The tree shows each link's width where that link is.
-        found = [each for each in self._hardware.troubles_of(physical) if not each.startswith((OWN_LINK, LINK_ABOVE))]
+        found = [each for each in self._hardware.troubles_of(physical) if not each.startswith(_NARROW)]
         if not found and any(entry.health is Health.UNHEALTHY for entry in physical.entries):
             return ["unhealthy"]
         if not found and any(each.missing and each.device is physical.host for each in self._hardware.uncounted):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from dpctl.model.devices import resource_label
-from dpctl.model.events import Event
+from dpctl.model.events import Event, EventType
 from dpctl.model.faults import Gravity, LoggedFault
 from dpctl.model.hardware import Physical
 from dpctl.model.node import NodeState
@@ -17,25 +17,26 @@ from dpctl.render.text import BAD, DOUBTFUL, NONE, UNKNOWN, Span, holder_text, s
 
 def past_event_document(event: Event, state: NodeState) -> Json:
     """`event` is one of `past_events`."""
-    assert event.time is not None
-    body: Json = {"time": timestamp(event.time), "type": event.type, "resource": event.resource}
+    body: Json = {"time": event.time and timestamp(event.time), "type": event.type, "resource": event.resource}
     fault, physical = event.fault, _physical(event, state)
     if fault is None:
-        return body | {"id": None, "address": None, "reason": None, "holders": None, "socket": event.socket}
+        return body | {"id": None, "address": None, "reason": event.reason, "holders": None, "socket": event.socket}
     holders = None
     if event.holders is not None:
         holders = [documents.holder(each) | {"ended": each in event.ended} for each in event.holders]
     return body | {
         "id": _id_of(physical) if physical else None,
-        "address": fault.address,
+        "address": fault.address or None,
         "reason": fault.reason,
         "holders": holders,
         "index": physical.host.index if physical and physical.host else None,
         "gravity": fault.gravity,
         "count": fault.count,
-        "lastTime": timestamp(datetime.fromtimestamp(fault.last_time, UTC)),
+        "lastTime": timestamp(datetime.fromtimestamp(fault.last_time, UTC)) if fault.is_dated else None,
         "process": fault.process,
         "clearedBy": fault.cleared_by,
+        "lines": fault.lines,
+        **({} if fault.is_dated else {"secondsSinceBoot": fault.time or None}),
     }
 
 
@@ -55,11 +56,12 @@ def event_table(events: Sequence[Event], state: NodeState, *, with_subject: bool
 
 
 def _row(event: Event, state: NodeState) -> list[Span]:
-    assert event.time is not None
-    time = Span(clock_time(event.time.timestamp()))
     if event.fault is None:
-        subject = resource_label(event.resource, event.socket) if event.socket else "kubelet"
-        return [time, Span(event.type.value), span(subject), Span("-"), Span("-")]
+        time = Span(clock_time(event.time.timestamp()) if event.time else UNKNOWN)
+        subject = "node" if event.type is EventType.BOOT else "kubelet"
+        subject = resource_label(event.resource, event.socket) if event.socket else subject
+        return [time, Span(event.type.value), span(subject), Span("-"), span(event.reason or "-")]
+    time = Span(event.fault.time_text(event.fault.time) if event.fault.is_dated or event.fault.time else UNKNOWN)
     kind = Span(event.type.value, fault_style(event.fault))
     return [time, kind, span(subject_text(event, state)), span(held_by_text(event)), span(reason_text(event.fault))]
 
@@ -74,7 +76,7 @@ def subject_text(event: Event, state: NodeState) -> str:
     """Of a fault."""
     assert event.fault is not None
     physical = _physical(event, state)
-    return physical.label if physical else event.fault.address
+    return physical.label if physical else event.fault.address or event.fault.reporter
 
 
 def held_by_text(event: Event) -> str:
@@ -88,7 +90,7 @@ def reason_text(fault: LoggedFault) -> str:
     if fault.process and fault.gravity in (Gravity.APPLICATION, Gravity.NOTICE):
         text += f" ({fault.process})"
     if fault.count > 1:
-        text += f"; {fault.count} times until {clock_time(fault.last_time)}"
+        text += f"; {fault.count} times until {fault.time_text(fault.last_time)}"
     return f"{text}; cleared: {fault.cleared_by}" if fault.cleared_by else text
 
 

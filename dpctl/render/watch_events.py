@@ -96,6 +96,9 @@ def _document(event: Event, time: datetime, state: NodeState) -> Json:
         body |= {"holders": documents.holders(device.holders), "socket": event.socket}
         body |= {"trouble": state.hardware.trouble(device)}
         return body | ({"holder": documents.holder(event.holder)} if event.holder else {})
+    if event.type is EventType.PORT:
+        physical = state.hardware.physicals[event.physical or ""]
+        return body | {"address": physical.address, "reason": event.reason, "holders": documents.holders(event.holders)}
     if event.type is EventType.SYNCED:
         return body | {"sources": documents.sources(state)}
     return body | {"resource": event.resource, "socket": event.socket, "reason": event.reason}

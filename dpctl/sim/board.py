@@ -77,11 +77,12 @@ def write_board(root: Path, uuids: Sequence[str]) -> None:
     files = {"usr/share/misc/pci.ids": _PCI_IDS}
     for address, uuid, minor in zip(GPUS, uuids, MINORS, strict=True):
         information = f"Model: NVIDIA H100 80GB HBM3\nGPU UUID: {uuid}\nDevice Minor: {minor}\nGPU Excluded: No"
+        information += "\nVideo BIOS: 96.00.74.00.01"
         files[f"proc/driver/nvidia/gpus/{address}/information"] = information
     for number in range(_NVSWITCHES):
         files[f"proc/driver/nvidia-nvswitch/devices/0000:{0x05 + number:02x}:00.0/information"] = ""
     files |= {f"sys/module/{name}/version": DRIVER for name in ("nvidia", "nvidia_uvm", "nvidia_peermem")}
-    write_files(root, files | {"usr/bin/nvidia-container-runtime": ""})
+    write_files(root, files | {"usr/bin/nvidia-container-runtime": "", "proc/sys/kernel/osrelease": "6.8.0-demo"})
     install_libraries(root, DRIVER)
     (root / "dev/infiniband").mkdir(parents=True)
     verbs = [f"infiniband/uverbs{number}" for number in range(len(VIRTUAL_FUNCTIONS))]
@@ -97,10 +98,21 @@ def install_libraries(root: Path, version: str) -> None:
         link.symlink_to(f"{name}.so.{version}")
 
 
+def write_ports(root: Path, down: int) -> None:
+    """Gives each NIC an RDMA port of its own."""
+    for number, address in enumerate(_PORTS):
+        state, physical = ("1: DOWN", "3: Disabled") if number == down else ("4: ACTIVE", "5: LinkUp")
+        files = {"state": state, "phys_state": physical, "rate": "100 Gb/sec (4X EDR)", "link_layer": "Ethernet"}
+        write_files(root / _BUS / address / f"infiniband/roce{number}/ports/1", files)
+        (root / _BUS / address / f"infiniband_verbs/uverbs{len(VIRTUAL_FUNCTIONS) + number}").mkdir(parents=True)
+
+
 def unplug(root: Path, address: str) -> str:
     """Returns the port that it was behind. NVIDIA's driver keeps listing a GPU that a job has open."""
     link = root / _BUS / address
     folder = link.resolve()
+    bus = int(address.split(":")[1], 16)
+    write_files(folder.parent, {"secondary_bus_number": bus, "subordinate_bus_number": bus})
     shutil.rmtree(folder)
     link.unlink()
     return folder.parent.name

@@ -185,6 +185,8 @@ class GpuNode:
                 port = board.unplug(self._root, board.GPUS[5])
                 self._history.log(25 * _MINUTE, INFO, f"pcieport {port}: pciehp: Slot(6): Link Down")
                 self._history.log(25 * _MINUTE, INFO, f"pcieport {port}: pciehp: Slot(6): Card not present")
+            case Scenario.PORT_DOWN:
+                board.write_ports(self._root, down=0)
             case Scenario.DRIVER_MISMATCH:
                 board.install_libraries(self._root, "570.124.06")
             case Scenario.KUBELET_DOWN:

@@ -18,6 +18,7 @@ class Scenario(StrEnum):
     UNINVITED_USER = "uninvited-user"
     DRIVER_MISMATCH = "driver-mismatch"
     NO_FABRIC_MANAGER = "no-fabric-manager"
+    PORT_DOWN = "port-down"
     DRA = "dra"
     DEAD_DRIVER = "dead-driver"
     STUCK_CLAIM = "stuck-claim"

@@ -75,7 +75,8 @@ def damaged(name: str, why: str) -> Damaged:
 
 def too_large(name: str) -> LimitExceeded:
     return LimitExceeded(
-        f"{name} is over the limit of {MAX_SNAPSHOT_BYTES >> 20} MiB for a snapshot", "Check the path."
+        f"{name} is over the limit of {MAX_SNAPSHOT_BYTES >> 20} MiB for a snapshot or a log, unpacked",
+        "Check the path, or keep a log's end.",
     )
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import posixpath
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime
@@ -28,28 +29,47 @@ from dpctl.settings import Settings
 from dpctl.snapshot.envelope import Json, NoSnapshot, malformed, too_large, unseal
 from dpctl.snapshot.values import load_value
 from dpctl.subjects.plugins.sources import SOCKETS
+from dpctl.text.decoding import unpacked
 
 _T = TypeVar("_T")
+
+
+def open_saved(settings: Settings, *, takes_a_log: bool) -> Node:
+    """The node of `settings.snapshot`, which can also be a kernel log, and either can be packed with gzip."""
+    _refuse_other_places(settings)
+    given = settings.snapshot or ""
+    name = "on standard input" if isinstance(settings.snapshot, bytes) else str(given)
+    packed = settings.snapshot if isinstance(settings.snapshot, bytes) else _read(name)
+    data, is_cut_short = unpacked(packed, MAX_SNAPSHOT_BYTES)
+    try:
+        return SavedNode(settings, data, name)
+    except NoSnapshot:
+        from dpctl.snapshot.log_file import LogNode, read_log
+
+    name = "standard input" if isinstance(settings.snapshot, bytes) else name
+    if (log := read_log(data, name, time.time())) is None:
+        cause = f"{name} is not a dpctl snapshot, nor a kernel log or NVIDIA's bug report"
+        raise NoSnapshot(cause, "Take one with `dpctl snapshot FILE`, or save the output of `dmesg -T`.")
+    node = LogNode(settings, log, name, is_cut_short=is_cut_short)
+    if not takes_a_log:
+        raise node.refusal
+    return node
 
 
 class SavedNode(Node):
     """Gives the sources that are asked for, by the same parsers that read a live node."""
 
-    def __init__(self, settings: Settings) -> None:
-        _refuse_other_places(settings)
+    def __init__(self, settings: Settings, data: bytes, name: str) -> None:
         self._too_old = TooOld("this snapshot is too old for that", "Take a new one with this dpctl.")
-        if not isinstance(given := settings.snapshot, bytes):
-            self._name = given or ""
-            captured = unseal(_read(self._name), self._name)
-        elif settings.node_object:
+        if isinstance(settings.snapshot, bytes) and settings.node_object:
             self._name = "from its pod"
             self._too_old = TooOld(
                 "its pod's dpctl is too old for that", "Roll out this version with `dpctl manifest`."
             )
-            captured = _from_pod(given, self._name)
+            captured = _from_pod(data, self._name)
         else:
-            self._name = "on standard input"
-            captured = unseal(given, self._name)
+            self._name = name
+            captured = unseal(data, name)
         with self._checking():
             self._entries: dict[str, Json] = load_value(captured.get("sources"), dict[str, dict[str, Any]], "sources")
             blank = _blank(captured, settings.node_object)

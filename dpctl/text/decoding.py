@@ -2,6 +2,8 @@
 
 import json
 import re
+import zlib
+from typing import NamedTuple
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _INDENT = re.compile("^[ \xa0]+", re.MULTILINE)
@@ -43,3 +45,27 @@ def code_spans(lines: list[str]) -> list[tuple[int, int]]:
         if language in _LANGUAGES:
             spans.append((opening + 1, closing))
     return spans
+
+
+class Unpacked(NamedTuple):
+    # At most one byte over the limit, for the caller to refuse.
+    data: bytes
+    is_cut_short: bool = False
+
+
+def unpacked(data: bytes, limit: int) -> Unpacked:
+    """What gzip has packed, as far as it is sound. Any other data stays as it is."""
+    if not data.startswith(b"\x1f\x8b"):
+        return Unpacked(data)
+    parts, room = [], limit + 1
+    # Programs that append to such a file add a member each time.
+    while data.strip(b"\0") and room:
+        member = zlib.decompressobj(wbits=zlib.MAX_WBITS | 16)
+        try:
+            parts.append(member.decompress(data, room))
+        except zlib.error:
+            return Unpacked(b"".join(parts), is_cut_short=True)
+        data, room = member.unused_data, room - len(parts[-1])
+        if not member.eof:
+            return Unpacked(b"".join(parts), is_cut_short=True)
+    return Unpacked(b"".join(parts))

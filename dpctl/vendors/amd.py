@@ -5,10 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from dpctl.files import Files, names_if_any, names_if_readable, text_if_readable
-from dpctl.model.faults import Gravity
-from dpctl.model.hardware import PCI_DEVICES, HostDevice, Kind, Partition
-from dpctl.model.log_signs import RELOADED, FaultLine, LogRule, Reporter, about_a_device, address_in, cure_rule
+from dpctl.model.hardware import PCI_DEVICES, SERIAL, VBIOS, HostDevice, Kind, Partition
 from dpctl.model.machine import PCI_ADDRESS
+from dpctl.vendors import amd_log, damage
 from dpctl.vendors.vendor import (
     HARMLESS,
     PLUGIN_POD,
@@ -29,11 +28,9 @@ _PCI_ID = "1002"
 _PLATFORM = "/sys/devices/platform"
 _COMPUTE_NODES = "/sys/devices/virtual/kfd/kfd/topology/nodes"
 # Kernels differ in the separator. The plugin's IDs have the underscore.
-_PARTITION = re.compile(r"amdgpu_xcp[_.]([0-9]{1,6})")
+_PARTITION = re.compile(r"amdgpu[_-]xcp[_.-]?([0-9]{1,6})(?:\.auto)?")
 # By compute mode. The one other mode, CPX, has as many as the model has chiplets.
 _PARTITIONS_BY_MODE = {"SPX": 1, "DPX": 2, "TPX": 3, "QPX": 4}
-_DRIVER = Reporter("amdgpu", "Reset the GPU or reboot; if the fault returns, have the GPU checked.", "GPU")
-_HANG = "hang"
 
 
 def _with_partitions(files: Files, gpus: Sequence[HostDevice]) -> Divided:
@@ -86,45 +83,6 @@ def _is_integrated(files: Files, folder: str, gpu: HostDevice) -> bool:
     drives_screen = gpu.pci.is_vga and files.text(f"{folder}/boot_vga") == "1"
     return drives_screen and files.text(f"{folder}/mem_info_vram_vendor") is None
 
-
-def _line(text: str) -> str:
-    return about_a_device(f".*?(?:{text}).*", "amdgpu")
-
-
-def _fault(match: re.Match[str], topic: str, reason: str, *, is_sequel: bool = False) -> FaultLine:
-    return FaultLine(address_in(match), _DRIVER.name, topic, Gravity.HARDWARE, f"amdgpu: {reason}", is_sequel=is_sequel)
-
-
-def _uncorrectable(match: re.Match[str]) -> FaultLine | None:
-    """The driver also logs counts of zero, and repeats its total since the boot."""
-    is_news = "in total" not in match["text"] and not re.search(r"\b(?:0|no)(?: new)? uncorrectable", match["text"])
-    return _fault(match, "memory", "uncorrectable hardware error") if is_news else None
-
-
-_LOG_RULES = (
-    LogRule(
-        " timeout, signaled seq=",
-        _line(r"\bring (?P<ring>[\w.]{1,32}) timeout, signaled"),
-        lambda match: _fault(match, _HANG, f"the ring {match['ring']} timed out"),
-    ),
-    LogRule("uncorrectable hardware error", _line("uncorrectable hardware error"), _uncorrectable),
-    LogRule(
-        "GPU reset begin",
-        _line("GPU reset begin"),
-        lambda match: _fault(match, _HANG, "the GPU needed a reset", is_sequel=True),
-    ),
-    LogRule(
-        "GPU reset(",
-        _line(r"GPU reset\([0-9]+\) failed"),
-        lambda match: _fault(match, "reset", "a reset of the GPU failed"),
-        is_outcome=True,
-    ),
-    # "GPU reset succeeded, trying to resume" comes earlier, and the reset can still fail.
-    cure_rule("GPU reset(", _line(r"GPU reset\([0-9]+\) succeeded"), "the GPU was reset"),
-    cure_rule(" reset succeeded", _line(r"Ring \S+ reset succeeded"), "the ring was reset", _HANG),
-    cure_rule("recovered through reset", _line("recovered through reset"), "the ring was reset", _HANG),
-    cure_rule("[drm] Initialized ", _line(r"\[drm\] Initialized amdgpu "), RELOADED),
-)
 
 AMD = Vendor(
     "AMD",
@@ -187,8 +145,10 @@ AMD = Vendor(
     ),
     services=r"(?:amd|rocm)-smi|amd-metrics-exp|gpuagent|rdcd|radeontop",
     driver_files=("/dev/kfd",),
-    reporters=(_DRIVER,),
-    log_rules=_LOG_RULES,
+    read_damage=damage.of_amd,
+    identity_files={VBIOS: "vbios_version", SERIAL: "serial_number"},
+    reporters=(amd_log.DRIVER,),
+    log_rules=amd_log.LOG_RULES,
 )
 
 XILINX = Vendor(

@@ -1,21 +1,7 @@
 """The plugins, IDs, programs and log lines that belong to no one vendor."""
 
-import re
-
-from dpctl.model.faults import Gravity
-from dpctl.model.log_signs import (
-    ADDRESS,
-    RELOADED,
-    Bystander,
-    FaultLine,
-    LogRule,
-    Recovery,
-    Reporter,
-    about_a_device,
-    address_in,
-    cure_rule,
-)
 from dpctl.model.machine import PCI_ADDRESS
+from dpctl.vendors.generic_log import KERNEL, LOG_RULES, PCIE
 from dpctl.vendors.vendor import (
     HARMLESS,
     NOT_KNOWN,
@@ -29,65 +15,11 @@ from dpctl.vendors.vendor import (
     harmful,
 )
 
-PCIE = Reporter("pcie", "Reboot; if the fault returns, have the device and its slot checked.")
-PCIE_ERROR = "PCIe error"
 # As Intel's drivers, DraNet and the SR-IOV driver write a PCI address at the start of a device's name.
 DRA_ADDRESS = r"(?:pci-)?([0-9a-f]{4})-([0-9a-f]{2})-([0-9a-f]{2})-([0-7])(?:-|$)", r"\1:\2:\3.\4"
 _SHORT_ADDRESS = r"[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]"
 _PANICS_VIRT_HANDLER = harmful("take updates from the kubelet and crash virt-handler at the next kubelet restart")
 
-
-def _line(text: str) -> str:
-    return about_a_device(f".*?(?:{text}).*")
-
-
-def _error(match: re.Match[str], reason: str, address: str | None = None) -> FaultLine:
-    at = address or address_in(match)
-    return FaultLine(at, PCIE.name, PCIE_ERROR, Gravity.HARDWARE, reason, driver=match["driver"])
-
-
-def _contained(match: re.Match[str]) -> FaultLine:
-    sender = re.search(f"received from {ADDRESS}", match["text"])
-    return _error(match, "a PCIe error took the link down", address_in(sender) if sender else None)
-
-
-def _unplugged(match: re.Match[str]) -> FaultLine:
-    """It names only the port. If the device was one for pods, `device-vanished` tells of it."""
-    reason = f"the card in slot {match['slot']}, below this port, was removed or lost its link"
-    return FaultLine(address_in(match), PCIE.name, "hot-plug", Gravity.NOTICE, reason)
-
-
-_LOG_RULES = (
-    LogRule(
-        "PCIe Bus Error: severity=Uncorrect",
-        _line(r"PCIe Bus Error: severity=Uncorrect\w+ \((?P<kind>Fatal|Non-Fatal)\)"),
-        lambda match: _error(match, f"uncorrectable PCIe error ({match['kind'].lower()})"),
-    ),
-    # Where the firmware handles errors first, the kernel logs this register for the uncorrectable ones alone.
-    LogRule("aer_uncor_severity", _line("aer_uncor_severity"), lambda match: _error(match, "uncorrectable PCIe error")),
-    LogRule("DPC: containment event", _line("DPC: containment event"), _contained),
-    LogRule(
-        "pciehp: Slot(",
-        about_a_device(r"pciehp: Slot\((?P<slot>[\w-]{1,16})\): (?:Link Down|Card not present)"),
-        _unplugged,
-    ),
-    LogRule(
-        "evice recovery ",
-        _line("AER: [Dd]evice recovery (?P<outcome>successful|failed)"),
-        lambda match: Recovery(address_in(match), succeeded=match["outcome"] == "successful"),
-        is_outcome=True,
-    ),
-    LogRule(
-        "can't recover (no error_detected",
-        _line(r"can't recover \(no error_detected"),
-        lambda match: Bystander(address_in(match), match["driver"]),
-        is_outcome=True,
-    ),
-    cure_rule(": reset done", about_a_device(r"\s*reset done\s*$"), "the device was reset"),
-    cure_rule("] type 00 class 0x", _line(r"\] type 00 class 0x"), "the device was added again"),
-    # NVIDIA's module for screens can be loaded without its driver being reloaded.
-    cure_rule("[drm] Initialized ", rf"\[drm\] Initialized (?!nvidia-drm)\S+ .*for {ADDRESS} on minor", RELOADED),
-)
 
 NO_SUCH_HANDLER = KnownError(
     r'no runtime for "([\w.-]+)" is configured|failed to find runtime handler ([\w.-]+)',
@@ -123,6 +55,15 @@ _KNOWN_ERRORS = (
         r"version `GLIBC_[0-9.]+' not found",
         "A program was built for a newer C library than it finds. For a hook or a toolkit, install the build for the"
         " host's system.",
+    ),
+    KnownError(
+        r"GLIBC_PRIVATE",
+        "The container mixes two C libraries, as when a hook or a CDI spec brings in the host's. See which ldconfig"
+        " and which folders the spec's hooks name.",
+    ),
+    KnownError(
+        r"bind: (?:address already in use|permission denied)",
+        "It cannot make its socket, or replace an old one. A plugin must run as root, and only once on a node.",
     ),
     KnownError(
         r"violates PodSecurity",
@@ -274,6 +215,6 @@ GENERIC = Vendor(
         r"|systemd|systemd-logind|plymouthd|Xorg"
     ),
     known_errors=_KNOWN_ERRORS,
-    reporters=(PCIE,),
-    log_rules=_LOG_RULES,
+    reporters=(PCIE, KERNEL),
+    log_rules=LOG_RULES,
 )

@@ -7,7 +7,8 @@ from dpctl.model.coverage import REDACTED
 from dpctl.model.hardware import HostDevice, Kind
 from dpctl.model.log_signs import Reporter
 from dpctl.vendors.amd import AMD, XILINX
-from dpctl.vendors.generic import GENERIC, PCIE
+from dpctl.vendors.generic import GENERIC
+from dpctl.vendors.generic_log import PCIE
 from dpctl.vendors.mellanox import MELLANOX
 from dpctl.vendors.nvidia import NVIDIA
 from dpctl.vendors.others import AMAZON, CAMBRICON, GOOGLE, HABANA, HUAWEI, INTEL
@@ -19,6 +20,7 @@ _BY_PCI_ID = {vendor.pci_id: vendor for vendor in VENDORS}
 FAMILIES = tuple(family for vendor in VENDORS for family in vendor.families)
 # The first that fits counts.
 ID_SHAPES = tuple(shape for vendor in VENDORS for shape in vendor.id_shapes)
+REPORTERS = tuple(each for vendor in VENDORS for each in vendor.reporters)
 LOG_RULES = tuple(rule for vendor in VENDORS for rule in vendor.log_rules)
 # The first that fits counts.
 _KNOWN_ERRORS = tuple(error for vendor in VENDORS for error in vendor.known_errors)
@@ -52,9 +54,11 @@ def stacks_of(devices: Iterable[HostDevice], *, ordinary_too: bool = True) -> di
 
 def reporter_named(name: str) -> Reporter:
     """A later release may have saved one that this does not know."""
-    return next(
-        (each for vendor in VENDORS for each in vendor.reporters if each.name == name), PCIE._replace(name=name)
-    )
+    return next((each for each in REPORTERS if each.name == name), PCIE._replace(name=name))
+
+
+def vendor_reporting_as(name: str) -> Vendor:
+    return next((vendor for vendor in VENDORS if any(each.name == name for each in vendor.reporters)), GENERIC)
 
 
 def known_plugin(pod: str, container: str) -> PluginName | None:

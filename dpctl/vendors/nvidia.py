@@ -36,19 +36,26 @@ _CAPABILITIES = "/proc/driver/nvidia/capabilities"
 
 
 def _read_gpu(files: Files, folder: str, gpu: HostDevice) -> HostDevice:
-    text = files.text(f"{folder}/information") or ""
+    gpu = with_information(gpu, files.text(f"{folder}/information") or "")
+    return replace(gpu, instances=_compute_instances(files, gpu.number.minor)) if gpu.number else gpu
+
+
+def with_information(gpu: HostDevice, text: str) -> HostDevice:
+    """`text` is that of the GPU's file in the driver's list."""
     facts = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in text.splitlines())}
     uuid, minor_text = facts.get("GPU UUID", ""), facts.get("Device Minor", "")
     gpu = replace(gpu, pci=replace(gpu.pci, model=facts.get("Model") or None))
     # The driver prints question marks for a GPU that it has not initialised, or has lost.
     if re.fullmatch(f"GPU-{UUID}", uuid):
         gpu = replace(gpu, id=uuid)
+    if re.fullmatch(r"[0-9a-fA-F.]{5,30}", vbios := facts.get("Video BIOS", "")):
+        gpu = replace(gpu, vbios=vbios.lower())
     if "Yes" in (facts.get("GPU Excluded"), facts.get("Blacklisted")):
         gpu = replace(gpu, excluded_because=EXCLUDED_IN_DRIVER)
     if minor_text.isdecimal() and len(minor_text) < 10:
         minor = int(minor_text)
         nodes, number = (f"/dev/nvidia{minor}", *gpu.device_nodes), DeviceNumber("c", _MAJOR, minor)
-        gpu = replace(gpu, device_nodes=nodes, number=number, instances=_compute_instances(files, minor))
+        gpu = replace(gpu, device_nodes=nodes, number=number)
     return gpu
 
 

@@ -3,8 +3,10 @@
 import re
 
 from dpctl.model.faults import Gravity
+from dpctl.model.hardware import Kind
 from dpctl.model.log_signs import (
     ADDRESS,
+    LAST_PROBED,
     Cure,
     DriverLoaded,
     FaultLine,
@@ -12,11 +14,15 @@ from dpctl.model.log_signs import (
     LogRule,
     Probed,
     Reporter,
+    SerialNamed,
     address_in,
+    fault_rule,
+    refused_module_rules,
 )
+from dpctl.vendors.nvidia_xids import OFF_THE_BUS, RECOVERY_ACTION, SXIDS, XIDS
 
 _RESET = "Reset the GPU or reboot; if the fault returns, have the GPU checked."
-_GPU = Reporter("nvidia", _RESET, "GPU", logs_resets=False)
+_GPU = Reporter("nvidia", _RESET, "GPU", logs_resets=False, names=("NVRM", "nvidia"), kind=Kind.GPU)
 _SWITCH = Reporter(
     "nvswitch",
     "Reset all GPUs and NVSwitches together, or reboot.",
@@ -26,61 +32,53 @@ _SWITCH = Reporter(
 )
 REPORTERS = (_GPU, _SWITCH)
 
-_OFF_THE_BUS, _RECOVERY_ACTION = 79, 154
-_TOPICS = {_OFF_THE_BUS: "off the bus", _RECOVERY_ACTION: "recovery action"}
-# What each number means for the GPU. docs/faults.md has the same table.
-XIDS = {
-    8: (Gravity.APPLICATION, "a program's work stopped making progress"),
-    11: (Gravity.APPLICATION, "a program sent invalid commands"),
-    13: (Gravity.APPLICATION, "a program raised an exception on the GPU"),
-    25: (Gravity.APPLICATION, "a program sent invalid commands"),
-    31: (Gravity.APPLICATION, "a program used an invalid memory address"),
-    32: (Gravity.APPLICATION, "a program sent invalid commands"),
-    43: (Gravity.APPLICATION, "a program was stopped after its own error"),
-    45: (Gravity.APPLICATION, "a program's work was cancelled"),
-    48: (Gravity.HARDWARE, "uncorrectable memory error"),
-    62: (Gravity.HARDWARE, "a microcontroller of the GPU halted"),
-    63: (Gravity.NOTICE, "bad memory will be replaced at the next reset"),
-    64: (Gravity.HARDWARE, "bad memory could not be replaced"),
-    68: (Gravity.APPLICATION, "a program raised an exception in the video decoder"),
-    69: (Gravity.APPLICATION, "a program sent invalid commands"),
-    74: (Gravity.HARDWARE, "NVLink error"),
-    _OFF_THE_BUS: (Gravity.HARDWARE, "the GPU has fallen off the bus"),
-    92: (Gravity.NOTICE, "many corrected memory errors"),
-    94: (Gravity.NOTICE, "a memory error was contained to one program"),
-    95: (Gravity.HARDWARE, "a memory error could not be contained"),
-    109: (Gravity.APPLICATION, "a switch between programs timed out"),
-    119: (Gravity.HARDWARE, "the GPU's firmware did not answer"),
-    120: (Gravity.HARDWARE, "the GPU's firmware failed"),
-    121: (Gravity.NOTICE, "corrected errors on the link to the CPU"),
-    140: (Gravity.HARDWARE, "unrecovered memory error"),
-    143: (Gravity.HARDWARE, "the GPU failed to initialise"),
-    # It also comes to the healthy neighbours of a GPU that has failed.
-    _RECOVERY_ACTION: (Gravity.SUSPECT, "the driver asks for a reset or a reboot"),
-}
+_TOPICS = {OFF_THE_BUS: "off the bus", RECOVERY_ACTION: "recovery action"}
+_START = "start"
 _UNKNOWN_XID = (Gravity.SUSPECT, "an error that dpctl does not know")
 
 
 def _xid(match: re.Match[str]) -> FaultLine | Cure:
     address, code, line = address_in(match), int(match["code"]), match.string
-    if code == _RECOVERY_ACTION and " to 0x0 " in line:
+    if code == RECOVERY_ACTION and " to 0x0 " in line:
         return Cure(address, "the driver withdrew the request", _TOPICS[code])
     gravity, meaning = XIDS.get(code, _UNKNOWN_XID)
     # The NVLink errors of newer GPUs, Xid 144 to 150, say for themselves how grave they are.
-    if code not in XIDS and re.search(r"\bNonfatal\b", line):
-        gravity, meaning = Gravity.NOTICE, "non-fatal error"
-    elif code not in XIDS and re.search(r"\bFatal\b", line):
-        gravity, meaning = Gravity.HARDWARE, "fatal error"
+    if gravity is Gravity.SUSPECT and re.search(r"\bNonfatal\b", line):
+        gravity, meaning = Gravity.NOTICE, f"non-fatal {'NVLink ' if code in XIDS else ''}error"
+    elif gravity is Gravity.SUSPECT and re.search(r"\bFatal\b", line):
+        gravity, meaning = Gravity.HARDWARE, f"fatal {'NVLink ' if code in XIDS else ''}error"
+    # A storm of these can push their cause out of the log.
+    cause = re.search(r"caused by previous Xid ([0-9]{1,5})\b", line)
+    is_sequel = bool(cause and XIDS.get(int(cause[1]), _UNKNOWN_XID)[0].is_worse_than(Gravity.NOTICE))
+    if cause and is_sequel:
+        gravity, meaning = Gravity.SUSPECT, f"{meaning} after Xid {cause[1]}"
     reason = f"Xid {code}: {meaning}"
     if match["instance"]:
         reason += f", in GPU instance {int(match['instance'])}"
-    return FaultLine(address, _GPU.name, _TOPICS.get(code, reason), gravity, reason, match["process"])
+    return FaultLine(
+        address, _GPU.name, _TOPICS.get(code, reason), gravity, reason, match["process"], is_sequel=is_sequel
+    )
 
 
-def _switch_xid(match: re.Match[str]) -> FaultLine:
-    gravity = Gravity.HARDWARE if match["word"] == "Fatal" else Gravity.NOTICE
-    reason = f"SXid {match['code']}: {match['word'].lower()} NVSwitch error"
-    return FaultLine(address_in(match), _SWITCH.name, reason, gravity, reason)
+def _switch_xid(match: re.Match[str]) -> FaultLine | None:
+    """The lines that begin with Severity and with Data follow the one that names the error."""
+    code, words = int(match["code"]), match["words"].lower()
+    if words.startswith(("severity 0", "data {")):
+        return None
+    if words.startswith(("fatal", "severity")):
+        gravity, meaning = Gravity.HARDWARE, "fatal NVSwitch error"
+    elif words.startswith(("non-fatal", "correctable")):
+        gravity, meaning = Gravity.NOTICE, "non-fatal NVSwitch error"
+    else:
+        gravity, meaning = _UNKNOWN_XID
+    gravity, meaning = SXIDS.get(code, (gravity, meaning))
+    reason = f"SXid {code}: {meaning}"
+    return FaultLine(address_in(match), _SWITCH.name, reason, gravity, reason, is_sequel=words.startswith("severity"))
+
+
+def _unsupported(address: str) -> FaultLine:
+    """An old card for the screen is as likely as a wrong driver."""
+    return FaultLine(address, _GPU.name, "support", Gravity.UNGRADED, "this driver does not support the GPU")
 
 
 def _dead_at_load(address: str) -> FaultLine:
@@ -90,7 +88,9 @@ def _dead_at_load(address: str) -> FaultLine:
 
 def _probed(match: re.Match[str]) -> FaultLine | Probed:
     """/dev/kmsg gives the lines of this complaint as one record, and klogctl one by one."""
-    return _dead_at_load(address_in(match)) if "fallen off the bus" in match.string else Probed(address_in(match))
+    if "fallen off the bus" in match.string:
+        return _dead_at_load(address_in(match))
+    return _unsupported(address_in(match)) if "is not supported by" in match.string else Probed(address_in(match))
 
 
 LOG_RULES = (
@@ -102,7 +102,7 @@ LOG_RULES = (
     ),
     LogRule(
         "Xid (PCI:",
-        rf"nvidia-nvswitch[0-9]*: SXid \(PCI:{ADDRESS}\): (?P<code>[0-9]{{1,6}}), (?P<word>Fatal|Non-fatal)",
+        rf"nvidia-nvswitch[0-9]*: SXid \(PCI:{ADDRESS}\): (?P<code>[0-9]{{1,6}}),\s*(?P<words>.*)",
         _switch_xid,
     ),
     LogRule(
@@ -113,10 +113,61 @@ LOG_RULES = (
     LogRule(
         "fallen off the bus",
         rf"NVRM: GPU (?:at )?(?:PCI:)?{ADDRESS}.* has fallen off the bus",
-        lambda match: FaultLine(address_in(match), _GPU.name, _TOPICS[_OFF_THE_BUS], *XIDS[_OFF_THE_BUS]),
+        lambda match: FaultLine(address_in(match), _GPU.name, _TOPICS[OFF_THE_BUS], *XIDS[OFF_THE_BUS]),
+    ),
+    LogRule(
+        "Board Serial Number",
+        r"NVRM: GPU Board Serial Number: (?!0+\b)(?P<serial>[0-9A-Za-z]{4,32})",
+        lambda match: SerialNamed(match["serial"]),
+    ),
+    # It is tried again at each open, and a shortage of memory can fail one try.
+    fault_rule(
+        "RmInitAdapter failed",
+        rf"NVRM: (?:GPU (?:at )?{ADDRESS}: )?RmInitAdapter failed",
+        _GPU,
+        _START,
+        Gravity.SUSPECT,
+        "the driver could not start the GPU",
+    ),
+    fault_rule(
+        "power cables",
+        rf"NVRM: GPU (?:at )?{ADDRESS}: GPU does not have the necessary power cables",
+        _GPU,
+        _START,
+        *XIDS[54],
+    ),
+    fault_rule(
+        " is 0M @ 0x0",
+        rf"NVRM: (?:.*NVRM: )?BAR[0-9] is 0M @ 0x0 \(PCI:{ADDRESS}",
+        _GPU,
+        _START,
+        Gravity.SUSPECT,
+        "the machine's firmware gave the GPU no room for its memory, as without 64-bit PCI addresses",
+        comes_before_load=True,
     ),
     LogRule("NVRM: The NVIDIA GPU ", rf"NVRM: The NVIDIA GPU {ADDRESS}", _probed),
-    LogRule("fallen off the bus", "NVRM: .*fallen off the bus and is not responding", lambda _: _dead_at_load("")),
+    LogRule("is not supported by", "NVRM: .*this system is not supported by", lambda _: _unsupported(LAST_PROBED)),
+    # A container that brings its own libraries causes this too.
+    fault_rule(
+        "API mismatch",
+        r"NVRM: API mismatch: the client (?:.{0,60} )?has the version (?P<version>[0-9.]{3,20}[0-9])",
+        _GPU,
+        "version",
+        Gravity.SUSPECT,
+        "a program's NVIDIA libraries are {version}, and the loaded module is another version",
+    ),
+    fault_rule(
+        "routine was not called",
+        "NVRM: The NVIDIA probe routine was not called",
+        _GPU,
+        "rival",
+        Gravity.NOTICE,
+        "another driver, such as nouveau or vfio-pci, has some of the GPUs",
+    ),
+    *refused_module_rules("nvidia(?:[_-](?:uvm|modeset))?", _GPU),
+    LogRule(
+        "fallen off the bus", "NVRM: .*fallen off the bus and is not responding", lambda _: _dead_at_load(LAST_PROBED)
+    ),
     LogRule(
         "NVRM: loading NVIDIA",
         "NVRM: loading NVIDIA",

@@ -108,7 +108,7 @@ KNOWN_ERRORS = (
     ),
     KnownError(
         r"Could not resolve Linux kernel version",
-        "The driver's container finds no headers for this kernel. Upgrade the kernel to one that the package"
+        "The driver's container finds no headers for this kernel. Use a kernel that the system's own"
         " repositories still have, or use a precompiled driver.",
     ),
     KnownError(
@@ -119,6 +119,17 @@ KNOWN_ERRORS = (
     KnownError(
         r"failed to determine major: invalid device node",
         "The toolkit does not know this driver's entries in /proc/devices. Upgrade the toolkit and the GPU Operator.",
+    ),
+    KnownError(
+        r"Insufficient Permissions",
+        "It may not look at MIG instances. Run the plugin with SYS_ADMIN and NVIDIA_MIG_MONITOR_DEVICES=all.",
+    ),
+    KnownError(
+        r"(?:Cannot|Failed to) load lib(?:nvcuvid|nvidia-encode)\.so"
+        r"|lib(?:nvcuvid|nvidia-encode|nvoptix|EGL_nvidia)\.so[.0-9]*: cannot",
+        "A container gets the libraries for video and graphics only if it asks. Set NVIDIA_DRIVER_CAPABILITIES=all in"
+        " the pod, and see that the host has them.",
+        is_pods_own=True,
     ),
     NOT_UNDER_ITS_RUNTIME,
 )

@@ -1,7 +1,23 @@
 """The vendors of which little more is known than their plugins."""
 
-from dpctl.model.hardware import Adapter, Kind
+import re
+
+from dpctl.model.faults import Gravity
+from dpctl.model.hardware import FIRMWARE, Adapter, Kind
+from dpctl.model.log_signs import (
+    ADDRESS,
+    RELOADED,
+    DriverLoaded,
+    FaultLine,
+    LogRule,
+    Reporter,
+    about_a_device,
+    cure_rule,
+    fault_rule,
+    refused_module_rules,
+)
 from dpctl.model.machine import PciFunction
+from dpctl.vendors import damage
 from dpctl.vendors.vendor import (
     HARMLESS,
     HIDES_FAULTS,
@@ -20,6 +36,35 @@ from dpctl.vendors.vendor import (
 
 _INTEL, _AMAZON, _HABANA, _HUAWEI = "8086", "1d0f", "1da3", "19e5"
 _EFA = Adapter("EFA", r".+/efa", driver="efa", device_ids="efa")
+
+_XE = Reporter("xe", "Bind the GPU to its driver again, or reboot.", "GPU", kind=Kind.GPU)
+_NEURON = Reporter(
+    "neuron", "Reboot; if the fault returns, replace the instance.", "accelerator", names=("neuron", "NEURON")
+)
+_GAUDI = Reporter(
+    "habanalabs",
+    "Reload habanalabs or reboot; if the fault returns, have the card checked.",
+    "accelerator",
+    names=("habanalabs",),
+    kind=Kind.ACCELERATOR,
+)
+# Its lines begin with the card's address or with its name, and those that matter have the address somewhere.
+_OF_A_GAUDI = rf"(?:habanalabs|accel) (?=.*?{ADDRESS}).*"
+
+
+def _neuron_error(match: re.Match[str]) -> FaultLine:
+    """The line has the device's number, from which nothing leads to its address."""
+    kind, number = match["kind"], re.search(r"\bnd-id=([0-9]{1,3})\b", match.string)
+    reason = f"{f'neuron{number[1]}' if number else 'Neuron'}: {kind.lower().replace('_', ' ')}"
+    gravity = Gravity.HARDWARE if "UNCORRECTABLE" in kind else Gravity.SUSPECT
+    return FaultLine("", _NEURON.name, reason, gravity, reason)
+
+
+def _intels_kind(function: PciFunction) -> Kind | None:
+    """Its other co-processors do cryptography, and are on most of its server boards."""
+    if not (function.device_class or "").startswith("0b40"):
+        return None
+    return Kind.ACCELERATOR if (function.device or "").startswith("225") else Kind.OTHER  # Xeon Phi
 
 
 def _amazons_kind(function: PciFunction) -> Kind | None:
@@ -54,6 +99,18 @@ INTEL = Vendor(
         ("i915", "xe"),
         if_not_taken="See in `dmesg` whether it asks for force_probe, which means that the kernel is too old for this"
         " GPU, or lacks firmware in /lib/firmware/i915 or /lib/firmware/xe.",
+    ),
+    kind_of=_intels_kind,
+    reporters=(_XE,),
+    log_rules=(
+        fault_rule(
+            " as wedged",
+            about_a_device(".* as wedged", "xe"),
+            _XE,
+            "wedged",
+            Gravity.HARDWARE,
+            "xe: the driver has given the GPU up",
+        ),
     ),
     services=r"xpu-smi|xpumd|intel_gpu_(?:top|devic)",
 )
@@ -99,6 +156,18 @@ AMAZON = Vendor(
             is_pods_own=True,
         ),
     ),
+    read_damage=damage.of_neuron,
+    reporters=(_NEURON,),
+    log_rules=(
+        LogRule("NEURON_HW_ERR=", r"(?:neuron\S* .*?)?NEURON_HW_ERR=(?P<kind>[A-Z_]{1,60})", _neuron_error),
+        *refused_module_rules("neuron", _NEURON),
+        LogRule(
+            "Neuron Driver Started",
+            ".*Neuron Driver Started",
+            lambda _: DriverLoaded("neuron", (_NEURON.name,)),
+            is_outcome=True,
+        ),
+    ),
     services="neuron-monitor",
 )
 
@@ -118,6 +187,37 @@ HABANA = Vendor(
     ),
     plugin_names=(PluginName("Gaudi", rf"habana.*{PLUGIN_POD}", r"habana\.ai/.+", _HABANA),),
     resources=r"habana\.ai/.+",
+    read_damage=damage.of_gaudi,
+    identity_files={FIRMWARE: "cpucp_ver"},
+    reporters=(_GAUDI,),
+    log_rules=(
+        fault_rule(
+            "NOT usable",
+            f"{_OF_A_GAUDI}NOT usable",
+            _GAUDI,
+            "health",
+            Gravity.HARDWARE,
+            "Gaudi: the driver has given the card up",
+        ),
+        fault_rule(
+            "stopping hard reset",
+            f"{_OF_A_GAUDI}stopping hard reset",
+            _GAUDI,
+            "health",
+            Gravity.HARDWARE,
+            "Gaudi: a reset of the card failed",
+        ),
+        fault_rule(
+            "heartbeat failed",
+            f"{_OF_A_GAUDI}heartbeat failed",
+            _GAUDI,
+            "health",
+            Gravity.SUSPECT,
+            "Gaudi: the firmware missed its health checks",
+        ),
+        cure_rule("finished resetting", f"{_OF_A_GAUDI}Successfully finished resetting", "the card was reset"),
+        cure_rule("added device", f"{_OF_A_GAUDI}Successfully added device", RELOADED),
+    ),
     services="hl-smi",
 )
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from dpctl.files import Files, names_if_any
 from dpctl.model.allocation import ContainerResponse
+from dpctl.model.counters import Damage
 from dpctl.model.frozen import frozen
 from dpctl.model.hardware import Adapter, HostDevice, Kind
 from dpctl.model.log_signs import LogRule, Reporter
@@ -214,6 +215,10 @@ class Vendor:
     # Open in any process that uses its devices. One that has only these still keeps the driver from unloading.
     driver_files: Sequence[str] = ()
 
+    # Reads the counts of errors of those of its devices that are offered.
+    read_damage: Callable[[Files, Sequence[HostDevice]], Iterable[Damage]] | None = None
+    # By a name such as VBIOS, the file in a device's folder that tells it.
+    identity_files: Mapping[str, str] = field(default_factory=dict)
     # Its lines in the kernel log.
     reporters: Sequence[Reporter] = ()
     log_rules: Sequence[LogRule] = ()

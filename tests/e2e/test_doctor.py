@@ -247,8 +247,8 @@ def test_allocations_that_no_longer_resolve(newest):
     newest.run("rm", "/run/gpu0", "/run/cdi/gpu.json", check=True)
     write_function(pci, address, "vfio-pci", iommu_group="8")
     report = doctor(newest)
-    assert tree(report) == [("allocation-broken", None)]
-    assert all(words in str(report["findings"][0]["evidence"]) for words in ("/run/gpu0", f"{GPU}=0", "IOMMU group 8"))
+    assert tree(report) == [("cdi-spec-broken", None), ("allocation-broken", "cdi-spec-broken")]
+    assert all(words in str(report["findings"][1]["evidence"]) for words in ("/run/gpu0", f"{GPU}=0", "IOMMU group 8"))
 
 
 def test_a_pod_that_overrides_its_variable():

@@ -20,7 +20,7 @@ def predict(node, manifest, *options):
     result = node.run(DPCTL, "fit", "-f", "-", "-o", "json", *options, input=json.dumps(manifest))
     (predicted,) = json.loads(result.stdout)["pods"]
     said = {finding["code"]: finding["message"] for finding in predicted["findings"]}
-    is_unsure = predicted["verdict"] == "admit" and "resource-unknown" in said
+    is_unsure = predicted["verdict"] == "admit" and "resource-unknown" in said and not predicted["obstacles"]
     assert result.returncode == (3 if is_unsure else not predicted["wouldRun"]), result.stderr
     return predicted | {"said": said}
 

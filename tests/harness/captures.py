@@ -12,10 +12,12 @@ from dpctl.capture import Capture, KubeletPaths, Reading
 from dpctl.checkpoint.claims import encode_dra_state
 from dpctl.checkpoint.devices import encode_device_checkpoint
 from dpctl.checkpoint.raw_file import RawFile
+from dpctl.errors import LeftOut
 from dpctl.judge.run import diagnose, judged_state
 from dpctl.model.api import ApiKind, ApiObjects
+from dpctl.model.counters import Counters
 from dpctl.model.drivers import Drivers
-from dpctl.model.faults import KernelLog
+from dpctl.model.faults import EarlierLogs, KernelLog
 from dpctl.model.hardware import HostDevice, Kind
 from dpctl.model.host import CdiSpecs, HostPaths, Inventory
 from dpctl.model.kubelet import KubeletState, KubeletStatus, LoggedPod, Registration, StartFacts
@@ -42,7 +44,8 @@ from dpctl.subjects.cdi.sources import CDI_SPECS, HOST_PATHS
 from dpctl.subjects.containers.sources import CONTAINER_VARIABLES, DEVICE_USE, PLUGIN_PODS, RUNNING_CONTAINERS
 from dpctl.subjects.dra.sources import DRA_HEALTH
 from dpctl.subjects.drivers.sources import DRIVERS
-from dpctl.subjects.kernel_log.sources import KERNEL_LOG
+from dpctl.subjects.health.sources import COUNTERS, DAMAGE, IDENTITIES, PORTS
+from dpctl.subjects.kernel_log.sources import EARLIER_LOGS, KERNEL_LOG
 from dpctl.subjects.kubelet.read.config_values import config_from
 from dpctl.subjects.kubelet.read.state_files import state_file_reading
 from dpctl.subjects.kubelet.sources import (
@@ -58,12 +61,14 @@ from dpctl.subjects.kubelet.sources import (
     STATE_FILES,
 )
 from dpctl.subjects.machine.sources import CGROUP_VERSION, CPUS, MACHINE
+from dpctl.subjects.mig.sources import MIG_PLACES
 from dpctl.subjects.nvidia.sources import NVIDIA_DAEMONS, NVIDIA_HOST
 from dpctl.subjects.nvidia.values import NvidiaHost
-from dpctl.subjects.pci.sources import HOST_DEVICES, PAST_RESOURCES, PCI_FUNCTIONS, PCI_TREE
+from dpctl.subjects.pci.sources import ACS, HOST_DEVICES, PAST_RESOURCES, PCI_FUNCTIONS, PCI_TREE
 from dpctl.subjects.plugins.read import failed
 from dpctl.subjects.plugins.sources import DEVICE_LISTS, SOCKET_FILES, SOCKETS, STRAYS
 from dpctl.subjects.runtime.sources import HANDLER_FILES, RUNTIME, RUNTIME_PODS
+from dpctl.subjects.smi.sources import SMI
 from dpctl.subjects.versions import VERSIONS
 from dpctl.text.api_objects import trimmed
 from dpctl.vendors.known import vendor_served_by
@@ -278,6 +283,14 @@ class BuiltNode:
             DRIVERS: Reading(Drivers()),
             NVIDIA_HOST: Reading(NvidiaHost()),
             NVIDIA_DAEMONS: Reading(()),
+            EARLIER_LOGS: Reading(EarlierLogs()),
+            PORTS: Reading({}),
+            DAMAGE: Reading(()),
+            COUNTERS: Reading(Counters()),
+            IDENTITIES: Reading({}),
+            ACS: Reading({}),
+            MIG_PLACES: Reading({}),
+            SMI: Reading(error=LeftOut("only --smi asks nvidia-smi")),
         }
         capture = Capture(PATHS, taken=NOW).with_readings(readings | self._state_files())
         if self.root:
@@ -290,8 +303,14 @@ class BuiltNode:
                 DRIVERS,
                 NVIDIA_HOST,
                 HANDLER_FILES,
+                PORTS,
+                DAMAGE,
+                COUNTERS,
+                IDENTITIES,
+                ACS,
+                MIG_PLACES,
             ]
-            sources += [KERNEL_LOG] if (self.root / "dev/kmsg").exists() else []
+            sources += [KERNEL_LOG, EARLIER_LOGS] if (self.root / "dev/kmsg").exists() else []
             reading = Node(Settings(), Host(str(self.root)), capture).read(sources, capture)
             with ThreadPoolExecutor(1) as thread:  # the test may have an event loop running
                 capture = thread.submit(asyncio.run, reading).result()

@@ -33,6 +33,7 @@ from dpctl.node.require import require_devices, stream_failures
 from dpctl.node.selection import Selection
 from dpctl.reading.host import Host
 from dpctl.settings import DEFAULTS, Settings
+from dpctl.subjects.health.keys import PORTS
 from dpctl.subjects.kernel_log.devices import physicals_hit
 from dpctl.subjects.kernel_log.sources import KERNEL_LOG
 from dpctl.subjects.kernel_log.timeline import fault_events
@@ -51,7 +52,7 @@ async def watch_node(settings: Settings = DEFAULTS, *, resource: str | None = No
     check_ignored(settings.ignore)
     if settings.api:
         raise InvalidRequest("a watch follows only the node itself", "Leave out --api.")
-    watch = _Watch(settings, resource)
+    watch = _Watch(replace(settings, resting={}), resource)
     try:
         while True:
             if update := await watch.step():
@@ -154,6 +155,10 @@ class _Watch:
     def _take_log(self, report: LogReport) -> None:
         self._log = report.reading
         self._unshown_faults += report.new_faults
+        if self._shown is not None and self._poll and self._settings.resting:
+            # Any line that is news can be that of a link.
+            self._settings.resting.pop(PORTS.name, None)
+            self._hardware_reader.follow(self._poll.live, self._capture(self._poll), devices_changed=True)
         if self._shown is not None:
             self._warn_of_unread_log()
 

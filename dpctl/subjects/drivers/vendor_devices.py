@@ -8,7 +8,7 @@ from dpctl.model.hardware import FOR_A_SCREEN, HostDevice, Kind, Physical
 from dpctl.model.node import NodeState
 from dpctl.model.wording import plural
 from dpctl.subjects.plugins.pods import pods_for_hardware
-from dpctl.vendors.known import VENDORS, vendor_served_by
+from dpctl.vendors.known import VENDORS, vendor_of, vendor_served_by
 from dpctl.vendors.vendor import Stack, Vendor
 
 
@@ -60,6 +60,9 @@ def vendor_devices(state: NodeState, pod_names: Collection[str]) -> Iterator[Ven
         own = uncounted.get(physical.name)
         if host.is_ordinary or host.excluded_because:
             return False
+        # Nobody runs a node with such an accelerator, and no driver for it, on purpose.
+        if host.kind is Kind.ACCELERATOR and host.is_unbound and vendor_of(host.vendor).other_classes:
+            return True
         # One that is counted under an ID which does not name it is not among the uncounted.
         return bool(own is None or own.missing or own.doubt or has_a_dra_driver or pods_for_hardware(state, host))
 

@@ -2,18 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from dpctl.capture import Capture
 from dpctl.model.devices import Holder
 from dpctl.model.events import Event, EventType
-from dpctl.model.faults import LoggedFault
+from dpctl.model.faults import EarlierLogs, KernelLog, LoggedFault
 from dpctl.model.hardware import Physical
 from dpctl.model.node import NodeState
-from dpctl.subjects.kernel_log.devices import physicals_hit
-from dpctl.subjects.kernel_log.sources import KERNEL_LOG
+from dpctl.subjects.kernel_log.devices import is_covered, physicals_hit, same_device
+from dpctl.subjects.kernel_log.sources import EARLIER_LOGS, KERNEL_LOG
 from dpctl.subjects.kubelet.sources import POD_FOLDERS, POD_LOGS, checkpoint_entries, kubelet_status
-from dpctl.vendors.generic import PCIE
+from dpctl.vendors.generic_log import PCIE
 from dpctl.vendors.known import reporter_named
 
 # The boot's time is known only to the second.
@@ -21,13 +22,40 @@ _CLOCK_ERROR = 1.0
 
 
 def past_events(capture: Capture, state: NodeState) -> list[Event]:
-    """The faults and the latest start of the kubelet and of each plugin, the oldest first.
+    """The boots, the faults and the latest start of the kubelet and of each plugin, the oldest first."""
+    log, earlier = capture[KERNEL_LOG].required(), capture[EARLIER_LOGS].value or EarlierLogs()
+    events, panic = [], None
+    for boot in earlier.boots:
+        events += [*_boot_event(boot, panic), *_of_an_earlier_boot(boot, state)]
+        panic = boot.panic
+    of_this_boot = [*_starts(capture, state), *fault_events(capture, state, (*earlier.overwritten, *log.faults))]
+    return [*events, *_boot_event(log, panic), *sorted(of_this_boot, key=_began)]
 
-    If `capture[KERNEL_LOG]` has no value, there are only the starts, and it is for the caller to say so.
-    """
-    log = capture[KERNEL_LOG].value
-    events = [*_starts(capture, state), *fault_events(capture, state, log.faults if log else ())]
-    return sorted(events, key=_began)
+
+def earlier_events(capture: Capture, state: NodeState, device: Physical) -> list[Event]:
+    """The faults of one device that the kernel's own log no longer has."""
+    earlier = capture[EARLIER_LOGS].value or EarlierLogs()
+    events = [event for boot in earlier.boots for event in _of_an_earlier_boot(boot, state)]
+    return [
+        each for each in (*events, *fault_events(capture, state, earlier.overwritten)) if each.physical == device.name
+    ]
+
+
+def _boot_event(log: KernelLog, panic_before: str | None) -> Iterator[Event]:
+    """An excerpt that begins long after the boot may not tell when that was."""
+    reason = panic_before and f"after a kernel panic: {panic_before}"
+    if log.is_boot_dated or log.is_whole or reason:
+        yield Event(EventType.BOOT, reason=reason, time=moment(log.booted) if log.is_boot_dated else None)
+
+
+def _of_an_earlier_boot(boot: KernelLog, state: NodeState) -> Iterator[Event]:
+    """Nothing tells who held a device then."""
+    hit = physicals_hit(state.hardware.physicals)
+    for fault in (each for each in boot.faults if is_covered(each, hit)):
+        own = same_device(boot, fault, state.hardware)
+        ended = replace(fault, cleared_by="the node rebooted") if fault.is_open else fault
+        resource = own.resources[0] if own and own.resources else None
+        yield _event_of(ended, resource=resource, physical=own.name if own else None)
 
 
 def last_seen(event: Event) -> float:
@@ -36,15 +64,14 @@ def last_seen(event: Event) -> float:
 
 
 def _began(event: Event) -> float:
-    assert event.time is not None
-    return event.time.timestamp()
+    return event.fault.time if event.fault else event.time.timestamp() if event.time else 0
 
 
 def fault_events(capture: Capture, state: NodeState, faults: Sequence[LoggedFault]) -> list[Event]:
     if not faults:
         return []
     hit, memory = physicals_hit(state.hardware.physicals), _PodMemory(capture, state)
-    return [_fault_event(fault, hit.get(fault.address, []), memory) for fault in faults]
+    return [_fault_event(fault, hit.get(fault.address, []), memory) for fault in faults if is_covered(fault, hit)]
 
 
 def _starts(capture: Capture, state: NodeState) -> Iterator[Event]:
@@ -58,19 +85,17 @@ def _starts(capture: Capture, state: NodeState) -> Iterator[Event]:
 
 
 def _fault_event(fault: LoggedFault, hit: Sequence[Physical], memory: "_PodMemory") -> Event:
-    own = next((each for each in hit if each.address == fault.address), None)
+    own = next((each for each in hit if fault.address in (each.address, *each.faulted_ports)), None)
     resources = [name for each in hit for name in each.resources]
     holders, ended = memory.holders_at(fault, hit)
-    return Event(
-        EventType.FAULT,
-        resource=resources[0] if resources else None,
-        reason=fault.reason,
-        time=moment(fault.time),
-        fault=fault,
-        physical=own.name if own else None,
-        holders=holders,
-        ended=ended,
-    )
+    event = _event_of(fault, resource=resources[0] if resources else None, physical=own.name if own else None)
+    return replace(event, holders=holders, ended=ended)
+
+
+def _event_of(fault: LoggedFault, *, resource: str | None, physical: str | None) -> Event:
+    kind = EventType.FAULT if fault.is_graded else EventType.DRIVER_ERROR
+    time = moment(fault.time) if fault.is_dated else None
+    return Event(kind, resource, reason=fault.reason, time=time, fault=fault, physical=physical)
 
 
 def moment(seconds: float) -> datetime:
@@ -116,8 +141,8 @@ class _PodMemory:
         """Whether finding no holder means that the node remembers none."""
         if any(self._start_of(holder) is None for holder in running):
             return False
-        if not hit and fault.reporter == PCIE.name:
-            return False  # it may be the port of a card that has gone
+        if not hit and (fault.reporter == PCIE.name or not fault.address):
+            return False  # it may be the port of a card that has gone, or any device of a driver
         entries = [entry for each in hit for entry in each.entries]
         if any(entry.holders is None for entry in entries):
             return False

@@ -38,7 +38,7 @@ def path_between(tree: PciTree, one: HostDevice, other: HostDevice) -> PathClass
 
 
 def _path_below_one_host_bridge(one: Seat, other: Seat) -> PathClass:
-    ours, theirs = ({bridge.address for bridge in seat.bridges} for seat in (one, other))
+    ours, theirs = ({bridge.address for bridge in seat.bridges} - seat.inner_bridges for seat in (one, other))
     if not ours & theirs:
         return PathClass.PHB
     # Directly under one switch, each has only a downstream port to itself.
@@ -113,7 +113,8 @@ def links_of(seat: Seat) -> list[Link]:
 
 def _link(upper: LinkEnd, lower: LinkEnd) -> Link:
     expected = min(upper.max_width, lower.max_width) if upper.max_width and lower.max_width else None
-    return Link(upper.address, lower.address, lower.width, expected)
+    fastest = min(upper.max_speed, lower.max_speed) if upper.max_speed and lower.max_speed else None
+    return Link(upper.address, lower.address, lower.width, expected, lower.speed, fastest)
 
 
 def link_of(tree: PciTree, device: HostDevice) -> Link | None:
@@ -123,3 +124,13 @@ def link_of(tree: PciTree, device: HostDevice) -> Link | None:
     if not links or links[0].width is None:
         return None
     return next((link for link in links if link.is_narrow), links[0])
+
+
+def ports_between(tree: PciTree, one: HostDevice, other: HostDevice) -> list[str]:
+    """The switches' downstream ports that their direct traffic enters by. Empty if it goes by the CPU anyway."""
+    ours, theirs = seat_of(tree, one), seat_of(tree, other)
+    if ours is None or theirs is None or ours.in_guest or min(len(ours.bridges), len(theirs.bridges)) < 2:
+        return []
+    if ours.bridges[1].address != theirs.bridges[1].address:
+        return []
+    return sorted({each.address for each in ours.bridges[2::2]} ^ {each.address for each in theirs.bridges[2::2]})

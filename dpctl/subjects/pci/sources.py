@@ -1,6 +1,6 @@
 """The host's devices, and their places in the PCIe tree."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from dpctl.capture import Capture
 from dpctl.files import Files
@@ -16,10 +16,10 @@ from dpctl.subjects.plugins.sources import DEVICE_LISTS, plugin_lists
 
 
 def _read_named_functions(files: Files, capture: Capture) -> tuple[HostDevice, ...]:
-    return read_named_functions(files, capture[HOST_DEVICES].value or Inventory(), _device_ids(capture))
+    return read_named_functions(files, capture[HOST_DEVICES].value or Inventory(), device_ids(capture))
 
 
-def _device_ids(capture: Capture) -> Iterator[str]:
+def device_ids(capture: Capture) -> Iterator[str]:
     for ids in registered_ids(capture).values():
         yield from ids
     for entry in checkpoint_entries(capture):
@@ -57,3 +57,15 @@ def _read_past_resources(host: Host, capture: Capture) -> tuple[str, ...]:
 
 # From the kubelet's log, the resources that may have served devices which are bound for passthrough.
 PAST_RESOURCES = from_host("kubelet-log", _read_past_resources, tuple[str, ...], after=[HOST_DEVICES], redact=public)
+
+
+def _read_redirects(host: Host, capture: Capture) -> Mapping[str, bool | None]:
+    from dpctl.subjects.pci.read.acs import read_redirects
+
+    return read_redirects(host, capture[HOST_DEVICES].value or Inventory(), capture[PCI_TREE].value or {})
+
+
+# By switch port, whether its ACS sends traffic between a GPU and an RDMA adapter up to the CPU.
+ACS = from_host(
+    "acs", _read_redirects, Mapping[str, bool | None], after=[PCI_TREE], steady=True, rest=600, redact=public
+)

@@ -76,7 +76,8 @@ def allocation_broken(case: Case) -> Iterator[Fault | Skipped]:
         message = f"something that pod {pod} was given is missing, so its next container will fail or lack a device"
         fix = "Restore what is missing, or delete the pod. The kubelet does not ask the plugin again for a running pod."
         if pod in with_claims:
-            fix = "Delete the pod: the kubelet does not have a running pod's claims prepared again."
+            fix = "Delete the pod: the kubelet does not have a running pod's claims prepared again. If the next"
+            fix += " fails alike, the DRA driver writes wrong paths: correct the driver's root in its settings."
         names = [each.name for each in absent if pod in each.pods]
         held = physical_names(case.state.hardware, (by_id[key] for key in sorted(affected[pod]) if key in by_id))
         yield Fault(pod, message, evidence, fix, about=[pod, *names], devices=names or held, pods=[pod])

@@ -219,7 +219,7 @@ def cdi_disabled(case: Case) -> Iterator[Fault]:
         message = f"{runtime.label} ignores CDI, by which alone pods get the devices of {some(resources)}"
         is_too_old = re.match(r"v?1\.[0-6]\.", runtime.version)
         fix = (
-            "Upgrade containerd to 1.7 or later."
+            f"Upgrade containerd {runtime.version} to 1.7 or later, or set the plugin up without CDI."
             if is_too_old
             else "Set enable_cdi = true for containerd, and restart it."
         )

@@ -22,6 +22,7 @@ from dpctl.subjects.containers.checks.needs import (
 )
 from dpctl.subjects.containers.grants import main_files
 from dpctl.subjects.containers.sources import CONTAINER_VARIABLES, DEVICE_USE
+from dpctl.vendors.known import vendor_served_by
 
 
 @need(DEVICE_USE)
@@ -174,7 +175,7 @@ def _asking_for_nothing(case: Case) -> Iterator[Fault]:
         if in_use:
             message += f"; it has {some(gpu.label for gpu in in_use)} open"
             yield Fault(pod, message, evidence, fix, devices=[gpu.name for gpu in in_use], pods=[pod])
-        else:
+        elif not vendor_served_by(holder.pod or ""):  # a plugin or an operator must see them all
             yield Fault(pod, message, evidence, f"{fix} A monitor needs neither.", INFO, pods=[pod])
 
 

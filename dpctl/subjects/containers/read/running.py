@@ -6,7 +6,7 @@ import posixpath
 import re
 import stat
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -68,6 +68,12 @@ def read_running(host: Host, capture: Capture) -> RunningContainers:
             containers.append(container)
     host_paths = (file.host_path for files in granted.values() for file in files)
     return RunningContainers(tuple(containers), host_numbers(host, capture, host_paths), has_common_files=True)
+
+
+def files_by_container(host: Host, capture: Capture, paths: Collection[str]) -> dict[tuple[str, str], list[str]]:
+    """By pod UID and container, those of the paths that it has."""
+    proc.require_processes(host, capture)
+    return {key: list(_files_of(host, found.pid, paths) or ()) for key, found in _first_processes().items()}
 
 
 def _first_processes() -> dict[tuple[str, str], _Found]:

@@ -6,6 +6,7 @@ import re
 import stat
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -13,13 +14,16 @@ from dpctl.deadlines import Watched
 from dpctl.errors import MAX_BYTES, DpctlError, LeftOut, LimitExceeded, PermissionDenied, Unreadable, shortage_behind
 from dpctl.files import text_if_readable
 from dpctl.model.faults import KernelLog
+from dpctl.model.hardware import PCI_DEVICES
 from dpctl.reading.host import Host
 from dpctl.subjects.kernel_log.lines import marked_lines
+from dpctl.vendors.generic_log import PCIE
 
 KMSG = "/dev/kmsg"
 # Of the actions of klogctl(2), these two change nothing.
 _READ_ALL, _SIZE_BUFFER = 3, 10
 _CAP_SYSLOG = 34
+_ENDS_OF_BUSES = ("secondary", "subordinate")
 
 
 # Each gives the priority, the time since the boot to the microsecond, and the text.
@@ -90,9 +94,17 @@ def _parsed(data: bytes, shape: re.Pattern[bytes], clock: Clock) -> KernelLog:
 
     incidents = Incidents()
     incidents.read(_kernels_records(chain([first], lines), shape))
-    faults = incidents.faults(clock.booted)
-    now = max([clock.now, *(each.last_time for each in faults)])
-    return KernelLog(now, clock.booted, begins, faults, incidents.gpu_addresses)
+    return incidents.added_to(KernelLog(clock.now, clock.booted, begins))
+
+
+def with_buses_below(host: Host, log: KernelLog) -> KernelLog:
+    """A device that has gone has no place in sysfs any more, and only its bus ties it to its port."""
+    buses = {}
+    for port in {each.address for each in log.faults if each.reporter == PCIE.name}:
+        first, last = (text_if_readable(host, f"{PCI_DEVICES}/{port}/{end}_bus_number") for end in _ENDS_OF_BUSES)
+        if first and last and re.fullmatch("[0-9]{2,6}", first + last):
+            buses[port] = int(first), int(last)
+    return replace(log, buses_below=buses)
 
 
 def _stand_in(host: Host) -> bytes:
@@ -152,15 +164,15 @@ def _time_of_first(data: bytes, shape: re.Pattern[bytes]) -> float:
     return float(match[2]) / _ticks_per_second(shape)
 
 
-def _kernels_records(lines: Iterable[bytes], shape: re.Pattern[bytes]) -> Iterator[tuple[float, bytes]]:
-    """The seconds since the boot and the text of each line, less those that a program wrote."""
+def _kernels_records(lines: Iterable[bytes], shape: re.Pattern[bytes]) -> Iterator[tuple[float, int, bytes]]:
+    """The seconds since the boot, the priority and the text of each line, less those that a program wrote."""
     ticks = _ticks_per_second(shape)
     for match in map(shape.match, lines):
         if match is None:  # to pass over it would be to call a log with a fault clean
             raise _no_record(shape, "a line about a device")
         priority, time, text = match.groups()
         if int(priority) < _FROM_USER_SPACE:
-            yield float(time) / ticks, text
+            yield float(time) / ticks, int(priority), text
 
 
 def _ticks_per_second(shape: re.Pattern[bytes]) -> float:

@@ -5,7 +5,7 @@ import os
 
 from dpctl.deadlines import Watched
 from dpctl.reading.host import Host, file_identity
-from dpctl.subjects.kernel_log.lines import ALL_MARKS
+from dpctl.subjects.kernel_log.lines import marked_lines
 from dpctl.subjects.kernel_log.read.log import KMSG, has_stand_in, kernel_buffer
 
 # /dev/kmsg gives one record for each read, and refuses a buffer that is too short for it.
@@ -73,4 +73,4 @@ def _new_records(descriptor: int) -> bytes | None:
 
 
 def _is_worth_reading(new: bytes | None) -> bool:
-    return new is None or any(mark in new for mark in ALL_MARKS)
+    return new is None or any(marked_lines(new, has_had_a_fault=True))

@@ -75,7 +75,8 @@ def operator_stalled(case: Case) -> Iterator[Fault]:
         if gpus.is_served:
             yield found._replace(severity=WARNING)
         else:
-            yield found._replace(explains=[*gpus.topics, *(found.explains or ())], devices=gpus.names)
+            waiting = [each.label for each in case.capture[RUNTIME_PODS].value or () if each.serves == gpus.vendor.name]
+            yield found._replace(explains=[*gpus.topics, *(found.explains or ())], devices=gpus.names, pods=waiting)
 
 
 def _failing_stage(case: Case, gpus: VendorDevices) -> Fault | None:

@@ -1,18 +1,21 @@
-"""PCIe links that have come up with fewer lanes than they should."""
+"""PCIe links that have come up narrower or slower than they should."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dpctl.judge.case import Case
 from dpctl.judge.device_words import describe
 from dpctl.judge.entry import WARNING, Fault, Skipped, code
+from dpctl.judge.odd_ones import Trait, odd_ones
 from dpctl.model.hardware import HostDevice
 from dpctl.model.pcie import LINK_ABOVE, OWN_LINK, Link
 from dpctl.model.wording import some
 from dpctl.subjects.pci.layout import Placed, placed_devices
 from dpctl.subjects.pci.paths import links_of
 from dpctl.subjects.pci.sources import HOST_DEVICES, PCI_TREE
+
+_SPEED = "speed"
 
 
 class _Wired(NamedTuple):
@@ -26,8 +29,8 @@ class _Wired(NamedTuple):
 @code(
     "link-degraded",
     WARNING,
-    means="A device's PCIe link has fewer lanes than both its ends allow, and than a like device has. Jobs run, but"
-    " more slowly.",
+    means="A device's PCIe link has fewer lanes than both its ends allow, and than a like device has, or a NIC's is"
+    " slower than those. Jobs run, but more slowly.",
     remedy="Drain the node, power it off, and reseat the card and its riser. Do not reset it under running jobs.",
     rank=118,
     needs=[HOST_DEVICES, PCI_TREE],
@@ -35,30 +38,47 @@ class _Wired(NamedTuple):
     must_last=1,
 )
 def link_degraded(case: Case) -> Iterator[Fault | Skipped]:
-    devices = list(_wired_devices(case))
-    # By narrow link, a like device whose own is wider, and that width.
-    narrow: dict[Link, tuple[HostDevice, int]] = {}
-    for device in devices:
-        like = [other for other in devices if other is not device and _model(other.host) == _model(device.host)]
+    devices = {each.host.id: each for each in _wired_devices(case)}
+    models = Counter(_model(each.host) for each in devices.values())
+    for device in devices.values():
         yield from map(Skipped, device.unread_because)
-        for level, link in enumerate(device.links):
-            widest = _widest(like, level)
-            if like and level == 0 and link.width is None and not device.unread_because:
-                yield Skipped(f"{device.host.label} is asleep, or does not tell its link's width", expected=True)
-            if widest is None or link.width is None or link.width >= widest[1]:
-                continue
-            if link.expected is None:
-                yield Skipped(f"sysfs does not tell how wide the link of {device.host.label} can be")
-            elif link.is_narrow:
-                narrow.setdefault(link, widest)
+        if models[_model(device.host)] > 1 and device.links[0].width is None and not device.unread_because:
+            yield Skipped(f"{device.host.label} is asleep, or does not tell its link's width", expected=True)
+    # By upper port, since the functions of one card share a link.
+    found: dict[str, Fault] = {}
+    for odd in odd_ones(_traits(list(devices.values()))):
+        device, is_speed = devices[odd.trait.member], odd.trait.name == _SPEED
+        if (level := 0 if is_speed else int(odd.trait.name)) >= len(device.links):
+            continue
+        link, like = device.links[level], devices[odd.peers[0]].host
+        behind = [other for other in devices.values() if any(each.upper == link.upper for each in other.links)]
+        if not is_speed and link.expected is None:
+            yield Skipped(f"sysfs does not tell how wide the link of {device.host.label} can be")
+        elif not is_speed and link.is_narrow:
+            found.setdefault(
+                link.upper, _fault(link, behind, like, [link.width, link.expected, odd.theirs[-1]], "x{:g}")
+            )
+        elif is_speed and _is_in_use(device) and (link.speed or 0) < (link.expected_speed or 0):
+            figures = [link.speed, link.expected_speed, odd.theirs[-1]]
+            found.setdefault(link.upper, _fault(link, behind, like, figures, "{:g} GT/s"))
+    yield from found.values()
 
-    # The functions of one card share a link.
-    by_port = defaultdict(list)
-    for link in narrow:
-        by_port[link.upper].append(link)
-    for port, (link, *_) in by_port.items():
-        behind = [device for device in devices if any(each.upper == port for each in device.links)]
-        yield _fault(link, behind, *narrow[link])
+
+def _traits(devices: Sequence[_Wired]) -> Iterator[Trait]:
+    """A width goes by how many switches above its device it is. For one with fewer, its root port's link counts."""
+    for level in range(max((len(each.links) for each in devices), default=0)):
+        for device in devices:
+            if width := device.links[min(level, len(device.links) - 1)].width:
+                yield Trait(device.host.id, _model(device.host), str(level), width, needs_a_majority=False)
+    for device in devices:
+        if speed := device.links[0].speed:
+            yield Trait(device.host.id, _model(device.host), _SPEED, speed, needs_a_majority=False)
+
+
+def _is_in_use(device: _Wired) -> bool:
+    """Some NICs do slow their link down while they have no carrier."""
+    physicals = (device.placed.physical, *device.placed.functions)
+    return any(each.entries or each.holders or any(port.is_active for port in each.ports) for each in physicals)
 
 
 def _wired_devices(case: Case) -> Iterator[_Wired]:
@@ -74,35 +94,28 @@ def _model(device: HostDevice) -> tuple[str | None, str | None]:
     return device.pci.vendor, device.pci.device
 
 
-def _widest(devices: Sequence[_Wired], level: int) -> tuple[HostDevice, int] | None:
-    """Of their links that many switches above them. For one with fewer switches, its root port's link counts."""
-    widths = []
-    for device in devices:
-        if width := device.links[min(level, len(device.links) - 1)].width:
-            widths.append((device.host, width))
-    return max(widths, key=lambda each: each[1], default=None)
-
-
-def _fault(link: Link, behind: Sequence[_Wired], like: HostDevice, its_width: int) -> Fault:
+def _fault(link: Link, behind: Sequence[_Wired], like: HostDevice, figures: Sequence[object], unit: str) -> Fault:
+    """`figures` are what the link has, what both its ends allow, and what the like device has."""
+    has, could, likes = map(unit.format, figures)
     physicals = [each for device in behind for each in (device.placed.physical, *device.placed.functions)]
     pods = sorted({pod for physical in physicals for pod in physical.pods})
     is_own = behind[0].links[0].upper == link.upper
     labels = some(device.host.label for device in behind)
-    message = f"the PCIe link {'of' if is_own else 'above'} {labels} runs at x{link.width} instead of x{link.expected}"
+    message = f"the PCIe link {'of' if is_own else 'above'} {labels} runs at {has} instead of {could}"
     if pods:
         holding = f"pod {pods[0]} uses" if len(pods) == 1 else f"pods {some(pods)} use"
         message += f"; {holding} that link"
     evidence = [
         *(describe(device.host) for device in behind),
-        f"the link is between {link.upper} and {link.lower}, and both can do x{link.expected}",
-        f"{like.label} is of the same model and has x{its_width}",
+        f"the link is between {link.upper} and {link.lower}, and both can do {could}",
+        f"{like.label} is of the same model and has {likes}",
     ]
     subject = behind[0].placed.physical.name if len(behind) == 1 else link.lower
     fix = (
         "Jobs keep running, with less bandwidth. Do not reset the device or retrain the link under them. If it stays"
-        f" narrow under load, drain the node, power it off, and reseat the {'card' if is_own else 'card or cable'} and"
-        f" its riser. If the slot is wired narrow, add --ignore link-degraded={subject}."
+        f" so under load, drain the node, power it off, and reseat the {'card' if is_own else 'card or cable'} and"
+        f" its riser. If the slot is built so, add --ignore link-degraded={subject}."
     )
     names = [physical.name for physical in physicals]
-    trouble = f"{OWN_LINK if is_own else LINK_ABOVE} runs at x{link.width} instead of x{link.expected}"
+    trouble = f"{OWN_LINK if is_own else LINK_ABOVE} runs at {has} instead of {could}"
     return Fault(subject, message, evidence, fix, devices=names, pods=pods, troubles=dict.fromkeys(names, trouble))

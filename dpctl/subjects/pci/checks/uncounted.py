@@ -202,7 +202,7 @@ def _missing_partitions(case: Case) -> Iterator[Fault]:
     def advertised(gpu: Physical) -> int:
         return len({backing.named_unit or backing.unit for backing in map(hardware.backing, gpu.entries) if backing})
 
-    divided = [(gpu, gpu.host) for gpu in hardware.physicals.values() if gpu.host and gpu.host.partitions]
+    divided = [(gpu, gpu.host) for gpu in hardware.physicals.values() if gpu.host and gpu.host.partition_mode]
     drivers = {resource.name for resource in case.state.resources if resource.dra}
     for gpu, host in (each for each in divided if drivers.isdisjoint(each[0].resources)):
         # Where the number depends on the model, its twins must tell.
@@ -212,9 +212,12 @@ def _missing_partitions(case: Case) -> Iterator[Fault]:
             if (own.pci.device, own.partition_mode) == (host.pci.device, host.partition_mode)
         ]
         expected = host.partition_count or (max(map(advertised, twins)) if host.partition_mode else 0)
-        if 0 < advertised(gpu) < expected:
-            message = f"{gpu.label} has {expected} partitions, and the kubelet counts {advertised(gpu)}"
+        # A plugin that does not find the partitions' folders offers only the first of each GPU.
+        if 0 < advertised(gpu) < max(expected, 2):
+            has = f"{expected} partitions" if expected > 1 else "several partitions"
+            message = f"{gpu.label} has {has}, and the kubelet counts {advertised(gpu)}"
             fix = "See `dpctl events`. If its mode was changed, restart the plugin, which reads that only at start."
+            fix += " An older plugin does not find the partitions on every kernel." if advertised(gpu) == 1 else ""
             evidence = [f"its compute mode is {host.partition_mode}", describe(host)]
             yield Fault(gpu.name, message, evidence, fix, devices=[gpu.name])
 

@@ -7,8 +7,8 @@ from functools import partial
 from typing import TypeAlias
 
 from dpctl.errors import DpctlError
-from dpctl.files import Files, link_name, names_if_any
-from dpctl.model.hardware import PCI_DEVICES, Adapter, HostDevice, Kind
+from dpctl.files import Files, link_name, names_if_any, names_if_readable
+from dpctl.model.hardware import PCI_DEVICES, VIRTIO, Adapter, HostDevice, Kind
 from dpctl.model.machine import PciFunction
 from dpctl.vendors.known import vendor_of
 from dpctl.vendors.vendor import drm_files
@@ -45,7 +45,7 @@ def host_device(files: Files, function: PciFunction) -> HostDevice:
         nodes += [f"/dev/vfio/devices/{name}" for name in names_if_any(files, f"{folder}/vfio-dev")]
     elif function.driver and kind is Kind.NIC:
         rdma_devices = names_if_any(files, f"{folder}/infiniband")
-        interfaces = [*names_if_any(files, f"{folder}/net"), *rdma_devices]
+        interfaces = [*_network_interfaces(files, folder, function), *rdma_devices]
         nodes += _rdma_files(files, folder) if rdma_devices else []
     elif function.driver and kind is Kind.GPU:
         nodes += drm_files(files, folder)
@@ -70,11 +70,19 @@ def kind_of(function: PciFunction) -> Kind:
         return kind
     if device_class.startswith("03"):
         return Kind.OTHER if function.vendor in _CONSOLE_VENDORS else Kind.GPU
-    if device_class.startswith("12"):
+    if device_class.startswith(("12", "0b40")):
         return Kind.ACCELERATOR
     if device_class.startswith(("02", "0c06")):
         return Kind.NIC
     return Kind.OTHER
+
+
+def _network_interfaces(files: Files, folder: str, function: PciFunction) -> list[str]:
+    """virtio puts a device of its own in between."""
+    own = names_if_any(files, f"{folder}/net")
+    between = names_if_readable(files, folder) if function.vendor == VIRTIO and not own else None
+    folders = (f"{folder}/{name}/net" for name in between or () if re.fullmatch("virtio[0-9]+", name))
+    return own or [name for each in folders for name in names_if_any(files, each)]
 
 
 def _rdma_files(files: Files, folder: str) -> Iterator[str]:

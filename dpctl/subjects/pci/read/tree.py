@@ -1,11 +1,12 @@
 """The PCIe tree and its links' widths, from sysfs."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from dpctl.errors import DpctlError
 from dpctl.files import Files, link_name, text_if_readable
-from dpctl.model.hardware import PCI_DEVICES, HostDevice
+from dpctl.model.hardware import PCI_DEVICES, HostDevice, Kind
 from dpctl.model.host import Inventory
 from dpctl.model.machine import PCI_ADDRESS
 from dpctl.model.pcie import LinkEnd, PciTree, Seat
@@ -18,6 +19,8 @@ _WIDTHS = {str(lanes): lanes for lanes in (1, 2, 4, 8, 12, 16, 32)}
 _ALL_ONES = "63"
 # The makers of emulated root ports: QEMU and VMware.
 _HYPERVISORS = ("0x1b36", "0x15ad")
+# Broadcom's, of PCIe 4 and 5.
+_SWITCHES_OF_TWO_LEVELS = {("0x1000", "0xc010"), ("0x1000", "0xc030")}
 # The CPU's features by number, which is far cheaper to read than /proc/cpuinfo. On x86, 009F is "hypervisor".
 _CPU_FEATURES = "/sys/devices/system/cpu/modalias"
 
@@ -29,7 +32,8 @@ def read_pci_tree(files: Files, inventory: Inventory, named_functions: Sequence[
     if inventory.unseen and _lacks_listed_gpus(files, inventory):
         raise inventory.unseen[0]
     addresses = sorted({device.parent or device.pci.address for device in (*inventory.devices, *named_functions)})
-    return {address: seat for address in addresses if (seat := _seat(files, address))}
+    nics = {each.parent or each.pci.address for each in inventory.devices if each.kind is Kind.NIC}
+    return {address: seat for address in addresses if (seat := _seat(files, address, is_a_nic=address in nics))}
 
 
 def _lacks_listed_gpus(files: Files, inventory: Inventory) -> bool:
@@ -39,7 +43,7 @@ def _lacks_listed_gpus(files: Files, inventory: Inventory) -> bool:
     return any(link_name(files, f"{PCI_DEVICES}/{address}/driver") in drivers for address in others)
 
 
-def _seat(files: Files, address: str) -> Seat | None:
+def _seat(files: Files, address: str, *, is_a_nic: bool) -> Seat | None:
     folder = f"{PCI_DEVICES}/{address}"
     steps = (files.link_target(folder) or "").split("/")
     roots = [place for place, step in enumerate(steps) if _HOST_BRIDGE.fullmatch(step)]
@@ -53,7 +57,31 @@ def _seat(files: Files, address: str) -> Seat | None:
         ends = [LinkEnd(each) for each in (*bridges, address)]
     else:
         ends = [_link_end(files, each) for each in (*bridges, address)]
-    return Seat(root, tuple(ends[:-1]), ends[-1], is_nested=len(roots) > 1, in_guest=_is_guest(files, bridges))
+        if is_a_nic and bridges:
+            ends[-2:] = (_with_speeds(files, each) for each in ends[-2:])
+    inner = frozenset(_inner_bridges(files, bridges))
+    return Seat(root, tuple(ends[:-1]), ends[-1], len(roots) > 1, _is_guest(files, bridges), inner)
+
+
+def _with_speeds(files: Files, end: LinkEnd) -> LinkEnd:
+    def speed(name: str) -> float | None:
+        number = re.match(
+            r"([0-9]{1,3}(?:\.[0-9])?) GT/s", text_if_readable(files, f"{PCI_DEVICES}/{end.address}/{name}") or ""
+        )
+        return float(number[1]) if number else None
+
+    return replace(end, speed=speed("current_link_speed"), max_speed=speed("max_link_speed"))
+
+
+def _inner_bridges(files: Files, bridges: Sequence[str]) -> Iterator[str]:
+    """Where a switch shows as two levels, the outer one's downstream port and the inner one's upstream port."""
+    for above, below in zip(bridges[2::2], bridges[3::2], strict=False):
+        models = {
+            tuple(text_if_readable(files, f"{PCI_DEVICES}/{each}/{name}") for name in ("vendor", "device"))
+            for each in (above, below)
+        }
+        if len(models) == 1 and models <= _SWITCHES_OF_TWO_LEVELS:
+            yield from (above, below)
 
 
 def _link_end(files: Files, address: str) -> LinkEnd:

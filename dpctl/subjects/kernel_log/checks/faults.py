@@ -3,28 +3,20 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from dpctl.judge import needs
 from dpctl.judge.case import Case
 from dpctl.judge.device_words import describe
-from dpctl.judge.entry import ERROR, WARNING, Fault, Skipped, code, need
-from dpctl.judge.needs import has_hardware
-from dpctl.model.coverage import Omission
+from dpctl.judge.entry import ERROR, WARNING, Fault, SourceNeed, code
 from dpctl.model.devices import Health
 from dpctl.model.faults import Gravity, KernelLog, LoggedFault, worst_of
 from dpctl.model.hardware import Physical
-from dpctl.model.wording import MOST_ALIKE, clock_time, length_of_time, listed, plural, some
-from dpctl.subjects.kernel_log.devices import physicals_hit
+from dpctl.model.wording import MOST_ALIKE, length_of_time, listed, plural, some
+from dpctl.subjects.kernel_log.devices import is_about_software, physicals_hit
 from dpctl.subjects.kernel_log.sources import KERNEL_LOG
 from dpctl.subjects.kubelet.checks.holders import MIG
-from dpctl.vendors.known import reporter_named
+from dpctl.subjects.mig.sources import MIG_PLACES
+from dpctl.vendors.known import reporter_named, vendor_reporting_as
 from dpctl.vendors.nvidia import MIG_RESOURCES
-
-
-@need(KERNEL_LOG)
-def _kernel_log(case: Case) -> Iterator[Skipped]:
-    reading = case.capture[KERNEL_LOG]
-    if reading.value is None:
-        why = reading.error.cause if reading.error else "the kernel log was not read"
-        yield Skipped(why, expected=not has_hardware(case.state), omission=Omission.KERNEL_LOG)
 
 
 @code(
@@ -35,7 +27,9 @@ def _kernel_log(case: Case) -> Iterator[Skipped]:
     remedy="Cordon the node before you delete any pod, or the new pod may get the same device. Then reset the device"
     " or reboot.",
     rank=115,
-    needs=[_kernel_log],
+    needs=[needs.kernel_log],
+    # Without their places, the finding says which pods may be on the GPU.
+    uses=[SourceNeed((MIG_PLACES,), lambda _: ())],
     marks_device=True,
     loses_a_device=True,
 )
@@ -44,8 +38,11 @@ def device_fault(case: Case) -> Iterator[Fault]:
     assert log is not None
     by_address: dict[str, list[LoggedFault]] = defaultdict(list)
     for fault in log.faults:
-        if fault.is_open:
+        if fault.is_open and fault.address:
             by_address[fault.address].append(fault)
+        # On a node, the checks of the driver say how it stands now, and quote these.
+        elif fault.is_open and (case.capture.is_a_log or not is_about_software(fault)):
+            yield _without_an_address(case, log, fault)
     hit = physicals_hit(case.state.hardware.physicals) if by_address else {}
     for address, faults in by_address.items():
         devices = hit.get(address, [])
@@ -64,8 +61,8 @@ def _finding(case: Case, log: KernelLog, faults: Sequence[LoggedFault], devices:
     names = [each.name for each in devices] or [subject]
     pods = sorted({pod for each in devices for pod in each.pods})
 
-    age = length_of_time(log.read_at - worst.last_time)
-    message = f"{_label(worst, own)} had a fault {age} ago ({worst.reason})"
+    label = _label(worst, own) if own or not devices else f"the PCIe port {worst.address} above {devices[0].label}"
+    message = f"{label} had a fault{_age(case, log, worst)} ({worst.reason})"
     if pods:
         message += f"; pod {pods[0]} holds it" if len(pods) == 1 else f"; pods {listed(pods)} hold it"
     evidence = [*_logged(faults, worst), *(describe(each.host) for each in own if each.host)]
@@ -81,11 +78,27 @@ def _finding(case: Case, log: KernelLog, faults: Sequence[LoggedFault], devices:
     severity = None if worst.gravity is Gravity.HARDWARE else WARNING
     # With the second since the boot of its latest line, which no change of the clock moves.
     occurrence = f"{worst.address}@{int(round(max(each.last_time for each in faults) - log.booted, 3))}"
-    fix = _fix(worst, pods, occurrence, is_offered=bool(offered))
+    fix = _fix(worst, pods, None if case.capture.is_a_log else occurrence, is_offered=bool(offered))
     troubles = dict.fromkeys(names, f"the kernel logged a fault: {worst.reason}")
     return Fault(
         subject, message, evidence, fix, severity, None, explains, names, pods, troubles=troubles, occurrence=occurrence
     )
+
+
+def _without_an_address(case: Case, log: KernelLog, fault: LoggedFault) -> Fault:
+    vendor = vendor_reporting_as(fault.reporter)
+    message = f"{vendor.name}'s driver logged a fault{_age(case, log, fault)} ({fault.reason})"
+    fix = f"Cordon the node. {reporter_named(fault.reporter).cure}"
+    if is_about_software(fault):
+        fix = "Run `dpctl doctor` on the node, which compares the driver's module with its libraries and the kernel."
+    severity = None if fault.gravity is Gravity.HARDWARE else WARNING
+    occurrence = f"{fault.reporter}@{int(round(fault.last_time - log.booted, 3))}"
+    return Fault(fault.reporter, message, list(_logged([fault], fault)), fix, severity, occurrence=occurrence)
+
+
+def _age(case: Case, log: KernelLog, fault: LoggedFault) -> str:
+    """A log that was saved does not tell when."""
+    return "" if case.capture.is_a_log else f" {length_of_time(log.read_at - fault.last_time)} ago"
 
 
 def _label(fault: LoggedFault, own: Sequence[Physical]) -> str:
@@ -99,7 +112,7 @@ def _logged(faults: Sequence[LoggedFault], worst: LoggedFault) -> Iterator[str]:
     shown = faults if len(faults) <= MOST_ALIKE else [worst]
     for fault in shown:
         repeats = f", {fault.count} times" if fault.count > 1 else ""
-        yield f"logged at {clock_time(fault.time)}{repeats}: {fault.reason}"
+        yield f"logged at {fault.time_text(fault.time)}{repeats}: {fault.reason}"
     if len(shown) < len(faults):
         yield f"`dpctl events` shows {plural(len(faults) - len(shown), 'more fault')} of it"
 
@@ -113,10 +126,13 @@ def _pods_on_unplaced_instances(case: Case) -> list[str]:
     return sorted(pods)
 
 
-def _fix(fault: LoggedFault, pods: Sequence[str], occurrence: str, *, is_offered: bool) -> str:
+def _fix(fault: LoggedFault, pods: Sequence[str], occurrence: str | None, *, is_offered: bool) -> str:
+    """A fault in a saved log has no `occurrence`."""
     steps = []
     if fault.gravity is Gravity.SUSPECT:
         steps.append("See in `dmesg` and in the pods' logs whether it still works. If it does not, cordon the node.")
+    elif occurrence is None:
+        steps.append("Cordon the node first.")
     elif is_offered:
         steps.append("Cordon the node first, as a new pod could be given this device.")
     else:
@@ -125,6 +141,8 @@ def _fix(fault: LoggedFault, pods: Sequence[str], occurrence: str, *, is_offered
         steps.append(f"Then delete {'the pod' if len(pods) == 1 else 'these pods'}.")
     reporter = reporter_named(fault.reporter)
     steps.append(reporter.cure)
-    if not reporter.logs_resets:
+    if not reporter.logs_resets and occurrence:
         steps.append(f"A reset is not logged: an hour's use ends this, or --ignore device-fault={occurrence}.")
+    elif not reporter.logs_resets:
+        steps.append("A reset is not logged, so one may have ended this already.")
     return " ".join(steps)

@@ -1,0 +1,1 @@
+"""The checks of what the kernel has logged."""

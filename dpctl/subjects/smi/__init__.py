@@ -1,0 +1,1 @@
+"""nvidia-smi, which only --smi runs."""
