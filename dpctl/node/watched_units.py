@@ -53,7 +53,12 @@ def hit_by(findings: Sequence[Finding], state: NodeState) -> tuple[list[str], li
     """The labels of the devices that these are about, and of their pods or else of those devices' holders."""
     names = [name for each in findings for name in each.devices]
     physicals = [state.hardware.physicals[name] for name in names if name in state.hardware.physicals]
-    devices = [state.hardware.physicals[name].label if name in state.hardware.physicals else name for name in names]
+    # A port stands for its virtual functions.
+    ports = {each.address for each in physicals}
+    functions = {each.name for each in physicals if each.host and each.host.parent and each.host.parent in ports}
+    devices = [
+        own.label if (own := state.hardware.physicals.get(name)) else name for name in names if name not in functions
+    ]
     pods = [pod for each in findings for pod in each.pods] or [pod for each in physicals for pod in each.pods]
     # In a fixed order: a label that changes is a new series, and its alert starts waiting again.
     return sorted(devices, key=natural), sorted(pods, key=natural)

@@ -17,6 +17,8 @@ class Users(NamedTuple):
     # For `Fault.troubles`: the names of all that a pod could be given and would then have it.
     names: Sequence[str]
     is_offered: bool
+    # The names of the device and of its virtual functions.
+    devices: Sequence[str]
 
 
 def users_of_device(
@@ -38,7 +40,12 @@ def users_of_device(
         unnamed = (each for each in resource.devices if hardware.backing(each) is None)
         is_shared = bool(physical and physical.ports)
         names += [hardware.name_of(each) for each in unnamed if is_shared or each.id in own]
-    return Users(sorted(pods), names, bool(pods or giving) or any(each.entries for each in family))
+    return Users(
+        sorted(pods),
+        names,
+        bool(pods or giving) or any(each.entries for each in family),
+        [each.name for each in family],
+    )
 
 
 def used_by(pods: Sequence[str]) -> str:

@@ -10,7 +10,7 @@ from dpctl.model.faults import KernelLog, has_dates
 from dpctl.model.log_signs import ADDRESS
 from dpctl.model.wording import shortened
 from dpctl.subjects.kernel_log.incidents import Incidents
-from dpctl.subjects.kernel_log.lines import blocks_about_devices, sign_of
+from dpctl.subjects.kernel_log.lines import DRIVERS_NAMES, blocks_about_devices, sign_of
 from dpctl.subjects.kernel_log.stamps import Calendar, Line, date_in, split_line
 
 _FIRST_LINE, _PANIC = "Linux version ", "Kernel panic - not syncing: "
@@ -56,7 +56,11 @@ def lines_by_boot(data: bytes, calendar: Calendar) -> Iterator[list[Line]]:
 def _telling_rows(data: bytes) -> Iterator[str]:
     first = data.find(b"\n", _EDGE) + 1 or len(data)
     last = max(data.rfind(b"\n", 0, -_EDGE) + 1, first)
-    for block in (data[:first], *blocks_about_devices(data[first:last], _PANIC.encode()), data[last:]):
+    for block in (
+        data[:first],
+        *blocks_about_devices(data[first:last], *DRIVERS_NAMES, b"Kernel panic", b"Neuron"),
+        data[last:],
+    ):
         yield from filter(None, block.decode(errors="replace").replace("\xa0", " ").replace("\0", "").split("\n"))
 
 

@@ -11,9 +11,13 @@ from dpctl.model.wording import shortened
 from dpctl.vendors.generic_log import KERNEL
 from dpctl.vendors.known import LOG_RULES, REPORTERS
 
-# Every line that matters has the end of a PCI address, or one of these.
-_END_OF_ADDRESS = re.compile(rb":[01][0-9a-f]\.[0-7](?![0-9])")
-_NAMES = (b"rejected", *(name.encode() for each in REPORTERS for name in each.names))
+# Each of these costs a pass over the whole log. A line that matters has the end of a PCI address or one of the words,
+# or is an error.
+_END_OF_ADDRESS = re.compile(rb"\.(?<=:[01][0-9a-f]\.)[0-7](?![0-9])")
+_WORDS = (b"NVRM", b"NEURON", b"symbol", b"rejected")
+_ERROR_RECORD = re.compile(rb"\n<?[0-3][,>]")
+# For a log in another form, whose errors cannot be told so.
+DRIVERS_NAMES = tuple(name.encode() for each in REPORTERS for name in each.names)
 _FAULT_MARKS = {rule.mark.encode() for rule in LOG_RULES if not rule.is_outcome}
 _ALL_MARKS = {rule.mark.encode() for rule in LOG_RULES}
 # The priorities up to err, as klogctl and /dev/kmsg each begin a line with them.
@@ -40,10 +44,9 @@ def blocks_about_devices(data: bytes, *more_names: bytes) -> Iterator[bytes]:
     while start < len(data):
         end = data.find(b"\n", start + _BLOCK) + 1 or len(data)
         block, start = data[start:end], end
-        addresses = (match.start() for match in _END_OF_ADDRESS.finditer(block))
-        places = list(
-            islice(chain(*(_ends_of(name, block) for name in (*_NAMES, *more_names)), addresses), _MOST_PICKED)
-        )
+        block = b"\n" + block
+        matched = (match.end() - 1 for each in (_END_OF_ADDRESS, _ERROR_RECORD) for match in each.finditer(block))
+        places = list(islice(chain(*(_ends_of(name, block) for name in {*_WORDS, *more_names}), matched), _MOST_PICKED))
         if len(places) < _MOST_PICKED:
             block = b"\n".join(_lines_at(block, places))
         # /dev/kmsg spells a no-break space out.

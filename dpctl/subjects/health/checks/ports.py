@@ -126,4 +126,4 @@ def _fault(
 ) -> Fault:
     names = [physical.name]
     troubles = dict.fromkeys(users.names, trouble)
-    return Fault(port.name, message, evidence, fix, None, names, names, users.names, users.pods, troubles=troubles)
+    return Fault(port.name, message, evidence, fix, None, names, names, users.devices, users.pods, troubles=troubles)

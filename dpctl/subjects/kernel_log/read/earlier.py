@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, tzinfo
 from io import BytesIO
-from zoneinfo import ZoneInfo
 
 from dpctl.errors import MAX_BYTES, DpctlError, Unreadable, Unresponsive, file_error
 from dpctl.files import names_if_readable
@@ -39,7 +38,7 @@ def read_earlier_logs(host: Host, current: KernelLog, span: float, timeout: floa
     until = current.booted if current.is_whole else current.read_at
     origin, boots = "the journal", _from_the_journal(host, since, until, timeout)
     if not boots or boots[0].begins >= current.booted - _SLACK > since:  # a journal need not outlast a boot
-        name, saved = _from_syslog(host, since, Calendar(_zone(host), current.read_at))
+        name, saved = _from_syslog(host, since, current.read_at)
         origin, boots = (name, saved) if saved else (origin, boots)
     origins, begins = [origin] if boots else [], boots[0].begins if boots else None
     own = [each for each in boots if each.booted >= current.booted - _SLACK or each.read_at > current.booted + _SLACK]
@@ -94,7 +93,7 @@ def _from_the_journal(host: Host, since: float, until: float, timeout: float) ->
     return boots_in(lines, Calendar(UTC, until))
 
 
-def _from_syslog(host: Host, since: float, calendar: Calendar) -> tuple[str, list[KernelLog]]:
+def _from_syslog(host: Host, since: float, now: float) -> tuple[str, list[KernelLog]]:
     """With the rotated copies that are new enough."""
     names = names_if_readable(host, "/var/log") or ()
     kind = next((each for each in _SYSLOG_NAMES if each in names), None)
@@ -105,7 +104,7 @@ def _from_syslog(host: Host, since: float, calendar: Calendar) -> tuple[str, lis
         if (room := _MOST_FROM_FILES - len(data)) > 0:
             own = unpacked(host.read(path), MAX_BYTES).data if path.endswith(".gz") else host.read_end(path, room)
             data = _only_the_kernels(own[-room:]) + data
-    return kind or "", list(filter(has_dates, boots_in(data, calendar)))
+    return kind or "", list(filter(has_dates, boots_in(data, Calendar(_zone(host), now)))) if data else []
 
 
 def _only_the_kernels(data: bytes) -> bytes:
@@ -115,6 +114,8 @@ def _only_the_kernels(data: bytes) -> bytes:
 
 def _zone(host: Host) -> tzinfo:
     """Syslog's old format has the host's local time."""
+    from zoneinfo import ZoneInfo
+
     try:
         return ZoneInfo.from_file(BytesIO(host.read("/etc/localtime")))
     except (DpctlError, ValueError):
