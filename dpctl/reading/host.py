@@ -18,6 +18,7 @@ from dpctl.model.host import FileStatus, PathKind
 from dpctl.model.processes import DeviceNumber
 
 _MAX_LINKS = 40
+_LONGEST_TEXT = 1 << 16
 _MOUNTED_APART = ("dev", "proc", "run", "sys")
 
 
@@ -187,8 +188,8 @@ class Host:
     def text(self, path: str) -> str | None:
         """A small file of sysfs, or None if there is none."""
         try:
-            with Watched(path, self.root), open(self._regular_file(path), "rb") as file:
-                return file.read(1 << 16).decode(errors="replace").strip()
+            with Watched(path, self.root):
+                return _start_of(self._regular_file(path)).decode(errors="replace").strip()
         except OSError as error:
             self._require_absent(path, error)
         return None
@@ -273,6 +274,17 @@ class Host:
         except OSError:
             return []
         return [point for point in points if f"{point}/".startswith(f"{self.root}/")]
+
+
+def _start_of(path: str) -> bytes:
+    """Without a file object, which costs more than the read. A node has thousands of such files."""
+    descriptor, data = os.open(path, os.O_RDONLY), b""
+    try:
+        while more := os.read(descriptor, _LONGEST_TEXT - len(data)):
+            data += more
+    finally:
+        os.close(descriptor)
+    return data
 
 
 def number_of(status: os.stat_result) -> DeviceNumber | None:
