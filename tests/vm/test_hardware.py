@@ -7,7 +7,7 @@ import json
 import pytest
 
 from tests import test_vm_snapshots as saved
-from tests.harness.running import by_id
+from tests.harness.running import Dpctl, by_id
 from tests.test_vm_snapshots import faults, pods_of
 from tests.vm import hardware
 from tests.vm.board import ADDRESS
@@ -105,3 +105,25 @@ def test_a_running_watch_shows_a_fatal_error(vm):
         hardware.inject_gpu_error(vm, "gpu2", fatal=True)
         [fault] = eventually(new_faults, "a fault event", 120)
     assert (fault["address"], pods_of(fault)) == (ADDRESS["gpu2"], ["infer-node1"])
+
+
+def faulted(document: dict) -> set[str]:
+    return {each["address"] for each in document["events"] if each["type"] == "fault" and not each["clearedBy"]}
+
+
+def test_what_the_real_programs_print_reads_as_the_kernels_own_log(vm, tmp_path):
+    live = faulted(vm.dpctl.json("events"))
+    assert {ADDRESS["gpu2"], ADDRESS["gpu3"]} <= live
+    for command in ("dmesg", "dmesg -T", "dmesg -xH", "dmesg -r", "journalctl -k", "journalctl -k -r -o short-iso"):
+        (tmp_path / "log").write_text(vm.sh(command))
+        assert faulted(Dpctl().json("events", "--from", tmp_path / "log")) == live, command
+
+
+def test_the_kernels_counters_and_the_journal_outlast_its_log(vm):
+    vm.sh("dmesg --clear")
+    report = vm.dpctl.doctor()
+    assert "device-fault" not in report["grave"]
+    assert report["device-damaged"]["subject"] == ADDRESS["gpu2"]
+    lost = {each["subject"] for each in report["findings"] if each["code"] == "earlier-fault"}
+    assert lost == {ADDRESS["gpu2"], ADDRESS["gpu3"]}
+    assert vm.dpctl.json("describe", "device", ADDRESS["gpu3"], exits=1)["counters"]["pcie_nonfatal"] == 1
