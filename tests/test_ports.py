@@ -155,6 +155,13 @@ def test_a_nics_slow_link_but_not_an_idle_gpus(built):
     assert slow.subject == ADAPTERS[1] and "runs at 8 GT/s instead of 32 GT/s" in slow.message
 
 
+def test_a_counter_that_is_full_is_a_remark(built, monkeypatch):
+    offer(built)
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    set_port(built.root, 0, **{"counters/link_downed": 255})
+    assert found(built) == [("link-errors-growing", "info", ADAPTERS[0])]
+
+
 def test_counters_matter_by_their_growth_and_are_read_only_for_a_held_port(built, monkeypatch):
     offer(built)
     for number in (0, 1):

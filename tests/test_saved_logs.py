@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import shutil
 import subprocess
 import textwrap
@@ -11,8 +12,9 @@ from datetime import UTC, datetime
 import pytest
 
 import dpctl
+from tests.harness.captures import BuiltNode
 from tests.harness.kernel_log import add_to_log, write_log, xid
-from tests.harness.machine import gpu_uuid, write_gpu
+from tests.harness.machine import gpu_uuid, write_gpu, write_pci
 from tests.harness.running import Dpctl
 
 GPU = "0000:18:00.0"
@@ -54,6 +56,9 @@ SAVINGS = {
     "a fence": lambda text: f"It died:\n```\n{text}```\n".encode(),
     "a mail": lambda text: textwrap.indent(text, "> ").encode(),
     "gzip": lambda text: gzip.compress(text.encode()),
+    "rsyslog's repeats": lambda text: re.sub(
+        "(?<=kernel: )(NVRM.*)", r"message repeated 3 times: [ \1]", text
+    ).encode(),
     "twice": lambda text: (text * 2).encode(),
 }
 
@@ -137,6 +142,34 @@ async def test_boots(text, expected):
     assert await found(text) == expected
 
 
+@pytest.mark.parametrize(
+    "stamps", [("[ 5000.123456] ", "[    0.000000] "), ("[Sun Mar  2 04:46:04 2025] ", "[Sun Mar  2 01:00:00 2025] ")]
+)
+async def test_the_parts_of_one_log_in_any_order_are_one_boot(stamps):
+    fault, start = log_of(stamps[0], [xid(79)]), log_of(stamps[1], ["Linux version 6", "NVRM: loading NVIDIA UNIX"])
+    for text in (fault + start, fault + start + fault):
+        assert await found(text) == [("device-fault", "error")]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [f"NVRM: The NVIDIA GPU {GPU} (PCI ID: 10de:2901)\n  NVRM: installed in this system requires use of the open"],
+        ["NVRM: The NVIDIA probe routine was not called for 8 device(s)."],
+        ["NVRM: RmFetchGspRmImages: No firmware image found"],
+        [f"nvidia: probe of {GPU} failed with error -1"],
+    ],
+)
+async def test_a_driver_that_did_not_load_is_a_finding_of_a_log_and_only_evidence_on_a_node(lines, folder):
+    assert await found(log_of("[    9.000000] ", lines)) == [("device-fault", "warning")]
+    assert await found(log_of("[    9.000000] ", lines) + "[  900.000000] NVRM: loading NVIDIA UNIX\n") == []
+    node = BuiltNode(folder)
+    write_pci(folder / "sys/bus/pci/devices", GPU, "0x10de", "0x030200", None)
+    write_log(folder, *((9, each.replace("\n  ", r"\x0a")) for each in lines))
+    report = node.doctor()
+    assert report["grave"][0] == "driver-not-loaded" and "the kernel logged" in report["findings"][0]["evidence"][-1]
+
+
 async def test_an_unknown_error_counts_where_the_log_has_priorities():
     line = f"amdgpu {GPU}: amdgpu: the moon is full"
     plain, raw = [await diagnosed(log_of(each, [line]).encode()) for each in ("[  812.004211] ", "<3>[  812.004211] ")]
@@ -162,6 +195,7 @@ REPORT = [
     "dmesg:\n\n" + log_of("[  812.004211] "),
     "/usr/bin/nvidia-smi --query\n\nGPU 00000000:19:00.0\n    Serial Number      : 1650000000001\n    Remapped Rows\n"
     "        Pending           : No\n        Remapping Failure Occurred : Yes\n    ECC Mode\n        Pending : Yes",
+    "End of NVIDIA bug report log file.",
 ]
 
 
@@ -186,6 +220,22 @@ def test_a_bug_report_whose_parts_were_packed_one_by_one(tmp_path):
     ]
     assert LINES[1] in saved("describe", "device", "0", "-o", "wide", exits=1).stdout
     assert "is a kernel log" in saved.fails("list") and "is a kernel log" in saved.fails("snapshot", "-")
+
+
+@pytest.mark.parametrize(
+    ("printed", "status"),
+    [
+        ("GPU 00000000:18:00.0\n\nGPU 00000000:19:00.0", 0),
+        ("Unable to determine the device handle for GPU0000:19:00.0: Unknown Error", 1),
+        ("Failed to initialize NVML: Driver/library version mismatch", 1),
+        ("Failed to initialize NVML: Insufficient Permissions", 3),
+        (None, 3),
+    ],
+)
+def test_a_bug_report_whose_nvidia_smi_failed_or_hung(printed, status):
+    ending = [f"/usr/bin/nvidia-smi --query\n\n{printed}", REPORT[-1]] if printed else []
+    text = RULE.join([*REPORT[:4], "dmesg:\n[  812.004211] eth0: up", *ending])
+    assert Dpctl().run("doctor", "--from", "-", input=text).returncode == status
 
 
 def test_a_clean_log_says_what_it_cannot_tell_and_one_that_is_cut_or_too_large_is_no_all_clear(tmp_path):

@@ -41,6 +41,7 @@ def xml(*paths_and_values: tuple[str, str]) -> str:
         ("retired_pages/pending_blacklist", "N/A", "Yes", "repair-pending"),
         ("gpu_reset_status/reset_required", "Requested functionality has been deprecated", "Yes", "reset"),
         ("gpu_recovery_action", "None", "Drain and Reset", "recovery"),
+        ("temperature/gpu_temp", "41 C", "Unknown Error", "unknown-error"),
         ("fabric/state", "Completed", "In Progress", "fabric-state"),
         ("fabric/status", "Success", "Insufficient Resources", "fabric-status"),
         ("clocks_throttle_reasons/clocks_throttle_reason_hw_slowdown", "Not Active", "Active", "slowdown"),
@@ -105,6 +106,12 @@ def test_a_hung_one_is_a_finding_and_no_second_starts_beside_it(gpus):
         fcntl.flock(program, fcntl.LOCK_EX)  # as one that cannot be killed keeps it
         assert "earlier dpctl" in str(gpus.dpctl.doctor("--smi", "--timeout", "1s")["smi-unresponsive"]["evidence"])
     assert len(calls(gpus)) == 1
+
+
+def test_its_warnings_around_the_xml(gpus):
+    printed = xml(("remapped_rows/remapped_row_failure", "Yes")) + f"\nWARNING: infoROM is corrupted at gpu {GPUS[1]}"
+    install(gpus, f"cat <<'END'\n{printed}\nEND\nexit 14")
+    assert [each["severity"] for each in gpus.dpctl.doctor("--smi")["findings"]] == ["error", "warning"]
 
 
 def test_one_that_fails_is_no_all_clear(gpus):

@@ -123,7 +123,7 @@ def _faults(history: "History") -> list[LoggedFault]:
 
 
 def _about_a_saved_log(history: "History") -> Note:
-    text = "it has no dates"
+    text = "only some of its lines have dates" if any(each.time for each in history.events) else "it has no dates"
     if history.is_dated:
         begins, ends = (
             clock_time(each.timestamp()) for each in (history.earlier_begins or history.log_begins, history.read_at)

@@ -156,6 +156,10 @@ def _health(before: Diagnosed, after: Diagnosed) -> _Found:
     yield from (
         each for each in _between(ChangeType.HARDWARE, facts(before), facts(after)) if each.before and each.after
     )
+    for physical, port in before.state.hardware.ports:
+        now = after.state.hardware.by_address.get(physical.address or "")
+        if now and now.host and port.device not in now.host.interfaces:
+            yield NodeChange(ChangeType.HARDWARE, f"port {port.name}", port.summary, None)
     for side, other in ((before, after), (after, before)):
         if other.state.hardware.ports and side.capture[PORTS].value is None:
             yield f"{side.name} lacks the RDMA ports"

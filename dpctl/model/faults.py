@@ -42,6 +42,8 @@ class LoggedFault:
     cleared_by: str | None = None
     # The first few of the kernel's own.
     lines: tuple[str, ...] = ()
+    # Whether it tells why a driver did not load, or did not take a device. A node shows how that stands now.
+    is_of_loading: bool = False
     # False in a log without dates. Its times then count from the boot, and are 0 if it has none at all.
     is_dated: bool = True
 

@@ -13,6 +13,8 @@ RELOADED = "the driver was reloaded"
 # In the place of an address, for the device that was last `Probed`.
 LAST_PROBED = "last probed"
 
+# The topic of the lines on why a driver did not load, or did not take a device.
+LOADING = "loading"
 LINK_WENT_DOWN = "the port's link went down"
 
 
@@ -143,8 +145,21 @@ def refused_module_rules(modules: str, reporter: Reporter) -> list[LogRule]:
     """For a module that was built for another kernel, or against other modules."""
     reason = "the kernel refused the module {module}, which does not fit it"
     return [
-        fault_rule(mark, rf"(?P<module>{modules}): {mark}", reporter, "module", Gravity.SUSPECT, reason)
+        fault_rule(mark, rf"(?P<module>{modules}): {mark}", reporter, LOADING, Gravity.SUSPECT, reason)
         for mark in ("disagrees about version", "Unknown symbol", "version magic")
+    ]
+
+
+def failed_probe_rules(driver: str, reporter: Reporter) -> list[LogRule]:
+    """The kernel has changed its words."""
+    error, reason = " failed with error (?P<error>-[0-9]{1,4})", "the driver did not take the device (error {error})"
+    patterns = {
+        "probe of ": rf"(?P<driver>{driver}): probe of {ADDRESS}{error}",
+        "probe with driver ": about_a_device(rf"probe with driver \S+{error}", driver),
+    }
+    return [
+        fault_rule(mark, pattern, reporter, LOADING, Gravity.SUSPECT, reason, comes_before_load=True)
+        for mark, pattern in patterns.items()
     ]
 
 

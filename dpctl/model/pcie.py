@@ -31,7 +31,7 @@ class LinkEnd:
     # Its registers read as all ones although it is awake, as those of a device that has fallen off the bus do.
     is_silent: bool = False
     unread_because: str | None = None
-    # In GT/s. Read only for a NIC and its port, since a GPU slows its link down while it idles.
+    # In GT/s. Read only on the way to a NIC, since a GPU slows its link down while it idles.
     speed: float | None = None
     max_speed: float | None = None
 

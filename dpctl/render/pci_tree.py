@@ -85,7 +85,7 @@ class _Drawing:
             details.append(span(host.pci.model or f"{host.pci.vendor}:{host.pci.device}"))
         if host and host.interfaces:
             details.append(span(", ".join(host.interfaces)))
-        for port in physical.ports:
+        for port in (each for each in physical.ports if each.summary not in (physical.trouble or "")):
             which = f"port {port.number} " if len(physical.ports) > 1 else ""
             details.append(span(f"{which}{port.summary}", "" if port.is_active else QUIET))
         details += [span(trouble, BAD) for trouble in self._troubles(physical)]

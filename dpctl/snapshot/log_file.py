@@ -27,7 +27,7 @@ from dpctl.subjects.kernel_log.lines import sign_of
 from dpctl.subjects.kernel_log.sources import EARLIER_LOGS, KERNEL_LOG
 from dpctl.subjects.kernel_log.stamps import Calendar, Line, split_line
 from dpctl.subjects.pci.sources import HOST_DEVICES
-from dpctl.subjects.smi.readings import facts_in_text
+from dpctl.subjects.smi.readings import report_of
 from dpctl.subjects.smi.sources import SMI
 from dpctl.subjects.smi.values import SmiReport
 from dpctl.subjects.versions import VERSIONS
@@ -39,6 +39,7 @@ from dpctl.vendors.vendor import Vendor
 _T = TypeVar("_T")
 
 _BUG_REPORT = "Start of NVIDIA bug report log file"
+_END_OF_REPORT = "End of NVIDIA bug report"
 _BETWEEN_SECTIONS = re.compile(r"^_{20,}\s*$", re.MULTILINE)
 # Within its section on the kernel's lines: one heading for each boot of the journal, or for each file.
 _SCANNED = re.compile(r"^ *(journalctl -b -[0-9]+|/var/log/\S+):\s*$", re.MULTILINE)
@@ -58,6 +59,7 @@ class SavedLog(NamedTuple):
     gpus: Sequence[HostDevice] = ()
     versions: Mapping[str, str] = {}
     smi: SmiReport | None = None
+    is_cut_short: bool = False
 
 
 def read_log(data: bytes, name: str, now: float) -> SavedLog | None:
@@ -124,7 +126,7 @@ def _bug_report(text: str, name: str, calendar: Calendar) -> SavedLog:
         elif re.fullmatch(r"\*\*\* /proc/driver/nvidia/(?:\./)?version", title):
             about_versions += body
         elif re.search(r"nvidia-smi (?:--query|-q)$", title.strip()):
-            smi = SmiReport(facts_in_text(body))
+            smi = report_of(body)
     if not (boots := _boots_of_a_report(logs)):
         raise Unreadable(
             f"the bug report {name} has no line of the kernel's", "Make it again as root, and copy it whole."
@@ -132,7 +134,12 @@ def _bug_report(text: str, name: str, calendar: Calendar) -> SavedLog:
     host = re.search(r"^uname: Linux (\S+)", text[:8192], re.MULTILINE)
     versions = dict(_versions(about_versions))
     return SavedLog(
-        host[1] if host else None, boots, gpus=gpus, versions=versions, smi=smi if smi and smi.gpus else None
+        host[1] if host else None,
+        boots,
+        gpus=gpus,
+        versions=versions,
+        smi=smi,
+        is_cut_short=_END_OF_REPORT not in text[-8192:],
     )
 
 
@@ -149,7 +156,12 @@ def _boots_of_a_report(logs: Mapping[str, list[KernelLog]]) -> list[KernelLog]:
 
 
 def _device(address: str, vendor: Vendor, kind: Kind) -> HostDevice:
-    return HostDevice(address, PciFunction(vendor.pci_id, None, None, vendor.compute_driver, address), None, kind)
+    return HostDevice(
+        address,
+        PciFunction(vendor.pci_id, None, None, vendor.compute_driver or vendor.reporters[0].name, address),
+        None,
+        kind,
+    )
 
 
 def _devices(log: SavedLog) -> tuple[HostDevice, ...]:
@@ -159,7 +171,7 @@ def _devices(log: SavedLog) -> tuple[HostDevice, ...]:
         for fault in boot.faults:
             if (kind := reporter_named(fault.reporter).kind) is not Kind.OTHER and fault.address:
                 found.setdefault(fault.address, _device(fault.address, vendor_reporting_as(fault.reporter), kind))
-            elif fault.address and (vendor := _vendor_in(fault.lines)):
+            elif fault.address and not reporter_named(fault.reporter).noun and (vendor := _vendor_in(fault.lines)):
                 found.setdefault(fault.address, _device(fault.address, *vendor))
         found = {address: each for address, each in found.items() if each.id not in boot.gpu_addresses}
         found |= {at: replace(_device(at, NVIDIA, Kind.GPU), id=uuid) for uuid, at in boot.gpu_addresses.items()}
@@ -182,10 +194,13 @@ class LogNode(Node):
 
     def __init__(self, settings: Settings, log: SavedLog, name: str, *, is_cut_short: bool) -> None:
         *earlier, present = log.boots
-        cut = Damaged(f"{name} is cut short, so its last lines are missing", "Copy it again whole.")
+        cut = Damaged(
+            f"{name} is cut short, so its last lines are missing",
+            "Copy it again whole. If the script that made it hung, NVIDIA's driver is likely stuck.",
+        )
         begins = earlier[0].begins if earlier and has_dates(earlier[0]) else None
         self._readings: dict[Source[Any], Reading[Any]] = {
-            KERNEL_LOG: Reading(present, cut if is_cut_short else None),
+            KERNEL_LOG: Reading(present, cut if is_cut_short or log.is_cut_short else None),
             EARLIER_LOGS: Reading(EarlierLogs(tuple(earlier), begins=begins)),
             HOST_DEVICES: Reading(Inventory(_devices(log))),
             VERSIONS: Reading(log.versions),

@@ -12,6 +12,7 @@ from dpctl.model.log_signs import (
     about_a_device,
     address_in,
     cure_rule,
+    failed_probe_rules,
     fault_rule,
     refused_module_rules,
 )
@@ -70,6 +71,7 @@ LOG_RULES = (
     _rule("GPU reset(", _RESET, Gravity.HARDWARE, _FAILED_RESET, r"GPU reset\([0-9]+\) failed"),
     _rule("GPU reset end with ret = -", _RESET, Gravity.HARDWARE, _FAILED_RESET),
     _rule("GPU Recovery Failed", _RESET, Gravity.HARDWARE, _FAILED_RESET),
+    *failed_probe_rules("amdgpu", DRIVER),
     *refused_module_rules("amdgpu", DRIVER),
     # "GPU reset succeeded, trying to resume" comes earlier, and the reset can still fail.
     cure_rule("GPU reset(", _line(r"GPU reset\([0-9]+\) succeeded"), "the GPU was reset"),

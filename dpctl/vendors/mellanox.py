@@ -12,6 +12,7 @@ from dpctl.model.log_signs import (
     about_a_device,
     address_in,
     cure_rule,
+    failed_probe_rules,
     fault_rule,
 )
 from dpctl.vendors.vendor import Vendor
@@ -83,6 +84,7 @@ MELLANOX = Vendor(
             " Link ", about_a_device(r"(?:Port: [0-9]+ )?Link (?P<state>up|down|ACTIVE|DOWN)\s*$", "mlx5_core"), _link
         ),
         LogRule("Cable unplugged", _line("Cable (?P<state>unplugged)"), _link),
+        *failed_probe_rules("mlx5_core", _DRIVER),
         cure_rule("health recovery succeeded", _line("health recovery succeeded"), "the driver recovered"),
         *(cure_rule(mark, about_a_device(mark, "mlx5_core"), RELOADED) for mark in _STARTED),
     ),

@@ -7,6 +7,7 @@ from dpctl.model.hardware import Kind
 from dpctl.model.log_signs import (
     ADDRESS,
     LAST_PROBED,
+    LOADING,
     Cure,
     DriverLoaded,
     FaultLine,
@@ -16,6 +17,7 @@ from dpctl.model.log_signs import (
     Reporter,
     SerialNamed,
     address_in,
+    failed_probe_rules,
     fault_rule,
     refused_module_rules,
 )
@@ -47,6 +49,8 @@ def _xid(match: re.Match[str]) -> FaultLine | Cure:
         gravity, meaning = Gravity.NOTICE, f"non-fatal {'NVLink ' if code in XIDS else ''}error"
     elif gravity is Gravity.SUSPECT and re.search(r"\bFatal\b", line):
         gravity, meaning = Gravity.HARDWARE, f"fatal {'NVLink ' if code in XIDS else ''}error"
+    elif code == RECOVERY_ACTION and "Reboot" in line.partition(" to ")[2]:
+        gravity, meaning = Gravity.HARDWARE, "the driver asks for a reboot of the node"
     # A storm of these can push their cause out of the log.
     cause = re.search(r"caused by previous Xid ([0-9]{1,5})\b", line)
     is_sequel = bool(cause and XIDS.get(int(cause[1]), _UNKNOWN_XID)[0].is_worse_than(Gravity.NOTICE))
@@ -76,9 +80,14 @@ def _switch_xid(match: re.Match[str]) -> FaultLine | None:
     return FaultLine(address_in(match), _SWITCH.name, reason, gravity, reason, is_sequel=words.startswith("severity"))
 
 
-def _unsupported(address: str) -> FaultLine:
-    """An old card for the screen is as likely as a wrong driver."""
-    return FaultLine(address, _GPU.name, "support", Gravity.UNGRADED, "this driver does not support the GPU")
+def _not_taken(address: str, line: str) -> FaultLine | None:
+    if "is not supported by" in line:
+        reason = "this driver does not support the GPU"
+    elif "requires use of" in line:
+        reason = "the GPU needs NVIDIA's open modules"
+    else:
+        return None
+    return FaultLine(address, _GPU.name, LOADING, Gravity.SUSPECT, reason, comes_before_load=True)
 
 
 def _dead_at_load(address: str) -> FaultLine:
@@ -90,7 +99,7 @@ def _probed(match: re.Match[str]) -> FaultLine | Probed:
     """/dev/kmsg gives the lines of this complaint as one record, and klogctl one by one."""
     if "fallen off the bus" in match.string:
         return _dead_at_load(address_in(match))
-    return _unsupported(address_in(match)) if "is not supported by" in match.string else Probed(address_in(match))
+    return _not_taken(address_in(match), match.string) or Probed(address_in(match))
 
 
 LOG_RULES = (
@@ -146,13 +155,17 @@ LOG_RULES = (
         comes_before_load=True,
     ),
     LogRule("NVRM: The NVIDIA GPU ", rf"NVRM: The NVIDIA GPU {ADDRESS}", _probed),
-    LogRule("is not supported by", "NVRM: .*this system is not supported by", lambda _: _unsupported(LAST_PROBED)),
+    LogRule(
+        "installed in this system ",
+        "NVRM: .*in this system (?:is|requires) ",
+        lambda match: _not_taken(LAST_PROBED, match.string),
+    ),
     # A container that brings its own libraries causes this too.
     fault_rule(
         "API mismatch",
         r"NVRM: API mismatch: the client (?:.{0,60} )?has the version (?P<version>[0-9.]{3,20}[0-9])",
         _GPU,
-        "version",
+        LOADING,
         Gravity.SUSPECT,
         "a program's NVIDIA libraries are {version}, and the loaded module is another version",
     ),
@@ -160,10 +173,19 @@ LOG_RULES = (
         "routine was not called",
         "NVRM: The NVIDIA probe routine was not called",
         _GPU,
-        "rival",
-        Gravity.NOTICE,
+        LOADING,
+        Gravity.SUSPECT,
         "another driver, such as nouveau or vfio-pci, has some of the GPUs",
     ),
+    fault_rule(
+        "No firmware image found",
+        "NVRM: .*No firmware image found",
+        _GPU,
+        LOADING,
+        Gravity.SUSPECT,
+        "the driver finds no firmware of its version",
+    ),
+    *failed_probe_rules("nvidia", _GPU),
     *refused_module_rules("nvidia(?:[_-](?:uvm|modeset))?", _GPU),
     LogRule(
         "fallen off the bus", "NVRM: .*fallen off the bus and is not responding", lambda _: _dead_at_load(LAST_PROBED)

@@ -13,6 +13,7 @@ from dpctl.model.log_signs import (
     Reporter,
     about_a_device,
     cure_rule,
+    failed_probe_rules,
     fault_rule,
     refused_module_rules,
 )
@@ -215,6 +216,7 @@ HABANA = Vendor(
             Gravity.SUSPECT,
             "Gaudi: the firmware missed its health checks",
         ),
+        *failed_probe_rules("habanalabs", _GAUDI),
         cure_rule("finished resetting", f"{_OF_A_GAUDI}Successfully finished resetting", "the card was reset"),
         cure_rule("added device", f"{_OF_A_GAUDI}Successfully added device", RELOADED),
     ),

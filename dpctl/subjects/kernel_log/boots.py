@@ -44,9 +44,11 @@ def lines_by_boot(data: bytes, calendar: Calendar) -> Iterator[list[Line]]:
     for start, end in pairwise(sorted({0, *starts, len(data)})):
         for row in _telling_rows(data[start:end]):
             line = _kernels_line(row, calendar)
-            if boot and (BETWEEN_BOOTS.match(row) or (line and _is_of_another_boot(line, boot))):
+            if boot and (BETWEEN_BOOTS.match(row) or (line and _is_of_another_boot(line, boot[-1]))):
                 yield boot
                 boot = []
+            if line and boot and not line.is_stamped:  # it goes on with the one above
+                line = line._replace(date=boot[-1].date, uptime=boot[-1].uptime)
             if line:
                 boot.append(line)
     if boot:
@@ -80,15 +82,13 @@ def _kernels_line(row: str, calendar: Calendar) -> Line | None:
     return line if line.is_stamped else None
 
 
-def _is_of_another_boot(line: Line, boot: Sequence[Line]) -> bool:
-    """An uptime that goes back is not enough, as people paste several parts of one log."""
-    last = boot[-1]
-    if line.text.startswith(_FIRST_LINE):
-        # On arm64 it is the second line.
-        return not all(each.text.startswith("Booting Linux") or each.uptime == 0 for each in boot[-3:])
-    if line.date is None or last.date is None or line.uptime is None or last.uptime is None:
+def _is_of_another_boot(line: Line, last: Line) -> bool:
+    """Only dates prove that. People paste the parts of one log in any order, and a fault must not pass for history."""
+    if line.date is None or last.date is None or line.date <= last.date:
         return False
-    return line.date > last.date and line.uptime < last.uptime - _DRIFT
+    if line.text.startswith(_FIRST_LINE):
+        return last.uptime != 0 and not last.text.startswith("Booting Linux")  # on arm64 it is the second line
+    return line.uptime is not None and last.uptime is not None and line.uptime < last.uptime - _DRIFT
 
 
 def _once_each(boots: Sequence[Sequence[Line]]) -> list[list[Line]]:
@@ -111,7 +111,7 @@ def boot_of(lines: Sequence[Line]) -> KernelLog | None:
         timed = [(0.0, each) for each in lines] if len(timed) < len(lines) else timed
     timed.sort(key=lambda each: (each[0], each[1].uptime or 0))
     (begins, first), (ends, _) = timed[0], timed[-1]
-    is_whole = any(each.text.startswith(_FIRST_LINE) for each in lines[:5]) or first.uptime == 0
+    is_whole = any(each.text.startswith(_FIRST_LINE) for _, each in timed[:5]) or first.uptime == 0
     if is_dated:
         booted = begins if is_whole else begins - max(first.uptime or 0, 1)
     else:

@@ -61,11 +61,6 @@ def faults_on(log: KernelLog, physical: Physical) -> list[LoggedFault]:
     return [fault for fault in log.faults if fault.address in addresses]
 
 
-def is_about_software(fault: LoggedFault) -> bool:
-    """Whether it is of a module or a library, rather than of a device that its line does not place."""
-    return not fault.address and "module" in fault.reason
-
-
 def same_device(boot: KernelLog, fault: LoggedFault, hardware: Hardware) -> Physical | None:
     """The device that had a fault in another boot. A card may have been moved or replaced since."""
     uuid = next((name for name, address in boot.gpu_addresses.items() if address == fault.address), None)

@@ -11,6 +11,7 @@ from dpctl.model.faults import Gravity, KernelLog, LoggedFault
 from dpctl.model.log_signs import (
     LAST_PROBED,
     LINK_WENT_DOWN,
+    LOADING,
     RELOADED,
     Bystander,
     Cure,
@@ -238,4 +239,5 @@ def _as_fault(incident: _Incident, booted: float) -> LoggedFault:
         process=report.process,
         cleared_by=incident.cleared_by if incident.needs_a_cure else None,
         lines=tuple(incident.lines),
+        is_of_loading=report.topic == LOADING,
     )

@@ -22,6 +22,7 @@ _HEAD = re.compile(
 _OF_A_PROGRAM = re.compile(
     rf".{{0,60}}?(?:{_CLOCK}\S*|\]) (?:[\w.-]+ )?[\w./@()-]+\[[0-9]+\]: |.{{0,20}} {_CLOCK} [\w.-]+ [\w./-]+: "
 )
+_REPEATED = re.compile(r"message repeated [0-9]+ times: \[ ?(?:\[ *[0-9.]+\] )?(.*)\]")  # rsyslog's
 _UPTIME = re.compile(r"\[ *([0-9]{1,9}\.[0-9]{6})\]")
 _ISO_DATE = re.compile(_ISO)
 _EPOCH = re.compile(r"\b1[0-9]{9}\.[0-9]{6}\b")
@@ -81,7 +82,8 @@ def split_line(row: str, calendar: Calendar) -> Line | None:
     stated = _UPTIME.search(head)
     uptime = float(stated[1]) if stated else int(match["microseconds"]) / 1e6 if match["microseconds"] else None
     date = date_in(_UPTIME.sub("", head), calendar)
-    return Line(row[len(head) :].strip(), head, date, uptime, priority, match["host"])
+    repeated = _REPEATED.fullmatch(text := row[len(head) :].strip())
+    return Line(repeated[1] if repeated else text, head, date, uptime, priority, match["host"])
 
 
 def _priority(match: re.Match[str]) -> int | None:

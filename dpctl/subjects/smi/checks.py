@@ -1,5 +1,6 @@
 """What only nvidia-smi tells of a GPU."""
 
+import re
 from collections.abc import Iterator
 
 from dpctl.errors import LeftOut, TooOld
@@ -10,7 +11,11 @@ from dpctl.model.coverage import Omission
 from dpctl.model.wording import some
 from dpctl.subjects.smi.sources import SMI
 from dpctl.subjects.smi.values import SmiReport
+from dpctl.vendors.known import known_error
 from dpctl.vendors.nvidia import NVIDIA
+
+# Any other failure may be for want of dpctl's own rights.
+_IS_THE_NODES = re.compile("version mismatch|No devices were found|couldn't communicate with the NVIDIA driver")
 
 
 @need(SMI)
@@ -33,7 +38,9 @@ def _smi(case: Case) -> Iterator[Skipped]:
             yield Skipped(
                 why, expected=is_by_choice and isinstance(error, LeftOut | TooOld | None), omission=Omission.SMI
             )
-    elif not report.hang:
+    elif report.failure and not _IS_THE_NODES.search(report.failure):
+        yield Skipped(f"nvidia-smi failed: {report.failure}", next_step="See `nvidia-smi`, or leave out --smi.")
+    elif not (report.hang or report.failure):
         told = {*report.gpus, *report.passed_over}
         if absent := [each.label for each in gpus if each.pci.address not in told]:
             yield Skipped(f"nvidia-smi tells nothing of {some(absent)}", is_partial=True, next_step="See `nvidia-smi`.")
@@ -48,11 +55,28 @@ def _smi(case: Case) -> Iterator[Skipped]:
     rank=117,
     needs=[_smi],
     marks_device=True,
-    causes=["device-fault", "fabric-manager-down"],
+    causes=["device-fault", "driver-mismatch", "driver-incomplete", "fabric-manager-down"],
     gets_time=True,
 )
 def gpu_reports_fault(case: Case) -> Iterator[Fault]:
-    for address, facts in (case.capture[SMI].value or SmiReport()).gpus.items():
+    report = case.capture[SMI].value or SmiReport()
+    if report.failure:
+        known, gpus = (
+            known_error(report.failure),
+            [each.id for each in case.state.hardware.host_devices if each.vendor == NVIDIA.pci_id],
+        )
+        fix = known.advice if known else "See the NVRM lines in `dmesg`. It usually takes a reboot."
+        about, troubles = [NVIDIA.name, *gpus], dict.fromkeys(gpus, "nvidia-smi cannot reach it")
+        yield Fault(
+            "nvidia-smi",
+            "nvidia-smi reaches no GPU",
+            [f"it printed: {report.failure}"],
+            fix,
+            about=about,
+            devices=gpus,
+            troubles=troubles,
+        )
+    for address, facts in report.gpus.items():
         from dpctl.subjects.smi.readings import READINGS
 
         physical = case.state.hardware.by_address.get(address)
@@ -66,7 +90,7 @@ def gpu_reports_fault(case: Case) -> Iterator[Fault]:
             yield Fault(
                 name,
                 message,
-                ["nvidia-smi reports that"],
+                ["from nvidia-smi"],
                 reading.fix,
                 severity,
                 about,

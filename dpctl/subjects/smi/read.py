@@ -7,19 +7,17 @@ import shutil
 import subprocess
 import time
 
-from dpctl.errors import NotFound, Refused, Unreadable, file_error
+from dpctl.errors import NotFound, Refused, file_error
 from dpctl.model.faults import Gravity, KernelLog
 from dpctl.model.host import Inventory
-from dpctl.model.wording import shortened
 from dpctl.reading.host import Host
 from dpctl.subjects.drivers.read import libraries_in
-from dpctl.subjects.smi.readings import facts_in_xml, instances_in
+from dpctl.subjects.smi.readings import instances_in, report_of
 from dpctl.subjects.smi.values import SmiReport
 from dpctl.vendors.nvidia import NVIDIA
 from dpctl.vendors.nvidia_stack import STACK
 
 _MOST_BYTES = 16 << 20
-_ON_THE_NODE = "See `nvidia-smi` on the node, or leave out --smi."
 
 
 class _Hung(Exception):
@@ -39,26 +37,14 @@ def read_smi(host: Host, inventory: Inventory, log: KernelLog, timeout: float) -
         text = _run(
             [program, "-q", "-x", *(["-i", ",".join(asked)] if report.passed_over else [])], environment, timeout
         )
-        report = report._replace(gpus=_parsed(text))
-        if any(each.instances for each in gpus) and not report.passed_over:
+        report = report_of(text)._replace(passed_over=report.passed_over)
+        if any(each.instances for each in gpus) and not (report.passed_over or report.failure):
             report = report._replace(instances=instances_in(_run([program, "-L"], environment, timeout)))
     except _Hung as hung:
         return report._replace(hang=str(hung))
     except OSError as error:
         raise file_error(program, error) from error
     return report
-
-
-def _parsed(text: str) -> dict[str, dict[str, str]]:
-    try:
-        return facts_in_xml(text)
-    except ValueError as error:
-        said = (
-            f"printed no sound XML ({error})"
-            if "<?xml" in text
-            else f"failed: {' '.join(text.split()) or 'it printed nothing'}"
-        )
-        raise Unreadable(f"nvidia-smi {shortened(said, 200)}", _ON_THE_NODE) from None
 
 
 def _program(host: Host) -> tuple[str, dict[str, str]]:

@@ -6,7 +6,10 @@ from typing import NamedTuple
 
 from dpctl.model.hardware import SERIAL
 from dpctl.model.log_signs import ADDRESS, address_in
+from dpctl.model.wording import shortened
+from dpctl.subjects.smi.values import SmiReport
 
+_END = "</nvidia_smi_log>"
 _RESET = "Drain the node, and reset the GPU or reboot."
 _REPLACE = "Drain the node, and have the GPU replaced."
 _FABRIC = "See the fabric manager's log, and restart it once the node is drained."
@@ -27,6 +30,7 @@ class SmiReading(NamedTuple):
 
 # The gravest first. Snapshots have these names.
 READINGS = {
+    "lost": SmiReading("complaint/handle", ".+", "cannot be reached ({})", _RESET),
     "row-failure": SmiReading(
         "remapped_rows/(?:remapped_row_failure|remapping_failure_occurred)",
         _YES,
@@ -43,11 +47,21 @@ READINGS = {
         "has had uncorrectable memory errors since the driver loaded ({})",
         _RESET,
     ),
-    "recovery": SmiReading("gpu_recovery_action", "(?!None).+", 'needs the recovery action "{}"', _RESET),
+    "recovery": SmiReading(
+        "gpu_recovery_action", "(?!None|.?Unknown Error).+", 'needs the recovery action "{}"', _RESET
+    ),
     "reset": SmiReading(
         "gpu_reset_status/(?:reset_required|drain_and_reset_recommended)", _YES, "needs a reset", _RESET
     ),
     "unreadable": SmiReading(".*", r"\[?GPU (?:requires reset|is lost)\]?", "cannot be read: {}", _RESET),
+    "inforom": SmiReading("complaint/inforom", ".+", "has damaged records (infoROM)", _REPLACE, is_sure=False),
+    "unknown-error": SmiReading(
+        "(?:ecc_errors|remapped_rows|temperature)/.*|gpu_recovery_action",
+        r"\[?Unknown Error\]?",
+        "does not tell its own state",
+        _RESET,
+        is_sure=False,
+    ),
     "repair-pending": SmiReading(
         "remapped_rows/(?:remapped_row_)?pending|ecc_errors/(?:channel|tpc)_repair_pending"
         "|retired_pages/pending_(?:retirement|(?:page_)?blacklist)",
@@ -56,7 +70,9 @@ READINGS = {
         _RESET,
         is_sure=False,
     ),
-    "fabric-status": SmiReading("fabric/status", "(?!Success).+", "could not join the NVLink fabric ({})", _FABRIC),
+    "fabric-status": SmiReading(
+        "fabric/status", "(?!Success|.?Unknown Error).+", "could not join the NVLink fabric ({})", _FABRIC
+    ),
     "fabric-state": SmiReading(
         "fabric/state", "In Progress|Not Started", "has not joined the NVLink fabric ({})", _FABRIC, is_sure=False
     ),
@@ -89,9 +105,26 @@ READINGS = {
         is_sure=False,
     ),
 }
-_NO_VALUE = re.compile(
-    r"|\[?(?:N/A|Not Supported|Unknown Error|Insufficient Permissions)\]?|.*deprecated.*", re.IGNORECASE
-)
+# Its lines about one GPU, by the path that they stand for.
+_COMPLAINTS = {
+    "complaint/handle": rf"Unable to determine the device handle for (?i:gpu) ?(?:[0-9]+: )?{ADDRESS}: (?P<words>.+)",
+    "complaint/inforom": rf"infoROM is (?P<words>corrupted) at gpu {ADDRESS}",
+}
+_NO_VALUE = re.compile(r"|\[?(?:N/A|Not Supported|Insufficient Permissions)\]?|.*deprecated.*", re.IGNORECASE)
+
+
+def report_of(text: str) -> SmiReport:
+    """From all that one call printed, in XML or in text."""
+    try:
+        gpus, failure = facts_in_xml(text) if "<?xml" in text else facts_in_text(text), None
+    except ValueError as error:
+        gpus, failure = {}, f"its XML is not sound ({error})"
+    for path, pattern in _COMPLAINTS.items():
+        for match in re.finditer(pattern, text):
+            gpus.setdefault(address_in(match), {}).update(_facts({path: match["words"].strip()}))
+    if not (gpus or failure):
+        failure = shortened(" ".join(text.split()), 200) or "it printed nothing"
+    return SmiReport(gpus, failure=failure)
 
 
 def facts_in_xml(text: str) -> dict[str, dict[str, str]]:
@@ -101,7 +134,8 @@ def facts_in_xml(text: str) -> dict[str, dict[str, str]]:
     if "<!ENTITY" in text:
         raise ValueError("it defines entities")
     try:
-        root = ElementTree.fromstring(text[max(text.find("<?xml"), 0) :])
+        # It prints its warnings before and after that.
+        root = ElementTree.fromstring("".join(text[max(text.find("<?xml"), 0) :].partition(_END)[:2]))
     except ElementTree.ParseError as error:
         raise ValueError(str(error)) from None
     found = {}

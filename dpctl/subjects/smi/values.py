@@ -11,5 +11,7 @@ class SmiReport(NamedTuple):
     instances: Mapping[str, str] = {}
     # The addresses of those that were not asked, as the kernel has logged a hardware fault of theirs.
     passed_over: tuple[str, ...] = ()
+    # Its words, if it told of no GPU at all.
+    failure: str | None = None
     # In what way it did not return, if so.
     hang: str | None = None

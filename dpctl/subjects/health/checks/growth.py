@@ -21,6 +21,7 @@ from dpctl.subjects.pci.sources import HOST_DEVICES, PCI_TREE
 _MOST_CORRECTED = 10
 # These can as well be the doing of a peer, or of a program.
 _NOT_SURELY_OURS = ("rnr_nak_retry_err", "unresponsive_remote_events", "impaired_remote_conn_events")
+_LARGEST = {"link_downed": 255, "link_error_recovery": 255, "symbol_error": 65535, "port_rcv_errors": 65535}
 # Within so many seconds.
 _FEWEST_FLAPS, _FLAPPING_TIME = 3, 3600
 
@@ -35,7 +36,7 @@ def _counters(case: Case) -> Iterator[Skipped]:
     "link-errors-growing",
     WARNING,
     means="The error counters of an RDMA port, or of a PCIe link, grew between two readings a second apart. Jobs run "
-    "more slowly, and the link may fail. It is only info for those that a peer can cause.",
+    "more slowly, and the link may fail. It is only info for those that a peer can cause, or that are full.",
     remedy="Drain the node. For a port, clean or replace the cable. For PCIe, reseat the card and its riser.",
     rank=121,
     needs=[_counters],
@@ -44,6 +45,10 @@ def _counters(case: Case) -> Iterator[Skipped]:
 )
 def link_errors_growing(case: Case) -> Iterator[Fault]:
     counters = case.capture[COUNTERS].value or Counters()
+    for address, totals in counters.totals.items():
+        if stuck := [f"{name} is {most}" for name, most in _LARGEST.items() if totals.get(name) == most]:
+            message = f"a counter of the port at {address} is stuck at its largest value, so nothing shows its growth"
+            yield Fault(address, message, stuck, "Reset its counters with `perfquery -R`, and ask again.", INFO)
     for address, grown in counters.growth.items():
         growth = {name: more for name, more in grown.items() if name != PCIE_CORRECTED or more > _MOST_CORRECTED}
         if not (growth and (behind := devices_behind(case, address))):

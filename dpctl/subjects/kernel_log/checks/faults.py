@@ -11,12 +11,14 @@ from dpctl.model.devices import Health
 from dpctl.model.faults import Gravity, KernelLog, LoggedFault, worst_of
 from dpctl.model.hardware import Physical
 from dpctl.model.wording import MOST_ALIKE, length_of_time, listed, plural, some
-from dpctl.subjects.kernel_log.devices import is_about_software, physicals_hit
+from dpctl.subjects.kernel_log.devices import physicals_hit
 from dpctl.subjects.kernel_log.sources import KERNEL_LOG
 from dpctl.subjects.kubelet.checks.holders import MIG
 from dpctl.subjects.mig.sources import MIG_PLACES
 from dpctl.vendors.known import reporter_named, vendor_reporting_as
 from dpctl.vendors.nvidia import MIG_RESOURCES
+
+_ON_THE_NODE = "Run `dpctl doctor` on the node, which says how its driver stands now, and why."
 
 
 @code(
@@ -37,11 +39,11 @@ def device_fault(case: Case) -> Iterator[Fault]:
     log = case.capture[KERNEL_LOG].value
     assert log is not None
     by_address: dict[str, list[LoggedFault]] = defaultdict(list)
-    for fault in log.faults:
-        if fault.is_open and fault.address:
+    # On a node, the checks of the driver say whether it has loaded by now, and quote those lines.
+    for fault in (each for each in log.faults if each.is_open and (case.capture.is_a_log or not each.is_of_loading)):
+        if fault.address:
             by_address[fault.address].append(fault)
-        # On a node, the checks of the driver say how it stands now, and quote these.
-        elif fault.is_open and (case.capture.is_a_log or not is_about_software(fault)):
+        else:
             yield _without_an_address(case, log, fault)
     hit = physicals_hit(case.state.hardware.physicals) if by_address else {}
     for address, faults in by_address.items():
@@ -89,8 +91,7 @@ def _without_an_address(case: Case, log: KernelLog, fault: LoggedFault) -> Fault
     vendor = vendor_reporting_as(fault.reporter)
     message = f"{vendor.name}'s driver logged a fault{_age(case, log, fault)} ({fault.reason})"
     fix = f"Cordon the node. {reporter_named(fault.reporter).cure}"
-    if is_about_software(fault):
-        fix = "Run `dpctl doctor` on the node, which compares the driver's module with its libraries and the kernel."
+    fix = _ON_THE_NODE if fault.is_of_loading else fix
     severity = None if fault.gravity is Gravity.HARDWARE else WARNING
     occurrence = f"{fault.reporter}@{int(round(fault.last_time - log.booted, 3))}"
     return Fault(fault.reporter, message, list(_logged([fault], fault)), fix, severity, occurrence=occurrence)
@@ -128,6 +129,8 @@ def _pods_on_unplaced_instances(case: Case) -> list[str]:
 
 def _fix(fault: LoggedFault, pods: Sequence[str], occurrence: str | None, *, is_offered: bool) -> str:
     """A fault in a saved log has no `occurrence`."""
+    if fault.is_of_loading:
+        return _ON_THE_NODE
     steps = []
     if fault.gravity is Gravity.SUSPECT:
         steps.append("See in `dmesg` and in the pods' logs whether it still works. If it does not, cordon the node.")

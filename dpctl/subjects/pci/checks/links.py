@@ -47,8 +47,8 @@ def link_degraded(case: Case) -> Iterator[Fault | Skipped]:
     # By upper port, since the functions of one card share a link.
     found: dict[str, Fault] = {}
     for odd in odd_ones(_traits(list(devices.values()))):
-        device, is_speed = devices[odd.trait.member], odd.trait.name == _SPEED
-        if (level := 0 if is_speed else int(odd.trait.name)) >= len(device.links):
+        device, is_speed = devices[odd.trait.member], odd.trait.name.endswith(_SPEED)
+        if (level := int(odd.trait.name.split()[0])) >= len(device.links):
             continue
         link, like = device.links[level], devices[odd.peers[0]].host
         behind = [other for other in devices.values() if any(each.upper == link.upper for each in other.links)]
@@ -65,14 +65,13 @@ def link_degraded(case: Case) -> Iterator[Fault | Skipped]:
 
 
 def _traits(devices: Sequence[_Wired]) -> Iterator[Trait]:
-    """A width goes by how many switches above its device it is. For one with fewer, its root port's link counts."""
+    """A link goes by how many switches above its device it is. For one with fewer, its root port's link counts."""
     for level in range(max((len(each.links) for each in devices), default=0)):
         for device in devices:
-            if width := device.links[min(level, len(device.links) - 1)].width:
-                yield Trait(device.host.id, _model(device.host), str(level), width, needs_a_majority=False)
-    for device in devices:
-        if speed := device.links[0].speed:
-            yield Trait(device.host.id, _model(device.host), _SPEED, speed, needs_a_majority=False)
+            link = device.links[min(level, len(device.links) - 1)]
+            for name, value in (("width", link.width), (_SPEED, link.speed)):
+                if value:
+                    yield Trait(device.host.id, _model(device.host), f"{level} {name}", value, needs_a_majority=False)
 
 
 def _is_in_use(device: _Wired) -> bool:

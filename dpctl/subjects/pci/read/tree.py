@@ -57,8 +57,7 @@ def _seat(files: Files, address: str, *, is_a_nic: bool) -> Seat | None:
         ends = [LinkEnd(each) for each in (*bridges, address)]
     else:
         ends = [_link_end(files, each) for each in (*bridges, address)]
-        if is_a_nic and bridges:
-            ends[-2:] = (_with_speeds(files, each) for each in ends[-2:])
+        ends = [_with_speeds(files, each) for each in ends] if is_a_nic and bridges else ends
     inner = frozenset(_inner_bridges(files, bridges))
     return Seat(root, tuple(ends[:-1]), ends[-1], len(roots) > 1, _is_guest(files, bridges), inner)
 
