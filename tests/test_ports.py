@@ -185,6 +185,14 @@ def test_a_fatal_pcie_error_up_the_path_outlasts_the_log_unless_that_tells_more(
     assert found(built) == []
 
 
+def test_a_root_port_counts_the_fatal_errors_that_the_devices_below_it_do_not(built):
+    offer(built)
+    built.board.set("10:01.0", "aer_rootport_total_err_fatal", 1)
+    assert found(built) == [("device-damaged", "warning", "0000:10:01.0")]
+    built.board.set(ADAPTERS[1], "aer_dev_fatal", "TOTAL_ERR_FATAL 1")
+    assert found(built) == [("device-damaged", "warning", ADAPTERS[1])]
+
+
 @pytest.mark.parametrize(
     ("name", "text", "severity"),
     [

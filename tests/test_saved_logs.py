@@ -299,6 +299,12 @@ def test_this_boot_is_no_earlier_one_even_in_another_zone(rebooted):
     assert rebooted.dpctl.doctor()["grave"] == ["device-fault"]
 
 
+def test_a_journal_that_cannot_be_read_here_is_named(rebooted):
+    rebooted.write("var/log/journal/1/system.journal", "")
+    assert "earlier boots (no journalctl)" in rebooted.dpctl("doctor", env={"PATH": "/none"}).stdout
+    assert "no journalctl here" in rebooted.dpctl("events", env={"PATH": "/none"}).stderr
+
+
 def test_a_crash_in_pstore_completes_its_boot_and_is_no_second_one(rebooted):
     rebooted.write("var/log/kern.log", syslog(9, xid(79)))
     parts = [

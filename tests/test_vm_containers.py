@@ -67,6 +67,9 @@ class TestStory:
         }
         if has_systemd(story):
             expected["device-access-at-risk", "hooked"] = "daemon-reload"
+        # The recorded snapshots are from before dpctl asked the runtime.
+        if ("cdi-disabled", "containerd") in found:
+            expected["cdi-disabled", "containerd"] = "ignores CDI"
         assert found.keys() == expected.keys()
         assert [words for key, words in expected.items() if words not in found[key]["message"]] == []
         assert found["allocation-bypassed", "peeker"]["severity"] == "info"

@@ -93,6 +93,8 @@ def _reach(history: "History", since: float | None, *, among_nodes: bool) -> Not
             else ""
         )
         reach += f". Older lines were read in {listed(history.earlier_origins)}{back}"
+    elif history.earlier_error:
+        reach += f". No older line was read: {history.earlier_error.cause}"
     elif since and since > _seconds_of_log(history):
         reach += ". No journal, kern.log or pstore was found with older lines"
     if _faults(history):

@@ -17,6 +17,7 @@ class Damage(NamedTuple):
     path: str
     cure: str
     is_sure: bool = True
+    is_of_pcie: bool = False
 
 
 class Counters(NamedTuple):

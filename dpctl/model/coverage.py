@@ -19,6 +19,7 @@ class Omission(StrEnum):
     API = "api"
     RUNTIME = "runtime"
     SMI = "smi"
+    EARLIER_BOOTS = "earlier-boots"
     # These three are for a saved log.
     ALL_BUT_THE_LOG = "all-but-the-log"
     EARLIER_LINES = "earlier-lines"

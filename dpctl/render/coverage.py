@@ -15,6 +15,7 @@ _OMISSIONS = {
     Omission.API: "DRA's slices and claims (--api)",
     Omission.RUNTIME: "the container runtime",
     Omission.SMI: "ECC and slowdowns (--smi)",
+    Omission.EARLIER_BOOTS: "earlier boots (no journalctl)",
     Omission.ALL_BUT_THE_LOG: "pods, plugins, ports and drivers' files, of which a log tells nothing",
     Omission.EARLIER_LINES: "what came before its first line",
     Omission.UNKNOWN_LINES: "unknown errors, for want of the priorities that `dmesg -r` on the node prints",

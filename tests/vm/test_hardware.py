@@ -123,7 +123,7 @@ def test_the_kernels_counters_and_the_journal_outlast_its_log(vm):
     vm.sh("dmesg --clear")
     report = vm.dpctl.doctor()
     assert "device-fault" not in report["grave"]
-    assert report["device-damaged"]["subject"] == ADDRESS["gpu2"]
+    assert ADDRESS["gpu2"] in report["device-damaged"]["message"]
     lost = {each["subject"] for each in report["findings"] if each["code"] == "earlier-fault"}
     assert lost == {ADDRESS["gpu2"], ADDRESS["gpu3"]}
     assert vm.dpctl.json("describe", "device", ADDRESS["gpu3"], exits=1)["counters"]["pcie_nonfatal"] == 1

@@ -24,6 +24,7 @@ from dpctl.model.devices import resource_matches
 from dpctl.model.events import Event, EventType, Update, events_between, opening_events
 from dpctl.model.faults import KernelLog, LoggedFault
 from dpctl.model.kubelet import KubeletState
+from dpctl.model.log_signs import LINK_WENT_DOWN
 from dpctl.model.node import NodeState
 from dpctl.model.ordering import natural
 from dpctl.model.plugins import Plugin
@@ -153,10 +154,10 @@ class _Watch:
         return len(self._followers) > followed
 
     def _take_log(self, report: LogReport) -> None:
+        has_lost_a_link = _last_loss_of_a_link(report.reading) != _last_loss_of_a_link(self._log)
         self._log = report.reading
         self._unshown_faults += report.new_faults
-        if self._shown is not None and self._poll and self._settings.resting:
-            # Any line that is news can be that of a link.
+        if has_lost_a_link and self._shown is not None and self._poll and self._settings.resting:
             self._settings.resting.pop(PORTS.name, None)
             self._hardware_reader.follow(self._poll.live, self._capture(self._poll), devices_changed=True)
         if self._shown is not None:
@@ -291,6 +292,15 @@ class _Watch:
         if self._resource:
             uncounted = tuple(device for device in uncounted if resource_matches(device.resource, self._resource))
         return replace(state, plugins=plugins, resources=resources, uncounted=uncounted)
+
+
+def _last_loss_of_a_link(reading: Reading[KernelLog] | None) -> int | None:
+    """In seconds since the boot."""
+    if reading is None or (log := reading.value) is None:
+        return None
+    return max(
+        (round(each.last_time - log.booted) for each in log.faults if each.reason == LINK_WENT_DOWN), default=None
+    )
 
 
 def _looks_different(before: NodeState, now: NodeState) -> bool:

@@ -36,15 +36,16 @@ def _damage(case: Case) -> Iterator[Skipped]:
 )
 def device_damaged(case: Case) -> Iterator[Fault]:
     log = case.capture[KERNEL_LOG].value
+    logged = [each for each in log.faults if each.gravity is Gravity.HARDWARE] if log else []
     for damage in case.capture[DAMAGE].value or ():
-        logged = (
-            [each for each in log.faults if each.address == damage.device and each.gravity is Gravity.HARDWARE]
-            if log
-            else []
+        own = [each for each in logged if each.address == damage.device]
+        # The log tells more of a PCIe error: whose it was, and whether the device has recovered.
+        behind = {damage.device, *(each.address for each in devices_behind(case, damage.device))}
+        is_told = any(
+            each.reporter == PCIE.name and (each.address in behind or (log and log.is_whole)) for each in logged
         )
-        has_ended = bool(logged) and not any(each.is_open for each in logged)
-        # The log tells more of a PCIe error: whether the device has recovered from it.
-        if damage.is_sure or not any(each.reporter == PCIE.name for each in logged):
+        if not (is_told and damage.is_of_pcie):
+            has_ended = bool(own) and not any(each.is_open for each in own)
             yield _fault(case, damage, is_sure=damage.is_sure and not has_ended)
 
 

@@ -16,6 +16,10 @@ from dpctl.subjects.pci.sources import HOST_DEVICES, PCI_TREE
 from dpctl.vendors.known import VENDORS
 from dpctl.vendors.vendor import Vendor
 
+_AFTER_A_FATAL_ERROR = (
+    "It may have recovered. If the count grows, drain the node and have the card and its slot checked."
+)
+
 
 def read_damage(files: Files, capture: Capture) -> tuple[Damage, ...]:
     devices = [each for each in (capture[HOST_DEVICES].value or Inventory()).devices if not each.parent]
@@ -45,11 +49,19 @@ def pcie_ends(capture: Capture) -> list[str]:
 
 
 def _fatal_pcie_errors(files: Files, capture: Capture) -> Iterator[Damage]:
-    """The kernel keeps these counts itself."""
-    for address in pcie_ends(capture):
-        path = f"{PCI_DEVICES}/{address}/aer_dev_fatal"
-        if count := number_after("TOTAL_ERR_FATAL", text_if_readable(files, path)):
-            cure = "It may have recovered. If the count grows, drain the node and have the card and its slot checked."
-            yield Damage(
-                address, f"has had {plural(count, 'fatal PCIe error')} since the boot", path, cure, is_sure=False
-            )
+    """The kernel keeps these counts itself. It does not read a device after a fatal error, so often only its root port
+    has counted that.
+    """
+
+    def counted(address: str, name: str, label: str = "") -> Damage | None:
+        path = f"{PCI_DEVICES}/{address}/{name}"
+        count = number_after(label, text_if_readable(files, path))
+        words = f"has had {plural(count or 0, 'fatal PCIe error')} since the boot"
+        return Damage(address, words, path, _AFTER_A_FATAL_ERROR, is_sure=False, is_of_pcie=True) if count else None
+
+    ends, tree = pcie_ends(capture), capture[PCI_TREE].value or {}
+    found = {each: own for each in ends if (own := counted(each, "aer_dev_fatal", "TOTAL_ERR_FATAL"))}
+    ways = [[*(bridge.address for bridge in tree[each].bridges), each] for each in ends if each in tree]
+    roots = {way[0] for way in ways if way[1:]} - {way[0] for way in ways if found.keys() & way}
+    yield from found.values()
+    yield from filter(None, (counted(each, "aer_rootport_total_err_fatal") for each in sorted(roots)))

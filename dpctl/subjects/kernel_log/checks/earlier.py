@@ -9,6 +9,7 @@ from dpctl.judge import needs
 from dpctl.judge.case import Case
 from dpctl.judge.entry import INFO, WARNING, Fault, Skipped, code, need
 from dpctl.judge.needs import has_hardware
+from dpctl.model.coverage import Omission
 from dpctl.model.faults import Gravity, KernelLog, LoggedFault
 from dpctl.model.hardware import Physical
 from dpctl.model.wording import MOST_ALIKE
@@ -21,7 +22,7 @@ from dpctl.vendors.known import reporter_named
 @need(EARLIER_LOGS, KERNEL_LOG)
 def _earlier_logs(case: Case) -> Iterator[Skipped]:
     if case.capture[KERNEL_LOG].value and (error := case.capture[EARLIER_LOGS].error) and has_hardware(case.state):
-        yield Skipped(error.cause)
+        yield Skipped(error.cause, omission=Omission.EARLIER_BOOTS)
 
 
 @code(

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from datetime import UTC, tzinfo
 from io import BytesIO
 
-from dpctl.errors import MAX_BYTES, DpctlError, Unreadable, Unresponsive, file_error
+from dpctl.errors import MAX_BYTES, DpctlError, LeftOut, Unreadable, Unresponsive, file_error
 from dpctl.files import names_if_readable
 from dpctl.model.faults import EarlierLogs, KernelLog, LoggedFault, has_dates
 from dpctl.model.ordering import natural
@@ -40,6 +40,8 @@ def read_earlier_logs(host: Host, current: KernelLog, span: float, timeout: floa
     if not boots or boots[0].begins >= current.booted - _SLACK > since:  # a journal need not outlast a boot
         name, saved = _from_syslog(host, since, current.read_at)
         origin, boots = (name, saved) if saved else (origin, boots)
+    if not boots and _has_a_journal(host) and not shutil.which("journalctl"):
+        raise LeftOut("only the journal has older lines, and there is no journalctl here to read it")
     origins, begins = [origin] if boots else [], boots[0].begins if boots else None
     own = [each for each in boots if each.booted >= current.booted - _SLACK or each.read_at > current.booted + _SLACK]
     # Whatever its times say, as when its zone is not the host's.
@@ -72,8 +74,12 @@ def _is_lost(fault: LoggedFault, current: KernelLog) -> bool:
     return fault.last_time < current.begins + _DRIFT
 
 
+def _has_a_journal(host: Host) -> bool:
+    return any(names_if_readable(host, each) for each in _JOURNALS)
+
+
 def _from_the_journal(host: Host, since: float, until: float, timeout: float) -> list[KernelLog]:
-    if not any(names_if_readable(host, each) for each in _JOURNALS) or not (program := shutil.which("journalctl")):
+    if not _has_a_journal(host) or not (program := shutil.which("journalctl")):
         return []
     command = [program, "_TRANSPORT=kernel", f"--since=@{since:.0f}", f"--until=@{until:.0f}", "--utc", "--no-pager"]
     command += ["--output=short-iso-precise", f"--lines={_MOST_FROM_THE_JOURNAL}"]
