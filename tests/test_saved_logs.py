@@ -170,6 +170,11 @@ async def test_a_driver_that_did_not_load_is_a_finding_of_a_log_and_only_evidenc
     assert report["grave"][0] == "driver-not-loaded" and "the kernel logged" in report["findings"][0]["evidence"][-1]
 
 
+async def test_a_log_with_the_newest_line_first():
+    lines = log_of("Mar 02 04:46:04 gpu7 kernel: ", ["NVRM: loading NVIDIA UNIX", xid(79)])
+    assert await found(lines + log_of("Mar 02 04:00:00 gpu7 kernel: ", LINES[:1])) == []
+
+
 async def test_an_unknown_error_counts_where_the_log_has_priorities():
     line = f"amdgpu {GPU}: amdgpu: the moon is full"
     plain, raw = [await diagnosed(log_of(each, [line]).encode()) for each in ("[  812.004211] ", "<3>[  812.004211] ")]

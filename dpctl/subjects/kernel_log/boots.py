@@ -109,6 +109,8 @@ def boot_of(lines: Sequence[Line]) -> KernelLog | None:
     timed = [(time, each) for each in lines if (time := each.date if is_dated else each.uptime) is not None]
     if not is_dated:
         timed = [(0.0, each) for each in lines] if len(timed) < len(lines) else timed
+    if timed[0][0] > timed[-1][0] and all(one[0] >= other[0] for one, other in pairwise(timed)):
+        timed.reverse()  # so that the lines of one second keep their order
     timed.sort(key=lambda each: (each[0], each[1].uptime or 0))
     (begins, first), (ends, _) = timed[0], timed[-1]
     is_whole = any(each.text.startswith(_FIRST_LINE) for _, each in timed[:5]) or first.uptime == 0
