@@ -185,7 +185,9 @@ class Node:
         attempt = await try_read_async(source.read(look))
         reading = attempt.value or Reading(error=attempt.error)
         if resting is not None:
-            resting[source.name] = time.monotonic() + source.rest, reading
+            # An error's traceback would keep this whole capture alive, and the record of the files has errors too.
+            error = reading.error and reading.error.with_traceback(None)
+            resting[source.name] = time.monotonic() + source.rest, Reading(reading.value, error)
         return reading
 
 

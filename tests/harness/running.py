@@ -99,7 +99,7 @@ class Dpctl:
         document = json.loads(result.stdout or "null")
         assert document, result.stderr
         grave = [finding["code"] for finding in document["findings"] if finding["severity"] != "info"]
-        assert result.returncode == (1 if grave else 0 if document["complete"] else 3), result.stderr
+        assert result.returncode == (1 if grave else 0 if document.get("complete", True) else 3), result.stderr
         return document | {"grave": grave} | {finding["code"]: finding for finding in document["findings"][::-1]}
 
     def fails(self, *args, exits=3, **options) -> str:
