@@ -22,10 +22,10 @@ def with_logged_lines(fault: Fault, case: Case) -> Fault:
             each for each in log.faults if vendor_reporting_as(each.reporter).name in (fault.subject, GENERIC.name)
         )
         telling = {each for each in of_the_driver if not (each.address or each.cleared_by)}
-        telling |= {each for each in logged if not each.is_graded or (each.is_of_loading and each.is_open)}
+        telling |= {each for each in logged if not each.is_graded}
     else:
         telling = {each for each in logged if each.gravity in (Gravity.UNGRADED, Gravity.NOTICE)}
-        telling |= {each for each in logged if each.is_of_loading and each.is_open}
+    telling |= {each for each in logged if each.is_of_loading and each.is_open}
     latest = sorted(telling, key=lambda each: (each.last_time, each.reason))[-_MOST_QUOTED:]
     quotes = (f"the kernel logged at {each.time_text(each.last_time)}: {each.reason}" for each in latest)
     return fault._replace(evidence=[*fault.evidence, *quotes])

@@ -1,6 +1,7 @@
 """What the checks of several subjects need. A need that one module has stands in that module."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from dpctl.errors import (
     CallFailed,
@@ -12,11 +13,12 @@ from dpctl.errors import (
     Unresponsive,
 )
 from dpctl.judge.case import Case
-from dpctl.judge.entry import Skipped, need
+from dpctl.judge.entry import Skipped, SourceNeed, need
 from dpctl.model.api import ApiKind
 from dpctl.model.coverage import REDACTED_AWAY, Omission
 from dpctl.model.hardware import Kind
 from dpctl.model.node import NodeState
+from dpctl.reading.source import Source
 from dpctl.subjects.api.requests import has_dra
 from dpctl.subjects.api.sources import api_objects
 from dpctl.subjects.kernel_log.sources import KERNEL_LOG
@@ -109,6 +111,17 @@ def has_devices_to_count(case: Case) -> bool:
 def has_hardware(state: NodeState) -> bool:
     """Whether there is, or may be, a device of which the kernel could log a fault."""
     return any(each.entries or (each.host and not each.host.is_ordinary) for each in state.hardware.physicals.values())
+
+
+def where_there_is_hardware(source: Source[Any], *others: Source[Any]) -> SourceNeed:
+    """A failure of `source` is a gap only on a node with devices. The others are read with it, and may fail."""
+
+    @need(source, *others)
+    def gaps(case: Case) -> Iterator[Skipped]:
+        if (error := case.capture[source].error) and has_hardware(case.state):
+            yield Skipped(error.cause)
+
+    return gaps
 
 
 @need()

@@ -11,7 +11,7 @@ from dpctl.model.log_signs import ADDRESS
 from dpctl.model.wording import shortened
 from dpctl.subjects.kernel_log.incidents import Incidents
 from dpctl.subjects.kernel_log.lines import DRIVERS_NAMES, blocks_about_devices, sign_of
-from dpctl.subjects.kernel_log.stamps import Calendar, Line, date_in, split_line
+from dpctl.subjects.kernel_log.stamps import UPTIME, Calendar, Line, date_in, split_line
 
 _FIRST_LINE, _PANIC = "Linux version ", "Kernel panic - not syncing: "
 BETWEEN_BOOTS = re.compile(r"[\s>|]*-- (?:Boot [0-9a-f]+|Reboot) --")
@@ -72,7 +72,7 @@ def _kernels_line(row: str, calendar: Calendar) -> Line | None:
     # Behind a prefix that is not known, such as grep's or another tool's.
     if not line.is_stamped and (speaker := _SPEAKER.search(row)) and sign_of(row[speaker.start() :]):
         head = row[: speaker.start()]
-        uptime = re.search(r"\[ *([0-9]{1,9}\.[0-9]{6})\]", head)
+        uptime = UPTIME.search(head)
         return Line(
             row[speaker.start() :], head, date_in(head, calendar), float(uptime[1]) if uptime else None, None, None
         )

@@ -23,7 +23,7 @@ _OF_A_PROGRAM = re.compile(
     rf".{{0,60}}?(?:{_CLOCK}\S*|\]) (?:[\w.-]+ )?[\w./@()-]+\[[0-9]+\]: |.{{0,20}} {_CLOCK} [\w.-]+ [\w./-]+: "
 )
 _REPEATED = re.compile(r"message repeated [0-9]+ times: \[ ?(?:\[ *[0-9.]+\] )?(.*)\]")  # rsyslog's
-_UPTIME = re.compile(r"\[ *([0-9]{1,9}\.[0-9]{6})\]")
+UPTIME = re.compile(r"\[ *([0-9]{1,9}\.[0-9]{6})\]")
 _ISO_DATE = re.compile(_ISO)
 _EPOCH = re.compile(r"\b1[0-9]{9}\.[0-9]{6}\b")
 _WORDY_DATE = re.compile(
@@ -79,9 +79,9 @@ def split_line(row: str, calendar: Calendar) -> Line | None:
     other = _OF_A_PROGRAM.match(row)
     if (priority or 0) >= _FROM_USER_SPACE or (other and not other[0].endswith(" kernel: ")):
         return None
-    stated = _UPTIME.search(head)
+    stated = UPTIME.search(head)
     uptime = float(stated[1]) if stated else int(match["microseconds"]) / 1e6 if match["microseconds"] else None
-    date = date_in(_UPTIME.sub("", head), calendar)
+    date = date_in(UPTIME.sub("", head), calendar)
     repeated = _REPEATED.fullmatch(text := row[len(head) :].strip())
     return Line(repeated[1] if repeated else text, head, date, uptime, priority, match["host"])
 

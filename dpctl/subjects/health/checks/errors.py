@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from dpctl.judge.case import Case
-from dpctl.judge.entry import ERROR, WARNING, Fault, Skipped, code, need
-from dpctl.judge.needs import has_hardware
+from dpctl.judge.entry import ERROR, WARNING, Fault, code
+from dpctl.judge.needs import where_there_is_hardware
 from dpctl.model.counters import Damage
 from dpctl.model.faults import Gravity
 from dpctl.model.hardware import Physical
@@ -16,12 +16,6 @@ from dpctl.subjects.pci.sources import PCI_TREE
 from dpctl.vendors.generic_log import PCIE
 
 
-@need(DAMAGE, KERNEL_LOG, PCI_TREE)
-def _damage(case: Case) -> Iterator[Skipped]:
-    if (error := case.capture[DAMAGE].error) and has_hardware(case.state):
-        yield Skipped(error.cause)
-
-
 @code(
     "device-damaged",
     ERROR,
@@ -30,7 +24,7 @@ def _damage(case: Case) -> Iterator[Skipped]:
     "such as a fatal PCIe error on the way to the CPU.",
     remedy="Cordon the node, and reload the driver or reboot. If the count comes back, have the device replaced.",
     rank=117,
-    needs=[_damage],
+    needs=[where_there_is_hardware(DAMAGE, KERNEL_LOG, PCI_TREE)],
     marks_device=True,
     causes=["device-fault"],
 )

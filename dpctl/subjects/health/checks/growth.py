@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dpctl.judge import needs
 from dpctl.judge.case import Case
 from dpctl.judge.device_words import describe
-from dpctl.judge.entry import INFO, WARNING, Fault, Skipped, code, need
-from dpctl.judge.needs import has_hardware
+from dpctl.judge.entry import INFO, WARNING, Fault, code
+from dpctl.judge.needs import where_there_is_hardware
 from dpctl.model.counters import PCIE_CORRECTED, PCIE_NONFATAL, Counters
 from dpctl.model.log_signs import LINK_WENT_DOWN
 from dpctl.model.wording import some
@@ -26,12 +26,6 @@ _LARGEST = {"link_downed": 255, "link_error_recovery": 255, "symbol_error": 6553
 _FEWEST_FLAPS, _FLAPPING_TIME = 3, 3600
 
 
-@need(COUNTERS)
-def _counters(case: Case) -> Iterator[Skipped]:
-    if (error := case.capture[COUNTERS].error) and has_hardware(case.state):
-        yield Skipped(error.cause)
-
-
 @code(
     "link-errors-growing",
     WARNING,
@@ -39,7 +33,7 @@ def _counters(case: Case) -> Iterator[Skipped]:
     "more slowly, and the link may fail. It is only info for those that a peer can cause, or that are full.",
     remedy="Drain the node. For a port, clean or replace the cable. For PCIe, reseat the card and its riser.",
     rank=121,
-    needs=[_counters],
+    needs=[where_there_is_hardware(COUNTERS)],
     uses=[HOST_DEVICES, PCI_TREE],
     causes=["device-fault", "link-degraded", "port-down", "port-slow"],
 )

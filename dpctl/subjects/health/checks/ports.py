@@ -44,8 +44,7 @@ def _ports(case: Case) -> Iterator[Skipped]:
     "port-down",
     ERROR,
     means="An InfiniBand, RoCE or EFA port that a pod holds is not ACTIVE, so its jobs across nodes fail or hang. It "
-    "is "
-    "a warning for one that is only offered, or that has gone down since the boot. An uncabled port that nothing "
+    "is a warning for one that is only offered, or that has gone down since the boot. An uncabled port that nothing "
     "offers is normal.",
     remedy="Cordon the node. The finding says what the port's state means: mostly a cable, or no subnet manager.",
     rank=117,

@@ -3,19 +3,13 @@
 from collections.abc import Iterator
 
 from dpctl.judge.case import Case
-from dpctl.judge.entry import INFO, Fault, Skipped, code, need
-from dpctl.judge.needs import has_hardware
+from dpctl.judge.entry import INFO, Fault, code
+from dpctl.judge.needs import where_there_is_hardware
 from dpctl.judge.odd_ones import Trait, odd_ones
 from dpctl.model.wording import plural, some
 from dpctl.subjects.health.identity import firmware_of
 from dpctl.subjects.health.sources import IDENTITIES
 from dpctl.subjects.pci.sources import HOST_DEVICES
-
-
-@need(IDENTITIES)
-def _identities(case: Case) -> Iterator[Skipped]:
-    if (error := case.capture[IDENTITIES].error) and has_hardware(case.state):
-        yield Skipped(error.cause)
 
 
 @code(
@@ -24,7 +18,7 @@ def _identities(case: Case) -> Iterator[Skipped]:
     means="A device has another VBIOS or firmware than most devices of its model on the node, as after a repair.",
     remedy="If it is slower or fails more than the others, give it their version.",
     rank=262,
-    uses=[HOST_DEVICES, _identities],
+    uses=[HOST_DEVICES, where_there_is_hardware(IDENTITIES)],
 )
 def device_differs(case: Case) -> Iterator[Fault]:
     physicals = case.state.hardware.physicals
