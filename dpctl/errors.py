@@ -2,6 +2,7 @@
 
 import errno
 import os
+import sys
 
 MAX_BYTES = 64 << 20  # of one gRPC message or one state file
 MAX_MANIFEST_BYTES = 8 << 20  # with its aliases expanded
@@ -126,6 +127,15 @@ class CallFailed(DpctlError):
 def no_threads() -> Exhausted:
     next_step = "Raise `ulimit -u`, or the limit on processes or memory of its container."
     return Exhausted("dpctl cannot start another thread or process", next_step)
+
+
+def require_linux(what: str) -> None:
+    """A workstation may run anything, and must not be taken for a node."""
+    if sys.platform != "linux":
+        raise InvalidRequest(
+            f"{what} needs Linux, and this machine runs {sys.platform}",
+            "Ask a node with --node NAME --debug-pod, or read a snapshot with --from FILE.",
+        )
 
 
 def shortage_behind(error: BaseException) -> Exhausted | None:

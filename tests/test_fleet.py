@@ -278,7 +278,7 @@ def test_nodes_that_the_daemonset_is_not_for_are_left_out(node, cluster):
     ("script", "cause"),
     [
         ("echo 'error: You must be logged in' >&2; exit 1", "cannot list nodes: You must be logged in"),
-        ("echo 'Welcome!'", "not a list of Nodes"),
+        ("echo 'Welcome!'", "not a list of nodes"),
         ("exec sleep 600", "no answer within 3s"),
         ("exit 0", "the cluster has no nodes"),
     ],
@@ -299,7 +299,7 @@ def test_without_kubectl(tmp_path):
         "list -l a=b",
         "list --node=-x",
         "list gpu --all-nodes --direct --force",
-        "list --all-nodes --from x.json",
+        "list --all-nodes --from -",
         "list --all-nodes --kubelet-root /x",
         "--all-nodes metrics",
         "allocate gpu --dry-run --all-nodes",

@@ -1,5 +1,6 @@
 """Puts snapshots on disk. No file but an earlier snapshot is replaced, and none is left to pass for what it is not."""
 
+import contextlib
 import itertools
 import os
 import re
@@ -13,7 +14,7 @@ from dpctl.text.decoding import decode_text
 
 _HEAD = 64 << 10
 _OPENING = re.compile(r'\s*\{\s*"apiVersion":\s*"dpctl/v1",\s*"kind":\s*"Snapshot",')
-_STALE = ".stale"
+_STALE, _UNANSWERED = ".json.stale", ".unanswered"
 
 
 def make_folder(path: str) -> None:
@@ -57,10 +58,28 @@ def set_aside(path: str) -> str | None:
     """For a node that gave no new snapshot. Returns the new name of its old one, if there is one."""
     if not (os.path.isfile(path) and _is_snapshot(path)):
         return None
-    names = (f"{path}{_STALE}{number or ''}" for number in itertools.count())
+    names = (f"{path.removesuffix('.json')}{_STALE}{number or ''}" for number in itertools.count())
     free = next(name for name in names if not os.path.lexists(name))
     os.rename(path, free)
     return free
+
+
+def mark_unanswered(folder: str, node: str, *, has_answered: bool) -> None:
+    """An empty file stands for a node that gave no snapshot. Without it, the folder would pass for the whole fleet."""
+    path = os.path.join(folder, f"{node}{_UNANSWERED}")
+    with contextlib.suppress(FileNotFoundError, FileExistsError):
+        if not has_answered:
+            os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+        elif not os.path.getsize(path):
+            os.remove(path)
+
+
+def unanswered_node(path: str) -> str | None:
+    """The node, if this is the file of `mark_unanswered` or of `set_aside`."""
+    found = re.fullmatch(
+        rf"(.+)(?:{re.escape(_STALE)}[0-9]*|{re.escape(_UNANSWERED)})(?:\.gz)?", os.path.basename(path)
+    )
+    return found[1] if found else None
 
 
 def _is_snapshot(path: str) -> bool:

@@ -1,20 +1,21 @@
 """Reads state files: the node's own, or those that the user brings. No plugin is dialled, however sick they are."""
 
 import os
+import sys
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from dpctl.actions.capture import capture
 from dpctl.actions.settle import Suspect, settle, suspects_in
-from dpctl.capture import STATE_FILE_INVALID, Capture
+from dpctl.capture import STATE_FILE_INVALID, Capture, KubeletPaths, Reading
 from dpctl.checkpoint.problems import Target
 from dpctl.checkpoint.raw_file import RawFile
 from dpctl.checkpoint.verify import FileVerdict
 from dpctl.errors import Blocked, DpctlError, NotFound
 from dpctl.reading.host import Host
 from dpctl.reading.source import Source
-from dpctl.settings import Settings
+from dpctl.settings import DEFAULT_PLUGIN_DIR, Settings
 from dpctl.subjects.api.sources import api_failures
 from dpctl.subjects.kubelet.read.state_files import find_given_file, read_given_file
 from dpctl.subjects.kubelet.sources import KUBELET_STATUS, KUBELET_VERSION, STATE_FILES, state_file
@@ -40,7 +41,10 @@ class Verified(NamedTuple):
 
 async def find_state_files(settings: Settings, given: Sequence[str], more: Collection[Source[Any]] = ()) -> Found:
     """The files given, or else all of the node's that exist, with `more` sources of the node."""
-    seen = await capture(settings, {*_OWN_FILES, *more})
+    if given and settings.snapshot is None and sys.platform != "linux":
+        seen = Capture(KubeletPaths("", DEFAULT_PLUGIN_DIR, Reading()))  # no node is here to name the pods
+    else:
+        seen = await capture(settings, {*_OWN_FILES, *more})
     if given:
         return Found(seen, [_read_given(seen, settings, path) for path in given], api_failures(seen))
     return _all_own(seen)

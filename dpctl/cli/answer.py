@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dpctl.cli.options import Invocation
-from dpctl.cli.report import Ask, Compare, Conclude, deliver
+from dpctl.cli.report import Ask, Compare, Conclude, Total, deliver
 from dpctl.cli.running import run_once
 
 
@@ -15,6 +15,7 @@ def answer(
     streams: bool = True,
     conclude: Conclude | None = None,
     compare: Compare | None = None,
+    total: Total | None = None,
 ) -> None:
     """Asks this node, or those of --node and --all-nodes.
 
@@ -23,7 +24,7 @@ def answer(
     if invocation.remote:
         from dpctl.cli.fleet_report import answer_for_fleet
 
-        answer_for_fleet(invocation, ask, resources if streams else None, conclude, compare)
+        answer_for_fleet(invocation, ask, resources if streams else None, conclude, compare, total)
         return
     with invocation.node() as settings:
         report = run_once(ask(settings))

@@ -1,3 +1,4 @@
+import os
 from typing import Annotated
 
 import typer
@@ -7,40 +8,43 @@ from dpctl.cli.report import end, not_checked
 from dpctl.cli.running import run_once
 from dpctl.errors import InvalidRequest
 from dpctl.render.output import Format, note, warn
-from dpctl.settings import Settings
 
 
 def diff(
     invocation: Invocation,
-    before: Annotated[str, typer.Argument(metavar="A", help="The earlier snapshot, or - for standard input.")],
+    before: Annotated[
+        str, typer.Argument(metavar="A", help="The earlier snapshot or folder, or - for standard input.")
+    ],
     after: Annotated[str, typer.Argument(metavar="B", help="The later one, or that of another node.")],
 ) -> None:
-    """Show what changed between two snapshots.
+    """Show what changed between two snapshots, or two folders.
 
     Compares versions, the kubelet's settings, plugins, hardware, devices, health, holders and doctor's findings. Exits
-    with 1 if they differ.
+    with 1 if they differ. For folders it tells which nodes came, went, rebooted or were cordoned, and holders are
+    shown only with -o wide.
 
     \b
     Examples:
       dpctl diff yesterday.json today.json
+      dpctl diff monday/ tuesday/
       dpctl snapshot - --node gpu7 | dpctl diff yesterday.json -
     """
-    from dpctl.actions.diagnose import settled_diagnosis
-    from dpctl.judge.compare import Diagnosed, compare
+    from dpctl.actions.compare import compare_snapshots
     from dpctl.render.comparison import change_name, comparison_document, comparison_sections
 
     if before == after == "-":
         raise InvalidRequest("standard input can be only one of the two snapshots")
     if invocation.scenario or invocation.settings.snapshot is not None:
         raise InvalidRequest("diff reads its two snapshots, and no other node", "Leave out --demo and --from.")
+    if os.path.isdir(before) != os.path.isdir(after):
+        raise InvalidRequest("one of the two is a folder, and the other is not", "Give two files, or two folders.")
+    if os.path.isdir(before):
+        from dpctl.cli.fleet_diff import diff_folders
 
-    def diagnosed(path: str) -> Diagnosed:
-        settings = Settings(snapshot=snapshot_on_stdin() if path == "-" else path, direct=invocation.settings.direct)
-        seen, (state, diagnosis) = run_once(settled_diagnosis(settings))
-        return Diagnosed("standard input" if path == "-" else path, seen, state, diagnosis)
-
-    sides = diagnosed(before), diagnosed(after)
-    comparison, output = compare(*sides), invocation.output
+        diff_folders(invocation, before, after)
+        return
+    sides = (snapshot_on_stdin() if path == "-" else path for path in (before, after))
+    comparison, output = run_once(compare_snapshots(*sides, direct=invocation.settings.direct)), invocation.output
     if output.structured:
         output.show_document(comparison_document(comparison))
     elif output.format is Format.NAME:
@@ -49,7 +53,7 @@ def diff(
         output.show(*comparison_sections(comparison, output))
     for sentence in comparison.not_compared:
         warn(f"not compared: {sentence}.")
-    if comparison.changes and any(each.capture.redacted for each in sides):
+    if comparison.changes and (comparison.before.redacted or comparison.after.redacted):
         note("a redacted snapshot has made-up pod names, so a finding may differ only in its name.")
     if comparison.changes:
         for failure in not_checked(comparison.failures, ()):

@@ -21,6 +21,10 @@ def doctor(
     invocation: Invocation,
     ignore: IgnoreOption = None,
     expect: ExpectOption = None,
+    like: Annotated[
+        str | None,
+        typer.Option(metavar="SNAPSHOT", help="Also compare hardware, drivers and policies with this known good node."),
+    ] = None,
     fail_on: Annotated[
         FailOn, typer.Option(metavar="SEVERITY", help="Exit with 1 from this one up: info, warning, error or never.")
     ] = FailOn.WARNING,
@@ -40,6 +44,7 @@ def doctor(
     \b
     Examples:
       sudo dpctl doctor
+      dpctl doctor --node gpu7 --debug-pod --like good.json
       dpctl doctor --all-nodes --expect nvidia.com/gpu=8
       dpctl doctor --explain device-fault
       dpctl doctor --demo --scenario xid
@@ -54,7 +59,7 @@ def doctor(
         raise InvalidRequest("--brief is a format of its own", "Leave out -o.")
     levels = list(FailOn)
     failing = {each.value for each in levels[1 : levels.index(fail_on) + 1]}
-    asker = Doctor(invocation, ignored_codes(ignore or ()), expectations(expect or ()), failing, brief=brief)
+    asker = Doctor(invocation, ignored_codes(ignore or ()), expectations(expect or ()), failing, brief=brief, like=like)
     try:
         answer(invocation, asker.ask, conclude=asker.conclude, compare=asker.compare)
     except DpctlError as error:

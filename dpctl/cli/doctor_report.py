@@ -5,12 +5,16 @@ from collections.abc import Collection, Hashable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from dpctl.actions.capture import capture
 from dpctl.actions.diagnose import settled_diagnosis
 from dpctl.cli.notes import Note
 from dpctl.cli.options import Invocation
 from dpctl.cli.report import Report, Result
-from dpctl.errors import DpctlError
-from dpctl.judge.peers import NODE_DIFFERS, Profile, differences, profile_of, with_difference
+from dpctl.cli.running import run_once
+from dpctl.errors import DpctlError, Unreadable
+from dpctl.judge.catalogue import all_sources
+from dpctl.judge.peers import NODE_DIFFERS, Profile, differences, profile_of, with_difference, with_likeness
+from dpctl.judge.run import judged_state
 from dpctl.model.advice import aiming_at
 from dpctl.model.findings import Diagnosis
 from dpctl.model.wording import plural, some
@@ -26,7 +30,7 @@ from dpctl.render.diagnosis import (
 )
 from dpctl.render.documents import Json, document
 from dpctl.render.output import Format
-from dpctl.settings import Settings
+from dpctl.settings import DEFAULTS, Settings
 
 _SICK, _FAILS, _INCOMPLETE = "sick", "fails", "incomplete"
 
@@ -51,16 +55,20 @@ class Doctor:
         failing: Collection[str],
         *,
         brief: bool,
+        like: str | None,
     ) -> None:
         self._invocation, self._output, self._brief = invocation, invocation.output, brief
         self._ignored, self._expected, self._failing = ignored, expected, failing
         self._examined: dict[str, _Examined] = {}
         self._profiles: dict[str, Profile] = {}
+        self._like = (like, run_once(_profile_in(like))) if like else None
 
     async def ask(self, settings: Settings) -> Report:
         seen, (state, diagnosis) = await settled_diagnosis(
-            replace(settings, ignore=self._ignored), expect=self._expected
+            replace(settings, ignore=self._ignored), expect=self._expected, more=all_sources() if self._like else ()
         )
+        if self._like and not self._ignores(state.name):
+            diagnosis = with_likeness(diagnosis, state.name, profile_of(seen, state), *self._like)
         heading = document("Diagnosis", state) if self._output.structured else {}
         examined = _Examined(state.name, heading, diagnosis, api_errors(state))
         if self._invocation.among_nodes:
@@ -68,15 +76,20 @@ class Doctor:
         return self._report(examined)
 
     def compare(self, reports: Mapping[str, Report]) -> Mapping[str, Report]:
+        if self._like:
+            return reports
         revised = dict(reports)
         for node, finding in differences(self._profiles).items():
-            if {NODE_DIFFERS.code, f"{NODE_DIFFERS.code}={node}"}.isdisjoint(self._ignored):
+            if not self._ignores(node):
                 examined = self._examined[node]
                 with aiming_at(node):
                     revised[node] = self._report(
                         examined._replace(diagnosis=with_difference(examined.diagnosis, finding))
                     )
         return revised
+
+    def _ignores(self, node: str) -> bool:
+        return NODE_DIFFERS.code in self._ignored or f"{NODE_DIFFERS.code}={node}" in self._ignored
 
     def conclude(self, marks: Counter[Hashable], nodes: int) -> tuple[list[str], bool]:
         sick, fails = marks[_SICK], marks[_FAILS] > 0
@@ -110,9 +123,21 @@ class Doctor:
             result = Result(tables=[cause_table(findings) if output.headers else finding_table(findings)])
             if (sick or not self._failing) and (codes := dict.fromkeys(each.code for each in failed_skips(diagnosis))):
                 notes.append(Note(f"not checked in full: {', '.join(codes)}."))
+        if self._like and not (sick or diagnosis.coverage.failures or self._ignores(name)):
+            notes.append(Note(f"its hardware, firmware, drivers and policies are like those in {self._like[0]}."))
         if self._ignored and result.sections:
             notes.append(Note(f"--ignore leaves out {some(self._ignored)}."))
         unchecked = diagnosis.coverage.failures
         marks = [mark for mark, applies in ((_FAILS, fails), (_SICK, sick), (_INCOMPLETE, unchecked)) if applies]
         # With --fail-on never, it is no gate.
         return Report(result, notes, failures, fails, marks, unchecked if self._failing else ())
+
+
+async def _profile_in(file: str) -> Profile:
+    with aiming_at(None):  # advice stays aimed at the node that is examined
+        seen = await capture(Settings(snapshot=file), all_sources())
+    profile = profile_of(seen, judged_state(seen, DEFAULTS))
+    if not profile.counts:
+        cause = f"{file} tells nothing of its node's devices, so it can be no model"
+        raise Unreadable(cause, "Take the snapshot as root, on a node that works.")
+    return profile

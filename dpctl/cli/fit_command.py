@@ -65,7 +65,7 @@ def fit(
     check_suppositions(policy, scope)
     output, invocation = invocation.output, ignoring(invocation, ignore)
     if invocation.remote:
-        from dpctl.cli.fleet_report import fleet_of
+        from dpctl.cli.reach import fleet_of
 
         # Among all the nodes, so that a short name means the same on one that lacks the resource.
         known = sorted({name for node in fleet_of(invocation).nodes for name in node.capacity})

@@ -1,7 +1,5 @@
 """Runs a command on the nodes of --node or --all-nodes, and makes one report of their answers."""
 
-import functools
-import sys
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -9,45 +7,19 @@ from itertools import zip_longest
 
 from dpctl.cli.notes import Note
 from dpctl.cli.options import Invocation
-from dpctl.cli.report import Ask, Compare, Conclude, Report, Result, deliver, not_checked
-from dpctl.cli.running import until_signalled
-from dpctl.errors import DpctlError, InvalidRequest
-from dpctl.fleet.cluster import find_fleet
-from dpctl.fleet.daemonset import DEFAULT_NAMESPACE
-from dpctl.fleet.gather import Fleet, NodeOutcome, gather
-from dpctl.model.advice import aimed, aiming_at
+from dpctl.cli.reach import ask_each, fleet_of
+from dpctl.cli.report import Ask, Compare, Conclude, Report, Result, Total, deliver, not_checked
+from dpctl.errors import DpctlError
+from dpctl.fleet.gather import Fleet, NodeOutcome
+from dpctl.model.advice import aimed
 from dpctl.model.wording import plural, some
-from dpctl.render.documents import document
-from dpctl.render.output import Output, show_progress, write_text
+from dpctl.render.documents import document, unanswered
+from dpctl.render.fleet import gist_lines, several
+from dpctl.render.output import Output
 from dpctl.render.table import merged
-from dpctl.render.text import NAME, escaped, field, paragraph
-from dpctl.rpc.connection import DEFAULT_TIMEOUT
-from dpctl.settings import Settings
-from dpctl.subjects.api.read.kubectl import Kubectl
+from dpctl.render.text import NAME, field, paragraph
 
-CONCURRENCY = 32
 _MOST_REMARKS = 12
-
-
-@functools.cache
-def fleet_of(invocation: Invocation) -> Fleet:
-    remote, settings = invocation.remote, invocation.settings
-    assert remote is not None
-    if invocation.scenario:
-        from dpctl.fleet.demo import demo_fleet
-
-        if remote.selector:
-            raise InvalidRequest("the demo's nodes have no labels", "Leave out -l.")
-        return demo_fleet(remote.nodes, settings)
-    # On a node where everything hangs, a snapshot waits out a few calls in a row.
-    timeout = remote.node_timeout or 10 + 4 * (settings.timeout or DEFAULT_TIMEOUT)
-    kubectl = Kubectl(timeout=timeout, context=remote.context, kubeconfig=remote.kubeconfig)
-    namespace = remote.daemonset_namespace or DEFAULT_NAMESPACE
-    return until_signalled(find_fleet(kubectl, remote.nodes, remote.selector, namespace, _pass_on))
-
-
-def _pass_on(text: str) -> None:
-    write_text(sys.stderr, "\n".join(map(escaped, text.split("\n"))))
 
 
 def answer_for_fleet(
@@ -56,29 +28,13 @@ def answer_for_fleet(
     resources: Sequence[str] | None,
     conclude: Conclude | None,
     compare: Compare | None,
+    total: Total | None,
 ) -> None:
     """With None for `resources`, no plugin is asked for its list."""
     fleet, remote, output = fleet_of(invocation), invocation.remote, invocation.output
     assert remote is not None
 
-    def on_progress(done: int, asking: Sequence[str]) -> None:
-        show_progress(f"{done} of {plural(len(fleet.nodes), 'node')}; waiting for {some(asking)}" if asking else "")
-
-    settings = invocation.settings if resources is not None else replace(invocation.settings, direct=False, socket=None)
-    concurrency = remote.concurrency or CONCURRENCY
-
-    async def ask_aimed(own: Settings) -> Report:
-        with aiming_at(own.node_object and own.node_object.name):
-            return await ask(own)
-
-    try:
-        outcomes = until_signalled(
-            gather(
-                fleet, ask_aimed, settings, resources=resources or (), concurrency=concurrency, on_progress=on_progress
-            )
-        )
-    finally:
-        show_progress("")
+    outcomes = ask_each(invocation, fleet, ask, resources)
     reports = {each.node: each.answer for each in outcomes if each.answer}
     if compare:
         reports = dict(compare(reports))
@@ -89,9 +45,12 @@ def answer_for_fleet(
     if conclude and reports:
         sentences, bad_news = conclude(marks, len(reports))
     if not output.structured:
-        result = _text(reports, output)
+        result = _text(reports, output, folds=invocation.at_a_glance)
         closing = [line for text in sentences for line in paragraph(text, output.width)]
         result = result._replace(closing=closing if output.headers and not remote.is_one else [])
+        if total and reports and invocation.at_a_glance:
+            totals = total(marks, len(reports))
+            result = result._replace(tables=[*result.tables, *totals.tables], closing=[*totals.closing, *closing])
     elif remote.is_one:
         result = next((report.result for report in reports.values()), Result())
     else:
@@ -100,14 +59,17 @@ def answer_for_fleet(
     deliver(invocation, Report(result, notes, _failures(outcomes, bad_news=bad_news), bad_news))
 
 
-def _text(reports: Mapping[str, Report], output: Output) -> Result:
+def _text(reports: Mapping[str, Report], output: Output, *, folds: bool) -> Result:
+    """With `folds`, nodes that say the very same say it once."""
     results = {node: report.result for node, report in reports.items()}
-    sections = [
-        section
-        for node, result in results.items()
-        if result.sections
-        for section in (field("Node", [node], output.width, style=NAME), *result.sections)
-    ]
+    sections = [gist_lines({node: each.gist for node, each in results.items() if each.gist}, output.width)]
+    alike: dict[str, list[str]] = {}
+    for node, result in results.items():
+        if result.sections:
+            alike.setdefault(repr(result.sections) if folds else node, []).append(node)
+    for nodes in alike.values():
+        heading = field("Nodes" if nodes[1:] else "Node", [several(nodes)], output.width, style=NAME)
+        sections += [heading, *map(list, results[nodes[0]].sections)]
     kinds = zip_longest(*(result.tables for result in results.values()))
     tables = [merged("NODE", {node: t for node, t in zip(results, kind, strict=True) if t}) for kind in kinds]
     return Result(
@@ -121,11 +83,7 @@ def _document(outcomes: Sequence[NodeOutcome[Report]], fleet: Fleet) -> Result:
             "NodeAnswerList",
             None,
             items=[each.answer.result.document for each in outcomes if each.answer and each.answer.result.document],
-            unanswered=[
-                {"node": each.node, "error": each.error.cause, "fix": each.error.next_step or None}
-                for each in outcomes
-                if each.error
-            ],
+            unanswered=[unanswered(each.node, each.error) for each in outcomes if each.error],
             leftOut=fleet.left_out,
         )
     )
@@ -138,11 +96,11 @@ def _notes(outcomes: Sequence[NodeOutcome[Report]], output: Output) -> Iterator[
     for outcome, report in answered:
         for said in dict.fromkeys([*report.notes, *(Note(text, warning=True) for text in outcome.warnings)]):
             nodes.setdefault(said, []).append(outcome.node)
-    notes = [said for said in nodes if not said.warning]
+    notes = [said for said in nodes if not (said.warning or said.kind)]
     spare = set() if output.wide else set(sorted(notes, key=lambda each: -len(nodes[each]))[_MOST_REMARKS:])
     for said in sorted((each for each in nodes if each not in spare), key=lambda each: each.warning):
         own = nodes[said]
-        about = "each node" if len(own) == len(outcomes) and len(own) > 1 else some(own)
+        about = "each node" if len(own) == len(answered) and len(own) > 1 else several(own)
         text = aimed(said.text, own[0])
         yield said._replace(text=f"{about}: {text}" if len(outcomes) > 1 else text)
     if spare:
@@ -153,7 +111,7 @@ def _about_the_cluster(fleet: Fleet, answered: Collection[str]) -> Iterator[Note
     if unready := [node.name for node in fleet.nodes if node.name in answered and not node.ready]:
         yield Note(f"{some(unready)}: NotReady; `kubectl describe node` says why.", warning=True)
     if fleet.left_out:
-        yield Note(f"left out, as the DaemonSet does not select them: {some(fleet.left_out)}.")
+        yield Note(f"left out, as {fleet.why_left_out}: {some(fleet.left_out)}.")
 
 
 def _failures(outcomes: Sequence[NodeOutcome[Report]], *, bad_news: bool) -> list[DpctlError]:

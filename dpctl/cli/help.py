@@ -1,5 +1,6 @@
 """The layout of --help. Every command takes all the shared options, and shows only those that bear on it."""
 
+import os
 import shlex
 from collections.abc import Sequence
 from typing import Any
@@ -14,8 +15,8 @@ GROUPS = {
     "Save, monitor and set up": ("snapshot", "metrics", "manifest", "completion", "conform"),
 }
 _OUTPUT = ("output", "no_headers")
-_WHICH_NODE = ("nodes", "all_nodes", "selector", "snapshot", "demo", "scenario")
-_KUBECTL = ("context", "kubeconfig", "daemonset_namespace", "concurrency", "node_timeout")
+_WHICH_NODE = ("nodes", "all_nodes", "selector", "debug_pod", "snapshot", "demo", "scenario")
+_KUBECTL = ("image", "context", "kubeconfig", "daemonset_namespace", "concurrency", "node_timeout")
 _PLUGINS = ("direct", "socket", "force")
 _PLACES = ("host_root", "plugin_dir", "kubelet_root", "kubelet_config", "kubelet_version")
 _SECTIONS = {
@@ -54,7 +55,8 @@ class Command(TyperCommand):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Says which option a stray word may belong to."""
-        stray = super().parse_args(ctx, args)
+        takes_files = any(each.param_type_name == "argument" and each.name in ("file", "files") for each in self.params)
+        stray = super().parse_args(ctx, args if takes_files else _with_from_for_each(args))
         if stray and not ctx.resilient_parsing:
             word, names = shlex.quote(stray[0]), {each.name for each in self.params}
             advice = [f"For a manifest, give -f {word}."] if "files" in names else []
@@ -75,6 +77,16 @@ class Command(TyperCommand):
             _section(title, [each for name in names for each in shown if each.name == name], ctx, formatter)
 
 
+def _with_from_for_each(words: Sequence[str]) -> list[str]:
+    """The shell turns `--from saved/*.json` into one option and many words."""
+    given: list[str] = []
+    for word in words:
+        if given[-2:-1] == ["--from"] and "." in word and os.path.isfile(word):
+            given.append("--from")
+        given.append(word)
+    return given
+
+
 class Group(TyperGroup):
     def format_options(self, ctx: Any, formatter: Any) -> None:
         groups = {"Commands": tuple(self.commands)} if ctx.parent else GROUPS
@@ -83,7 +95,11 @@ class Group(TyperGroup):
             rows = [(name.ljust(widest), self.commands[name].get_short_help_str(formatter.width)) for name in names]
             with formatter.section(title):
                 formatter.write_dl(rows)
-        names = ("help",) if ctx.parent else ("nodes", "all_nodes", "snapshot", "demo", "output", "version", "help")
+        names = (
+            ("help",)
+            if ctx.parent
+            else ("nodes", "all_nodes", "debug_pod", "snapshot", "demo", "output", "version", "help")
+        )
         options = [each for name in names for each in self.get_params(ctx) if each.name == name]
         _section("Options, before or after the command", options, ctx, formatter)
         formatter.write_paragraph()

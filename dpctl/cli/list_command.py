@@ -1,5 +1,6 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -13,7 +14,8 @@ from dpctl.model.access import PROCESSES_HIDDEN, SEEING_PROCESSES, Use
 from dpctl.model.devices import Resource, resource_matches
 from dpctl.model.node import NodeState
 from dpctl.model.wording import plural, some
-from dpctl.render.output import Format
+from dpctl.render.output import Format, Output
+from dpctl.render.text import paragraph
 from dpctl.settings import Settings
 
 _MATCHES = "matches"
@@ -60,9 +62,11 @@ def list_devices(
     from dpctl.actions.read import read_with, read_with_users
     from dpctl.node.require import asked_for_failures, require_devices, unknown_resource
     from dpctl.node.selection import Selection
+    from dpctl.node.tally import tally_of
     from dpctl.render.device_documents import device_document
     from dpctl.render.devices import claim_table, device_table, summary_table
     from dpctl.render.ports import port_table
+    from dpctl.render.tallies import NodeTally
 
     if free and (unhealthy or busy or namespace or pod):
         raise InvalidRequest(
@@ -94,7 +98,12 @@ def list_devices(
             raise Unreadable(f"only the API server's claims tell what {whole[0].label} has free", "Add --api.")
         candidates = whole if summary else selection.with_uncounted(state, whole)
         shown = [selection.narrow(each, state.hardware, state.use) for each in candidates]
-        if output.structured:
+        marks: list[Hashable] = []
+        if summary and invocation.at_a_glance:
+            tallies = (tally_of(state, each, with_hidden=not selection.narrows_devices) for each in shown)
+            marks.append(counted := NodeTally(tuple(tallies), seen.node_object and seen.node_object.why_closed))
+            result = Result(gist=counted.gist)
+        elif output.structured:
             result = Result(device_document(state, shown if summary else whole, None if summary else shown, claims))
         elif output.format is Format.NAME:
             names = (r.label for r in shown) if summary else (f"{r.label}/{d.id}" for r in shown for d in r.devices)
@@ -118,7 +127,14 @@ def list_devices(
             if exit_code:
                 raise missing  # a script would take a misspelt name for an idle resource
             sentences.append(f"{missing.cause}. {missing.next_step}")
-        elif not (whole or claims or failures or selection.narrows_devices or any(each.devices for each in shown)):
+        elif not (
+            whole
+            or claims
+            or failures
+            or selection.narrows_devices
+            or result.gist
+            or any(each.devices for each in shown)
+        ):
             sentences.append("no devices found; `dpctl plugins` shows the sockets.")
         elif selection.narrows_devices and not (summary or claims or failures or any(each.devices for each in shown)):
             sentences.append(" ".join(["no device matches.", *bounds]))
@@ -130,14 +146,16 @@ def list_devices(
         if free:
             sentences += [each.text for each in state.caveats_about(whole) if each.code == "dra-free" and each.usual]
         notes = [*map(Note, sentences), *troubles_of(state, whole), *limits, *_about_use(state.use)]
+        if result.gist:  # which has said it
+            notes = [each for each in notes if each.kind not in ("trouble", "hidden-unhealthy")]
         if state.use and state.use.hidden:
             failures.append(PermissionDenied(f"more devices may be open: {PROCESSES_HIDDEN}", SEEING_PROCESSES))
         if not exit_code:
-            return Report(result, notes, failures)
+            return Report(result, notes, failures, marks=marks)
         is_any_listed = (
             bool(claims) or any(each.devices for each in shown) or has_unlisted_match(selection, state, whole)
         )
-        marks: list[Hashable] = [_MATCHES] if is_any_listed else []
+        marks += [_MATCHES] if is_any_listed else []
         if error := unknown_holder(selection, seen):
             if not invocation.among_nodes:
                 raise error
@@ -145,7 +163,13 @@ def list_devices(
         return Report(result, notes, failures, is_any_listed, marks, unchecked_for(selection, state))
 
     conclude = _conclude if exit_code else None
-    answer(invocation, ask, resources=[resource] if resource else [], conclude=conclude)
+    answer(
+        invocation,
+        ask,
+        resources=[resource] if resource else [],
+        conclude=conclude,
+        total=partial(_total, output) if summary else None,
+    )
 
 
 def _conclude(marks: Counter[Hashable], nodes: int) -> tuple[list[str], bool]:
@@ -155,6 +179,15 @@ def _conclude(marks: Counter[Hashable], nodes: int) -> tuple[list[str], bool]:
         cause = errors[0].cause.replace("this node has no", f"the {plural(nodes, 'node')} that answered have no")
         raise NotFound(cause, errors[0].next_step)
     return [], marks[_MATCHES] > 0
+
+
+def _total(output: Output, marks: Counter[Hashable], _: int) -> Result:
+    from dpctl.render.tallies import NodeTally, overlaps, summed, tally_table, usable_nodes
+
+    nodes = [each for each in marks.elements() if isinstance(each, NodeTally)]
+    sums = summed(nodes)
+    sentences = " ".join([*usable_nodes(nodes), *overlaps(sums)])
+    return Result(tables=[tally_table(sums)], closing=paragraph(sentences, output.width))
 
 
 def _about_use(use: Use | None) -> Iterator[Note]:

@@ -12,7 +12,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 
 import typer
 
-from dpctl.errors import MAX_SNAPSHOT_BYTES, InvalidRequest
+from dpctl.errors import MAX_SNAPSHOT_BYTES, InvalidRequest, require_linux
 from dpctl.model.advice import AIM, Aim
 from dpctl.model.frozen import frozen
 from dpctl.model.kubelet import Version
@@ -117,7 +117,9 @@ _SHARED = {
     ],
     "snapshot": Annotated[
         list[str] | None,
-        typer.Option("--from", metavar="FILE", help="Read this snapshot or kernel log, or -, in place of this node."),
+        typer.Option(
+            "--from", metavar="FILE", help="Read this snapshot or kernel log, or -. A folder, or several, are a fleet."
+        ),
     ],
     "socket": _text(
         "--socket", "PATH", "Ask this one plugin: a path, a unix:// address or a name in the plugin directory."
@@ -158,6 +160,8 @@ _REMOTE = {
         str | None,
         typer.Option("--selector", "-l", metavar="SELECTOR", help="With --all-nodes, only those with these labels."),
     ],
+    "debug_pod": _switch("--debug-pod", "Reach them through a short-lived privileged pod, with nothing installed."),
+    "image": _text("--image", "IMAGE", "Its image, with Python 3.11+. Default: DPCTL_IMAGE, or python:3.13-slim."),
     "context": _text("--context", "NAME", "The context for kubectl."),
     "kubeconfig": _text("--kubeconfig", "FILE", "The kubeconfig for kubectl."),
     "daemonset_namespace": _text("--daemonset-namespace", "NAME", "Where dpctl's pods are. Default: kube-system."),
@@ -172,10 +176,12 @@ _REMOTE = {
     ],
 }
 _NOT_REMOTE = {
-    **dict.fromkeys(("plugin_dir", "kubelet_root"), "Give it to `dpctl manifest`, whose pods do the reading."),
-    **dict.fromkeys(("host_root", "snapshot", "scenario"), "Leave it out."),
-    "smi": "dpctl's pod may open no GPU, so run it on the node itself.",
+    **dict.fromkeys(("host_root", "scenario"), "Leave it out."),
     "force": "A refusal can be overridden only on the node itself.",
+}
+_NOT_FOR_THE_DAEMON_SET = {
+    **dict.fromkeys(("plugin_dir", "kubelet_root"), "Give it to `dpctl manifest`, or add --debug-pod."),
+    "smi": "The DaemonSet's pod may open no GPU. Add --debug-pod, or run it on the node itself.",
 }
 
 
@@ -189,6 +195,15 @@ class Remote(NamedTuple):
     daemonset_namespace: str | None = None
     concurrency: int | None = None
     node_timeout: float | None = None
+    debug_pod: bool = False
+    image: str | None = None
+    # For a debug pod: where the kubelet's files are, by the names of the settings, and how many seconds it is used.
+    places: tuple[tuple[str, str], ...] = ()
+    runs_for: float = 0
+    # The files and folders that stand in for the cluster.
+    saved: tuple[str, ...] = ()
+    # The name and namespace of a pod. If the API server knows its node, no other is asked.
+    with_pod: tuple[str, str | None] | None = None
 
     @property
     def is_one(self) -> bool:
@@ -212,12 +227,19 @@ class Invocation:
         """Whether each node gets a whole report, rather than rows in a table."""
         return not self.among_nodes or self.output.wide
 
+    @property
+    def at_a_glance(self) -> bool:
+        """Whether a person reads of several nodes, and so gets totals and what differs. A pipe gets every row."""
+        output = self.output
+        return self.among_nodes and output.format is Format.TABLE and output.headers and output.width is not None
+
     @contextlib.contextmanager
     def node(self, *, lively: bool = False) -> Iterator[Settings]:
         """The settings of the node to look at, which for --demo exists only inside the block."""
         if self.scenario is None:
             yield self.settings
             return
+        require_linux("the demo")
         from dpctl.sim.demo import demo_node
 
         with demo_node(self.settings, self.scenario, lively=lively) as settings:
@@ -240,14 +262,14 @@ def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
         given = parse_context.ensure_object(dict)
         for name in options:
             if (value := values.pop(name)) not in (None, False, []):
-                if name == "snapshot" and len({*given.get(name, ()), *value}) > 1:
-                    raise InvalidRequest("--from is given twice", "Give one snapshot; `dpctl diff` compares two.")
                 given[name] = given[name] + value if isinstance(given.get(name), list) else value
         if "invocation" in own:
             if astray := [name for name in given if name not in options]:
                 cause = f"{parse_context.info_name} does not take {_flag(astray[0])}"
                 raise InvalidRequest(cause, "Leave it out, or run the command on that node.")
             values["invocation"] = invocation = _invocation(given)
+            if invocation.remote and command not in _FOR_ANY_NODE:
+                raise InvalidRequest(f"{parse_context.info_name} reads one node", "Give --from one file.")
             AIM.set(_aim(given, invocation))
             if invocation.settings.api:
                 from dpctl.cli.running import end_kubectl_at_signals
@@ -274,15 +296,15 @@ def _invocation(given: dict[str, Any]) -> Invocation:
     output = Output(values.pop("output", Format.TABLE), headers=not values.pop("no_headers", False))
     if empty := [name for name, value in values.items() if value == "" or (isinstance(value, list) and "" in value)]:
         raise InvalidRequest(f"{_flag(empty[0])} is empty", "Give it a value, or leave it out.")
+    remote, demo = _remote(values), values.pop("demo", False)
     if "snapshot" in values:
         values["snapshot"] = values["snapshot"][0]
-    remote, demo = _remote(values), values.pop("demo", False)
     if scenario := values.pop("scenario", Scenario.HELD_FAULT if demo else None):
         if "smi" in values:
             raise InvalidRequest("the demo has no nvidia-smi", "Leave out --smi; it works on a real node.")
         if "api" in values:
             raise InvalidRequest("the demo has no API server", "Leave out --api; it works on a real node.")
-        if clash := [name for name in (*_LOCATIONS, "snapshot") if name in values]:
+        if clash := [name for name in (*_LOCATIONS, "snapshot", "debug_pod") if name in given]:
             raise InvalidRequest(f"--demo makes its own node, so {_flag(clash[0])} has no meaning", "Leave one out.")
     elif values.get("snapshot") == "-":
         values["snapshot"] = snapshot_on_stdin()
@@ -316,7 +338,7 @@ def _aim(given: dict[str, Any], invocation: Invocation) -> Aim:
     return Aim(
         cluster=options("context", "kubeconfig"),
         places=options("host_root", "plugin_dir", "kubelet_root"),
-        namespace=given.get("daemonset_namespace"),
+        pods=[*options("daemonset_namespace", "image"), *([("--debug-pod", "")] if "debug_pod" in given else [])],
         node=remote.nodes[0] if remote and remote.is_one else None,
         snapshot=snapshot if isinstance(snapshot, str) else None,
     )
@@ -329,7 +351,8 @@ def _remote(values: dict[str, Any]) -> Remote | None:
     names = tuple(
         dict.fromkeys(name.strip().removeprefix("node/") for each in own.pop("nodes", ()) for name in each.split(","))
     )
-    if not (names or everywhere):
+    files = tuple(dict.fromkeys(values.get("snapshot", ())))
+    if not (names or everywhere or files[1:] or any(map(os.path.isdir, files))):
         if "api" in values:
             values.update({name: own.pop(name) for name in ("context", "kubeconfig") if name in own})
         if own:
@@ -337,13 +360,29 @@ def _remote(values: dict[str, Any]) -> Remote | None:
         return None
     if names and (everywhere or "selector" in own):
         raise InvalidRequest("--node names the nodes itself", "Leave out --all-nodes and -l.")
+    if files:
+        return _saved_fleet(names, files, own, values)
     if odd := [name for name in names if not re.fullmatch(r"[a-z0-9][a-z0-9.-]*", name)]:
         raise InvalidRequest(f"{odd[0]!r} is not a node's name", "`kubectl get nodes` lists them.")
-    for name, advice in _NOT_REMOTE.items():
+    if "image" in own and "debug_pod" not in own:
+        raise InvalidRequest("--image is that of a debug pod", "Add --debug-pod.")
+    for name, advice in (_NOT_REMOTE | ({} if "debug_pod" in own else _NOT_FOR_THE_DAEMON_SET)).items():
         if name in values:
             raise InvalidRequest(f"{_flag(name)} does not work with --node or --all-nodes", advice)
     values.pop("api", None)
-    return Remote(names, **{"daemonset_namespace": os.environ.get("DPCTL_DAEMONSET_NAMESPACE"), **own})
+    own["places"] = tuple((name, values.pop(name)) for name in ("plugin_dir", "kubelet_root") if name in values)
+    for name in ("daemonset_namespace", "image"):
+        own.setdefault(name, os.environ.get(f"DPCTL_{name.upper()}"))
+    return Remote(names, **own)
+
+
+def _saved_fleet(names: tuple[str, ...], files: tuple[str, ...], own: dict[str, Any], values: dict[str, Any]) -> Remote:
+    if "-" in files:
+        raise InvalidRequest("standard input holds one node, and no fleet", "Give --from - alone, or give files.")
+    if clash := [*own, *(name for name in ("api", "host_root", "plugin_dir", "kubelet_root") if name in values)]:
+        raise InvalidRequest(f"--from reads no cluster, so {_flag(clash[0])} has no meaning", "Leave one out.")
+    del values["snapshot"]
+    return Remote(names, saved=files)
 
 
 def _flag(name: str) -> str:

@@ -47,6 +47,8 @@ def pod(
 
     # A node's pod must know whose lines to send.
     invocation = replace(invocation, settings=with_log_of(invocation.settings, name, namespace))
+    if invocation.remote and invocation.among_nodes:
+        invocation = replace(invocation, remote=invocation.remote._replace(with_pod=(name, namespace)))
     output = invocation.output
 
     async def ask(settings: Settings) -> Report:

@@ -8,9 +8,9 @@ from typing import NoReturn
 
 import typer
 
-from dpctl.cli.fleet_report import CONCURRENCY, fleet_of
 from dpctl.cli.options import Invocation
 from dpctl.cli.outcome import Exit
+from dpctl.cli.reach import CONCURRENCY, fleet_of
 from dpctl.cli.running import until_signalled
 from dpctl.errors import DpctlError, InvalidRequest, as_failure
 from dpctl.fleet.gather import Fleet, LiveCommand
@@ -35,6 +35,8 @@ def relay(
         raise InvalidRequest(
             f"the demo's other nodes are not live, so {words[0]} cannot run there", "Leave out --node."
         )
+    if remote.saved:
+        raise InvalidRequest(f"{words[0]} needs a live node, not a snapshot", "Leave out --from.")
     if settings.kubelet_configs:
         raise InvalidRequest(
             f"{words[0]} runs in the node's pod, which lacks your files", "Leave out --kubelet-config."
@@ -44,7 +46,7 @@ def relay(
         cause = f"that is {len(fleet.nodes)} nodes, and each would keep a kubectl running"
         raise InvalidRequest(cause, "Choose fewer with -l, or raise --concurrency.")
     if fleet.left_out:
-        note(f"left out, as the DaemonSet does not select them: {some(fleet.left_out)}.")
+        note(f"left out, as {fleet.why_left_out}: {some(fleet.left_out)}.")
     calls_plugins = bool(allocates or settings.direct or settings.socket)
     command = LiveCommand([*words, *_shared_words(invocation)], calls_plugins, resource, given)
     if remote.is_one and output.width:
@@ -66,13 +68,15 @@ def _shared_words(invocation: Invocation) -> list[str]:
         "socket": settings.socket,
         "timeout": settings.timeout and f"{settings.timeout:f}",
     }
-    switches = {"no-headers": not output.headers, "direct": settings.direct}
+    switches = {"no-headers": not output.headers, "direct": settings.direct, "smi": settings.smi}
     words = [f"--{name}={value}" for name, value in values.items() if value]
     return words + [f"--{name}" for name, is_on in switches.items() if is_on]
 
 
 async def _run_on_all(fleet: Fleet, command: LiveCommand, invocation: Invocation) -> int:
     """The worst exit status. If the reader of the output leaves, all is done."""
+    if fleet.prepare:
+        await fleet.prepare()
     backlog: asyncio.Queue[bytes | None] = asyncio.Queue()
     command = command._replace(passed_on=backlog.join)
 

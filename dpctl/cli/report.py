@@ -26,6 +26,8 @@ class Result(NamedTuple):
     # Shown after the sections. Those of several nodes are merged, under a NODE column.
     tables: Sequence[Table] = ()
     closing: Sequence[Line] = ()
+    # For a fleet at a glance, the parts of the node's one line. Nodes that have the same share it.
+    gist: tuple[str, ...] = ()
 
 
 class Report(NamedTuple):
@@ -42,6 +44,8 @@ class Report(NamedTuple):
 Ask: TypeAlias = Callable[[Settings], Coroutine[Any, Any, Report]]
 # From the marks and the number of nodes that answered, the closing sentences and whether they are bad news.
 Conclude: TypeAlias = Callable[[Counter[Hashable], int], tuple[Sequence[str], bool]]
+# From the same, the tables and closing lines that sum up a fleet at a glance.
+Total: TypeAlias = Callable[[Counter[Hashable], int], Result]
 # From each node's own report, the reports with what shows only among the nodes.
 Compare: TypeAlias = Callable[[Mapping[str, Report]], Mapping[str, Report]]
 
@@ -74,4 +78,4 @@ def not_checked(unchecked: Sequence[DpctlError], failures: Sequence[DpctlError])
 
 def named(settings: Settings, name: str) -> str:
     """For -o name: on another node, that node's name goes first."""
-    return f"{settings.node_object.name}/{name.removeprefix('/')}" if settings.node_object else name
+    return f"{settings.node_name}/{name.removeprefix('/')}" if settings.snapshot and settings.node_name else name

@@ -46,7 +46,7 @@ def snapshot(
       dpctl snapshot public.json --from node7.json --redact
     """
     from dpctl.actions.snapshot import take_snapshot
-    from dpctl.actions.snapshot_files import check_all_redacted, make_folder, write_snapshot
+    from dpctl.actions.snapshot_files import check_all_redacted, make_folder, mark_unanswered, write_snapshot
     from dpctl.node.require import api_errors
 
     if invocation.among_nodes:
@@ -80,12 +80,14 @@ def snapshot(
     if not invocation.among_nodes:
         answer(invocation, ask, resources=resources or ())
         return
-    from dpctl.cli.fleet_report import fleet_of
+    from dpctl.cli.reach import fleet_of
 
     names = [node.name for node in fleet_of(invocation).nodes]
     try:
         answer(invocation, ask, resources=resources or ())
     finally:
+        for name in names:
+            mark_unanswered(file, name, has_answered=name in saved)
         _set_aside_old_files(file, [name for name in names if name not in saved])
 
 

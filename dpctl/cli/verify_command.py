@@ -1,4 +1,7 @@
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -8,12 +11,16 @@ from dpctl.cli.notes import Note
 from dpctl.cli.options import Invocation, for_any_node
 from dpctl.cli.report import Report, Result, named
 from dpctl.errors import DpctlError, InvalidRequest
+from dpctl.model.wording import plural
 from dpctl.render.output import Format
+from dpctl.render.text import paragraph
 from dpctl.settings import Settings
 
 if TYPE_CHECKING:
     from dpctl.actions.state_files import Verified
     from dpctl.subjects.kubelet.start_refusals import StartRefusal
+
+_WILL_FAIL, _UNSURE = "will fail", "unsure"
 
 
 @for_any_node
@@ -56,6 +63,8 @@ def verify(
             result = Result(verdict_document(verdicts, target, state, pods))
         elif output.format is Format.NAME:
             result = Result(names=[named(settings, path) for path in refused])
+        elif invocation.at_a_glance:
+            result = _at_a_glance(verified, output.width)
         else:
             kubelet = field("Kubelet", [str(target.version or UNKNOWN)], output.width) if output.headers else []
             result = Result(
@@ -63,9 +72,35 @@ def verify(
             )
         refusals = await start_refusals(verified, settings)
         notes = [*_notes(verified, are_given=bool(files)), *map(_will_not_start, refusals)]
-        return Report(result, notes, failures, bool(refused or refusals), unchecked=_unchecked(verified))
+        is_bad, unchecked = bool(refused or refusals), _unchecked(verified)
+        marks = [_WILL_FAIL] if is_bad else [_UNSURE] if failures or unchecked else []
+        return Report(result, notes, failures, is_bad, marks, unchecked)
 
-    answer(invocation, ask, streams=False)
+    answer(invocation, ask, streams=False, total=partial(_total, output.width))
+
+
+def _at_a_glance(verified: "Verified", width: int | None) -> Result:
+    """Only the files with a problem are shown, and without their checksums, in which like nodes differ."""
+    from dpctl.render.verdicts import verdict_lines
+
+    version, verdicts = verified.target.version, verified.verdicts
+    accepted = sum(each.accepted for each in verdicts)
+    share = (
+        plural(accepted, "state file")
+        if accepted == len(verdicts)
+        else f"only {accepted} of {len(verdicts)} state files"
+    )
+    sections = [verdict_lines(replace(each, file=None), width, wide=False) for each in verdicts if each.problems]
+    return Result(
+        gist=(f"{f'kubelet {version}' if version else 'the kubelet'} will accept {share}",), sections=sections
+    )
+
+
+def _total(width: int | None, marks: Counter[Hashable], nodes: int) -> Result:
+    text = f"{nodes - marks.total()} of {plural(nodes, 'kubelet')} will start with all their state."
+    text += f" {marks[_WILL_FAIL]} will not." if marks[_WILL_FAIL] else ""
+    text += f" {marks[_UNSURE]} could not be checked in full." if marks[_UNSURE] else ""
+    return Result(closing=paragraph(text, width))
 
 
 def _notes(verified: "Verified", *, are_given: bool) -> Iterator[Note]:

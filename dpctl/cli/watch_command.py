@@ -11,9 +11,12 @@ from dpctl.cli.notes import caveats_of, folded, say, troubles_of
 from dpctl.cli.options import Invocation, ResourceArgument, for_any_node, seconds
 from dpctl.cli.outcome import Exit
 from dpctl.cli.running import run_long
-from dpctl.errors import DpctlError
+from dpctl.errors import DpctlError, require_linux
 from dpctl.render.output import Format, Output, note
 from dpctl.settings import Settings
+
+# In seconds. Every such pod has a deadline.
+_LONGEST_IN_A_DEBUG_POD = 24 * 3600
 
 
 @for_any_node
@@ -38,7 +41,11 @@ def watch(
     if invocation.remote:
         from dpctl.cli.relay import relay
 
+        invocation = replace(
+            invocation, remote=invocation.remote._replace(runs_for=duration or _LONGEST_IN_A_DEBUG_POD)
+        )
         relay(invocation, ["watch", *([f"--for={duration:f}"] if duration else [])], resource)
+    require_linux("watching this machine")
     run_long()
     with invocation.node(lively=True) as settings:
         raise typer.Exit(asyncio.run(_follow(settings, resource, duration, invocation.output)))

@@ -17,7 +17,7 @@ NAME = "dpctl"
 NAME_LABEL = "app.kubernetes.io/name"
 DEFAULT_NAMESPACE = "kube-system"
 MEMORY_LIMIT = "256Mi"
-_HOST = "/host"
+HOST = "/host"
 _METRICS = "/metrics"
 _DNS_LABEL = re.compile(r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?")
 _LABEL_VALUE = r"[A-Za-z0-9](?:[\w.-]{0,61}[A-Za-z0-9])?"
@@ -73,11 +73,15 @@ def check_namespace(namespace: str) -> None:
         raise InvalidRequest(f"{namespace!r} is not a namespace's name", "Use lower-case letters, digits and dashes.")
 
 
+def check_image(image: str) -> None:
+    if not re.fullmatch(r"\w[\w./:@\[\]-]*", image, re.ASCII):
+        raise InvalidRequest(f"{image!r} is not an image's name", "Give one such as REGISTRY/NAME:TAG.")
+
+
 def daemon_set(rollout: Rollout, settings: Settings) -> _Json:
     """The locations in `settings` are those on the nodes."""
     check_namespace(rollout.namespace)
-    if not re.fullmatch(r"\w[\w./:@\[\]-]*", rollout.image, re.ASCII):
-        raise InvalidRequest(f"{rollout.image!r} is not an image's name", "Give one such as REGISTRY/dpctl:TAG.")
+    check_image(rollout.image)
     volumes, mounts = zip(*_volumes(rollout, settings), strict=True)
     security = {
         "runAsUser": 0,  # the sockets and state files are root's alone
@@ -144,7 +148,7 @@ def _command(rollout: Rollout) -> list[str]:
         return ["sleep", "infinity"]
     inside = f"{_METRICS}/{posixpath.basename(rollout.textfile)}"
     every = f"{rollout.every:.3f}".rstrip("0").rstrip(".")
-    return [NAME, "metrics", "--textfile", _literal(inside), "--every", every, *map(_literal, rollout.metrics_options)]
+    return [NAME, "metrics", "--textfile", literal(inside), "--every", every, *map(literal, rollout.metrics_options)]
 
 
 def _environment(rollout: Rollout, settings: Settings) -> list[_Json]:
@@ -162,13 +166,13 @@ def _environment(rollout: Rollout, settings: Settings) -> list[_Json]:
     }
     values["LEFT_OUT"] = ",".join(omission for omission, is_chosen in choices.items() if is_chosen)
     return [
-        {"name": "DPCTL_HOST_ROOT", "value": _HOST},
+        {"name": "DPCTL_HOST_ROOT", "value": HOST},
         {"name": "DPCTL_NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},
-        *({"name": f"DPCTL_{name}", "value": _literal(value)} for name, value in values.items()),
+        *({"name": f"DPCTL_{name}", "value": literal(value)} for name, value in values.items()),
     ]
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     """Kubernetes expands $(NAME) in commands and variables."""
     return text.replace("$", "$$")
 
@@ -185,7 +189,7 @@ def _volumes(rollout: Rollout, settings: Settings) -> Iterator[tuple[_Json, _Jso
         if name in names or name == "metrics":
             name += f"-{len(names)}"
         names.add(name)
-        mount_options = {"name": name, "mountPath": f"{_HOST}{path}".rstrip("/"), "readOnly": True}
+        mount_options = {"name": name, "mountPath": f"{HOST}{path}".rstrip("/"), "readOnly": True}
         if path not in (*_HARDWARE, _CGROUPS):
             # Otherwise this pod would keep other pods' volumes mounted after they have gone.
             mount_options["mountPropagation"] = "HostToContainer"

@@ -19,7 +19,8 @@ _T = TypeVar("_T")
 
 
 class NodeSnapshot(NamedTuple):
-    snapshot: bytes
+    # As a pod sent it, or the path of a file.
+    snapshot: bytes | str
     warnings: Sequence[str] = ()
 
 
@@ -42,13 +43,16 @@ class Fleet:
     nodes: Sequence[NodeObject]
     # The last argument limits the plugins that `direct` asks.
     take: Callable[[NodeObject, Settings, Sequence[str]], Awaitable[NodeSnapshot]]
-    # Nodes that the DaemonSet is not meant for.
+    # Nodes or files that are not meant, and the words for that which follow "as".
     left_out: Sequence[str] = ()
+    why_left_out: str = ""
     api_server: ApiServer | None = None
     # As `Pods.run`. The demo's nodes have none.
     run: Callable[[NodeObject, LiveCommand, Callable[[bytes], None], Callable[[str], None]], Awaitable[int]] | None = (
         None
     )
+    # What must succeed once, before any node is asked.
+    prepare: Callable[[], Awaitable[None]] | None = None
     listed_at: float = field(default_factory=time.monotonic)
 
 
@@ -83,8 +87,9 @@ async def gather(
     async def outcome_of(node: NodeObject) -> NodeOutcome[_T]:
         try:
             taken = await fleet.take(node, settings, resources)
-            own = replace(settings, snapshot=taken.snapshot, node_object=node, api_server=fleet.api_server)
-            own = replace(own, node_object_age=time.monotonic() - fleet.listed_at)
+            own = replace(settings, snapshot=taken.snapshot, node_name=node.name, api_server=fleet.api_server)
+            if isinstance(taken.snapshot, bytes):  # a file has the Node object of its own time
+                own = replace(own, node_object=node, node_object_age=time.monotonic() - fleet.listed_at)
             context = contextvars.copy_context()
             answer = await asyncio.get_running_loop().run_in_executor(thinker, context.run, answer_of, own)
         except Exception as error:  # whatever one node does, the others keep their answers
@@ -102,7 +107,10 @@ async def gather(
             on_progress(len(outcomes), asking)
 
     try:
-        await asyncio.gather(*(work() for _ in range(min(concurrency, len(fleet.nodes)))))
+        # Unlike asyncio.gather, it lets every worker remove its pod when it is cancelled.
+        async with asyncio.TaskGroup() as workers:
+            for _ in range(min(concurrency, len(fleet.nodes))):
+                workers.create_task(work())
     finally:
         thinker.shutdown(wait=False, cancel_futures=True)
     return sorted(outcomes, key=lambda outcome: natural(outcome.node))

@@ -1,10 +1,12 @@
-"""Runs dpctl in the DaemonSet's pod on a node: for a snapshot, or for a command that needs the live node."""
+"""Runs dpctl in a pod on a node: for a snapshot, or for a command that needs the live node."""
 
+import contextlib
 import functools
 import inspect
 import json
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from dpctl.errors import MAX_SNAPSHOT_BYTES, ConnectionLost, DpctlError, NotFound, Refused, Unresponsive
 from dpctl.fleet import supervisor
@@ -32,19 +34,43 @@ _ADVICE = {
 }
 
 
+class Place(NamedTuple):
+    """A pod in which dpctl can run."""
+
+    namespace: str
+    pod: str
+    program: Sequence[str] = (NAME,)
+    # Of a debug pod: where this very dpctl was put.
+    folder: str | None = None
+
+    def exec_words(self, *command: str) -> list[str]:
+        return ["exec", "--namespace", self.namespace, self.pod, "--container", NAME, "--stdin", "--", *command]
+
+
+@contextlib.asynccontextmanager
+async def agent_on(by_node: Mapping[str, Agent], namespace: str, node: NodeObject) -> AsyncIterator[Place]:
+    """The DaemonSet's pod."""
+    see_pods = f"See `kubectl -n {namespace} describe pod`, and `describe daemonset {NAME}`. Or add --debug-pod."
+    if (agent := by_node.get(node.name)) is None:
+        raise NotFound("it has no dpctl pod", see_pods)
+    if agent.trouble:
+        raise NotFound(
+            f"its dpctl pod is not running ({agent.trouble})", _EVICTED if agent.trouble == "Evicted" else see_pods
+        )
+    yield Place(namespace, agent.name)
+
+
 @frozen
 class Pods:
     kubectl: Kubectl
-    namespace: str
-    by_node: Mapping[str, Agent]
+    # The pod on a node, for as long as the block lasts.
+    place_on: Callable[[NodeObject], contextlib.AbstractAsyncContextManager[Place]]
 
     async def snapshot(self, node: NodeObject, settings: Settings, resources: Sequence[str]) -> NodeSnapshot:
         calls_plugins = bool(settings.direct or settings.socket)
         # As a variable, which an older dpctl ignores.
         wish = {"env": {"DPCTL_LOG_OF": settings.log_of}} if settings.log_of else {}
-        reply = await self._exec(
-            node, _snapshot_words(settings, resources), {**wish, **_same_version_if(calls_plugins)}
-        )
+        reply = await self._exec(node, _snapshot_words(settings, resources), wish, calls_plugins=calls_plugins)
         warnings = [line.removeprefix("warning: ") for line in reply.lines if line.startswith("warning: ")]
         saved_by = _SAVED_BY.search(reply.data, 0, 4096)
         if saved_by and (version := saved_by[1].decode()) != __version__:
@@ -77,10 +103,11 @@ class Pods:
             await self._exec(
                 node,
                 command.words,
-                wish | _same_version_if(command.calls_plugins),
+                wish,
                 command.input,
                 on_output,
                 command.passed_on,
+                calls_plugins=command.calls_plugins,
             )
         except DpctlError:
             if not statuses or statuses[0] > 3:
@@ -94,42 +121,31 @@ class Pods:
         self,
         node: NodeObject,
         words: Sequence[str],
-        wish: Mapping[str, object] | None = None,
+        wish: Mapping[str, object],
         given: bytes = b"",
         on_output: Callable[[int, bytes], None] | None = None,
         passed_on: Callable[[], Awaitable[None]] | None = None,
+        *,
+        calls_plugins: bool,
     ) -> Reply:
-        see_pods = f"See `kubectl -n {self.namespace} describe pod`, and `describe daemonset {NAME}`."
-        if (agent := self.by_node.get(node.name)) is None:
-            raise NotFound("it has no dpctl pod", see_pods)
-        if agent.trouble:
-            raise NotFound(
-                f"its dpctl pod is not running ({agent.trouble})", _EVICTED if agent.trouble == "Evicted" else see_pods
+        async with self.place_on(node) as place:
+            if place.folder:
+                wish = {**wish, "holds": place.folder}
+            elif calls_plugins:  # another version has other rules on which calls harm which plugins
+                wish = {**wish, "version": __version__}
+            command = place.exec_words(
+                "python3", "-Ic", _supervisors_source(), json.dumps(wish), *place.program, *words
             )
-        place = ["--namespace", self.namespace, agent.name, "--container", NAME, "--stdin"]
-        command = ["python3", "-Ic", _supervisors_source(), json.dumps(wish or {}), NAME, *words]
-        try:
-            return await self.kubectl.run(
-                "exec",
-                *place,
-                "--",
-                *command,
-                limit=MAX_SNAPSHOT_BYTES,
-                standard_input=given,
-                on_output=on_output,
-                passed_on=passed_on,
-            )
-        except Unresponsive as error:
-            raise Unresponsive(
-                _with_readiness(error.cause, node), f"If it is only slow, raise --node-timeout. {_ON_THE_NODE}"
-            ) from None
-        except KubectlFailed as error:
-            raise _explain(error, node, agent.name) from None
-
-
-def _same_version_if(calls_plugins: bool) -> dict[str, str]:
-    """Another version has other rules on which calls harm which plugins."""
-    return {"version": __version__} if calls_plugins else {}
+            try:
+                return await self.kubectl.run(
+                    *command, limit=MAX_SNAPSHOT_BYTES, standard_input=given, on_output=on_output, passed_on=passed_on
+                )
+            except Unresponsive as error:
+                raise Unresponsive(
+                    _with_readiness(error.cause, node), f"If it is only slow, raise --node-timeout. {_ON_THE_NODE}"
+                ) from None
+            except KubectlFailed as error:
+                raise exec_failure(error, node, place) from None
 
 
 @functools.cache
@@ -139,6 +155,8 @@ def _supervisors_source() -> str:
 
 def _snapshot_words(settings: Settings, resources: Sequence[str]) -> list[str]:
     words = ["snapshot", "-", "--quiet", *([f"--timeout={settings.timeout:f}"] if settings.timeout else [])]
+    if settings.smi:
+        words.append("--smi")
     if settings.socket:
         words.append(f"--socket={settings.socket}")
     elif settings.direct:
@@ -146,7 +164,7 @@ def _snapshot_words(settings: Settings, resources: Sequence[str]) -> list[str]:
     return words
 
 
-def _explain(error: KubectlFailed, node: NodeObject, pod: str) -> DpctlError:
+def exec_failure(error: KubectlFailed, node: NodeObject, place: Place) -> DpctlError:
     if refusal := next((line for line in error.lines if line.startswith(supervisor.OTHER_VERSION)), None):
         found = refusal.removeprefix(supervisor.OTHER_VERSION)[:60]
         return Refused(f"refused to call a plugin, as its pod runs {found} and this is {__version__}", _ROLL_OUT)
@@ -158,11 +176,10 @@ def _explain(error: KubectlFailed, node: NodeObject, pod: str) -> DpctlError:
         cause = f"the API server cannot reach its kubelet ({unreachable[1]})"
         return DpctlError(_with_readiness(cause, node), _ON_THE_NODE)
     ending = " ".join([*before[-1:], last]).lower()
-    advice = next(
-        (text for sign, text in _ADVICE.items() if re.search(sign, ending)), advice_on(error.cause) or _ON_THE_NODE
-    )
+    of_the_daemon_set = (text for sign, text in _ADVICE.items() if re.search(sign, ending) and not place.folder)
+    advice = next(of_the_daemon_set, advice_on(error.cause) or _ON_THE_NODE)
     # Without the pod's name, so that nodes which fail alike share a line.
-    cause = error.cause.replace(f'pods "{pod}"', "the pod")
+    cause = error.cause.replace(f'pods "{place.pod}"', "the pod")
     if before and "command terminated" in last:
         cause += f", after: {before[own[-1] if own else -1][:300]}"
     return DpctlError(_with_readiness(f"kubectl exec failed: {cause}", node), advice)

@@ -2,6 +2,7 @@
 
 # This file is sent as `python3 -c`, to the image of any release, so it imports nothing of dpctl.
 import contextlib
+import fcntl
 import json
 import os
 import subprocess
@@ -17,6 +18,8 @@ OTHER_VERSION = "the version is "
 
 def main() -> int:
     wish, command = json.loads(sys.argv[1]), sys.argv[2:]
+    if wish.get("holds"):  # a debug pod ends once nothing holds this
+        fcntl.flock(os.open(wish["holds"], os.O_RDONLY), fcntl.LOCK_SH)
     given = sys.stdin.buffer.read(wish.get("input", 0))
     if wish.get("version"):
         found = subprocess.run([command[0], "--version"], capture_output=True, text=True).stdout.strip()

@@ -8,17 +8,18 @@ from dpctl.capture import Capture
 from dpctl.errors import DpctlError, NotFound
 from dpctl.judge.needs import has_hardware
 from dpctl.model.api import ApiKind, at
-from dpctl.model.changes import ChangeType, Comparison, NodeChange, Side
+from dpctl.model.changes import BOOT, ChangeType, Comparison, NodeChange, Side
 from dpctl.model.counters import Counters
 from dpctl.model.coverage import Omission
 from dpctl.model.devices import Device, Resource
 from dpctl.model.events import EventType, device_events, resource_key
+from dpctl.model.faults import KernelLog
 from dpctl.model.findings import Diagnosis
 from dpctl.model.hardware import GONE, HostDevice
 from dpctl.model.kubelet import KubeletConfig
 from dpctl.model.node import NodeState
 from dpctl.model.ordering import format_ranges
-from dpctl.model.wording import some
+from dpctl.model.wording import clock_time, some
 from dpctl.subjects.api.sources import api_objects
 from dpctl.subjects.health.identity import firmware_of
 from dpctl.subjects.health.sources import COUNTERS, PORTS
@@ -28,6 +29,7 @@ from dpctl.subjects.pci.sources import HOST_DEVICES
 from dpctl.subjects.plugins.sources import SOCKETS
 from dpctl.subjects.versions import VERSIONS
 
+_OPEN = "open to pods"
 # The sentences stand for what could not be compared.
 _Found = Iterator[NodeChange | str]
 
@@ -40,11 +42,14 @@ class Diagnosed(NamedTuple):
 
 
 def compare(before: Diagnosed, after: Diagnosed) -> Comparison:
-    parts = (_versions, _settings, _plugins, _hardware, _health, _devices, _findings)
+    parts = (_node, _versions, _settings, _plugins, _hardware, _health, _devices, _findings)
     found = [each for part in parts for each in part(before, after)]
     order = list(ChangeType)
     changes = sorted((each for each in found if isinstance(each, NodeChange)), key=lambda each: order.index(each.type))
-    sides = [Side(each.state.name, each.capture.taken, _versions_of(each.capture)) for each in (before, after)]
+    sides = [
+        Side(each.state.name, each.capture.taken, versions_of(each.capture), each.capture.redacted)
+        for each in (before, after)
+    ]
     failures = tuple(dict.fromkeys(error for side in (before, after) for error in _unread(side)))
     lacks = [each for each in found if isinstance(each, str)]
     lacks += (f"{side.name} has no kernel log" for side in (before, after) if side.capture[KERNEL_LOG].value is None)
@@ -65,8 +70,25 @@ def _between(kind: ChangeType, old: Mapping[str, str], new: Mapping[str, str]) -
             yield NodeChange(kind, name, old.get(name), new.get(name))
 
 
+def _node(before: Diagnosed, after: Diagnosed) -> _Found:
+    if before.state.name != after.state.name:
+        return
+    old_log, new_log = before.capture[KERNEL_LOG].value, after.capture[KERNEL_LOG].value
+    if old_log and new_log and _are_of_two_boots(old_log, new_log):
+        yield NodeChange(ChangeType.NODE, BOOT, clock_time(old_log.booted), clock_time(new_log.booted))
+    old, new = before.capture.node_object, after.capture.node_object
+    if old and new and old.why_closed != new.why_closed:
+        yield NodeChange(ChangeType.NODE, "the node", old.why_closed or _OPEN, new.why_closed or _OPEN)
+
+
+def _are_of_two_boots(one: KernelLog, other: KernelLog) -> bool:
+    """One of them began after the other was read."""
+    are_dated = one.is_boot_dated and other.is_boot_dated
+    return are_dated and (other.booted > one.read_at or one.booted > other.read_at)
+
+
 def _versions(before: Diagnosed, after: Diagnosed) -> _Found:
-    old, new = _versions_of(before.capture), _versions_of(after.capture)
+    old, new = versions_of(before.capture), versions_of(after.capture)
     yield from (each for each in _between(ChangeType.VERSION, old, new) if each.before and each.after)
     for side, lacking in ((before, new.keys() - old.keys()), (after, old.keys() - new.keys())):
         if lacking:
@@ -252,7 +274,7 @@ def _findings(before: Diagnosed, after: Diagnosed) -> _Found:
             yield NodeChange(ChangeType.FINDING, key[1], earlier, later, finding=now or was)
 
 
-def _versions_of(capture: Capture) -> dict[str, str]:
+def versions_of(capture: Capture) -> dict[str, str]:
     """A pod can ask neither the runtime nor, on some nodes, the kubelet."""
     reported = {}
     for node in api_objects(capture).of(ApiKind.NODES) or ():

@@ -1,4 +1,4 @@
-"""Finds the odd ones among things that should be alike: the devices of a node, or the nodes of a fleet."""
+"""Finds the odd ones among like things: the devices of a node, the nodes of a fleet or the pods of a job."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -16,6 +16,8 @@ class Trait(NamedTuple):
     value: float | str
     # For a number that is known to fall short of what this member can do, one peer with more is enough.
     needs_a_majority: bool = True
+    # Whether this member is known to be right. The others are then compared with it alone, and more is odd too.
+    is_model: bool = False
 
 
 class Oddity(NamedTuple):
@@ -38,6 +40,11 @@ def odd_ones(traits: Iterable[Trait]) -> Iterator[Oddity]:
     for trait in traits:
         groups[trait.kind, trait.name][trait.value].append(trait)
     for by_value in groups.values():
+        if models := [each for own in by_value.values() for each in own if each.is_model]:
+            model = models[0]
+            unlike = (each for value, own in by_value.items() if value != model.value for each in own)
+            yield from (Oddity(each, [model.member], [model.value]) for each in unlike)
+            continue
         count = sum(map(len, by_value.values()))
         usual = max(by_value, key=lambda value: len(by_value[value]))
         for value, own in by_value.items():

@@ -6,10 +6,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from dpctl.capture import Capture
+from dpctl.errors import DpctlError
+from dpctl.judge.compare import versions_of
 from dpctl.judge.entry import INFO, WARNING
 from dpctl.judge.odd_ones import Oddity, Trait, odd_ones
 from dpctl.model.devices import Device, Health, Resource
-from dpctl.model.findings import Diagnosis, Explanation, Finding
+from dpctl.model.findings import Diagnosis, Explanation, Finding, SkippedCheck
 from dpctl.model.hardware import Kind
 from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import NodeState
@@ -18,7 +20,6 @@ from dpctl.subjects.health.identity import firmware_of
 from dpctl.subjects.kernel_log.devices import is_for_pods
 from dpctl.subjects.pci.paths import links_of
 from dpctl.subjects.pci.sources import HOST_DEVICES, PCI_TREE
-from dpctl.subjects.versions import VERSIONS
 from dpctl.vendors.device_ids import units_of
 from dpctl.vendors.known import VENDORS
 
@@ -27,7 +28,8 @@ NODE_DIFFERS = Explanation(
     WARNING,
     means="A node has fewer devices or active ports than most of its peers, or narrower or slower links. Its peers are "
     "the nodes of its instance type or, without one, those with the same labels and CPUs. It is only info for another "
-    "driver, firmware, kernel or kubelet policy. Only a `doctor` of several nodes shows it.",
+    "driver, firmware, kernel or kubelet policy. Only a `doctor` of several nodes shows it, or one with "
+    "--like, where every difference from the known good node is a warning.",
     remedy="Run `dpctl doctor` on that node, and compare its snapshot with a peer's by `dpctl diff`.",
 )
 _INSTANCE_TYPE = "node.kubernetes.io/instance-type"
@@ -64,6 +66,8 @@ class Profile(NamedTuple):
     counts: Mapping[str, Mapping[str, int]]
     # By the words for each, with {} in the place of the value.
     traits: Mapping[str, float | str]
+    # The same, for what peers may well differ in and a node and its model may not: how devices are shared.
+    offers: Mapping[str, str]
 
 
 def profile_of(capture: Capture, state: NodeState) -> Profile:
@@ -82,24 +86,32 @@ def profile_of(capture: Capture, state: NodeState) -> Profile:
         counts[_HEALTHY] = Counter(noun for noun, _ in {each for r in state.resources for each in _healthy(state, r)})
     if state.hardware.ports and all(port.state for _, port in state.hardware.ports):
         counts[_ACTIVE] = {"RDMA port": sum(port.is_active for _, port in state.hardware.ports)}
-    return Profile(kind, words, counts, {**_of_its_devices(capture, state), **dict(_of_its_software(capture, state))})
+    traits = {**_of_its_devices(capture, state), **dict(_of_its_software(capture, state))}
+    resources = ", ".join(sorted(each.name for each in state.resources if each.name)) or "none"
+    return Profile(kind, words, counts, traits, {"the resources {}": resources} if _HEALTHY in counts else {})
 
 
 def _of_its_devices(capture: Capture, state: NodeState) -> dict[str, float | str]:
     """Of each model: its worst link, and every version of its firmware."""
     values: dict[str, set[float | str]] = defaultdict(set)
+    models = set()
     for physical in filter(is_for_pods, state.hardware.physicals.values()):
         if (host := physical.host) is None or host.parent:
             continue
         model = f"{host.pci.model or f'{host.pci.vendor}:{host.pci.device} {host.noun}'}".replace("{}", "")
+        models.add(model)
         seat = (capture[PCI_TREE].value or {}).get(host.pci.address)
         for link in links_of(seat)[:1] if seat and not seat.in_guest else ():
             values[f"a PCIe link of {{}} lanes to a {model}"].update(filter(None, [link.width]))
             values[f"a PCIe link of {{}} GT/s to a {model}"].update(filter(None, [link.speed]))
         values[f"a port at {{}} Gb/s on a {model}"].update(filter(None, (each.gigabits for each in physical.ports)))
+        values[f"the driver {{}} on its {model}"].add(host.pci.driver or "none")
+        if host.partition_mode:
+            values[f"the partition mode {{}} on its {model}"].add(host.partition_mode)
         for name, version in firmware_of(capture, host).items():
             values[f"{name} {{}} on its {model}"].add(version)
-    return {name: _summed_up(own) for name, own in values.items() if own}
+    traits = {name: _summed_up(own) for name, own in values.items() if own}
+    return {"{} as its models": ", ".join(sorted(models)), **traits} if models else traits
 
 
 def _summed_up(values: Collection[float | str]) -> float | str:
@@ -108,14 +120,18 @@ def _summed_up(values: Collection[float | str]) -> float | str:
 
 
 def _of_its_software(capture: Capture, state: NodeState) -> Iterator[tuple[str, str]]:
-    for name, text in (capture[VERSIONS].value or {}).items():
-        if name.startswith("driver ") or name == "kernel":
-            yield f"{name} {{}}", text
+    for name, text in versions_of(capture).items():
+        yield f"{name} {{}}", text
+    if state.machine:
+        yield "{} CPUs", str(len(state.machine.cpus))
+        yield "{} NUMA node(s)", str(len(state.machine.nodes))
     if config := state.kubelet.config:
         yield "the topology policy {}", config.topology_policy
         yield "the topology scope {}", config.topology_scope
         yield "the CPU policy {}", config.cpu_policy
         yield "the memory policy {}", config.memory_policy
+        options = [*(f"{key}={value}" for key, value in config.topology_options), *config.cpu_options]
+        yield "the policy options {}", ", ".join(sorted(options)) or "none"
 
 
 def _healthy(state: NodeState, resource: Resource) -> Iterator[tuple[str, str]]:
@@ -154,10 +170,39 @@ def _traits(profiles: Mapping[str, Profile]) -> Iterator[Trait]:
         yield from (Trait(node, profile.kind, name, value) for name, value in profile.traits.items())
 
 
+def with_likeness(diagnosis: Diagnosis, node: str, profile: Profile, file: str, model: Profile) -> Diagnosis:
+    """With how the node differs from the known good one in `file`. What only that one tells cannot be accepted."""
+    both = {
+        name: each._replace(kind=None, traits={**each.traits, **each.offers})
+        for name, each in ((file, model), (node, profile))
+    }
+    traits = list(_traits(both))
+    if odd := list(odd_ones(each._replace(is_model=each.member == file) for each in traits)):
+        first, *others = (f"{_has(each)}, and {file} has {each.their_text}" for each in odd)
+        fix = "Set it up like the known good node. If the change is meant, give --like a snapshot that has it."
+        evidence = tuple(f"it {each}" for each in others)
+        return with_difference(diagnosis, Finding(NODE_DIFFERS.code, WARNING, node, f"{node} {first}", fix, evidence))
+    own = {each.name for each in traits if each.member == node}
+    unread = [each.name.replace("{}", f"{each.value}").replace("(s)", "s") for each in traits if each.name not in own]
+    if not unread:
+        return diagnosis
+    error = DpctlError(
+        f"{file} has {some(unread)}, and nothing tells that of this node", "Run dpctl as root, or with --debug-pod."
+    )
+    coverage = replace(diagnosis.coverage, failures=(*diagnosis.coverage.failures, error))
+    return replace(
+        diagnosis, skipped=(*diagnosis.skipped, SkippedCheck(NODE_DIFFERS.code, error.cause)), coverage=coverage
+    )
+
+
+def _has(oddity: Oddity) -> str:
+    words = oddity.trait.name.replace("(s)", "" if oddity.own_text == "1" else "s")
+    return f"has {words.replace('{}', oddity.own_text)}"
+
+
 def _finding(own: Sequence[Oddity], profile: Profile) -> Finding:
     def has(each: Oddity) -> str:
-        words = each.trait.name.replace("(s)", "" if each.trait.value == 1 else "s").replace("{}", each.own_text)
-        return f"has {words}, and {_peers(profile, each.peers)} {each.their_text}"
+        return f"{_has(each)}, and {_peers(profile, each.peers)} {each.their_text}"
 
     first, *others = sorted(own, key=lambda each: isinstance(each.trait.value, str))
     node, severity = first.trait.member, INFO if isinstance(first.trait.value, str) else WARNING

@@ -3,9 +3,9 @@
 import contextlib
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 # Those that read a node. The first kind can read a snapshot in its place.
 _READS = r"list|plugins|topology|doctor|events|describe|fit|checkpoint (?:inspect|verify)"
@@ -19,11 +19,13 @@ class Aim:
     # Options, each as a flag and its value: those for kubectl, and those that say where this machine's files are.
     cluster: Sequence[tuple[str, str]] = ()
     places: Sequence[tuple[str, str]] = ()
-    # Where dpctl's pods are, if that was given.
-    namespace: str | None = None
+    # Those that say which pods reach a node. A switch has an empty value.
+    pods: Sequence[tuple[str, str]] = ()
     # The node that was read, if that is not this machine. A snapshot's is known only once it is open.
     node: str | None = None
     snapshot: str | None = None
+    # By node, the files of a saved fleet.
+    files: Mapping[str, str] = field(default_factory=dict)
 
 
 AIM: ContextVar[Aim | None] = ContextVar("aim", default=None)
@@ -42,6 +44,11 @@ def aiming_at(node: str | None) -> Iterator[None]:
 def aim_at_saved(node: str) -> None:
     if aim := AIM.get():
         aim.node = node
+
+
+def aim_at_files(files: Mapping[str, str]) -> None:
+    if aim := AIM.get():
+        aim.files = files
 
 
 def aimed(text: str, node: str | None = None) -> str:
@@ -68,18 +75,21 @@ def _aimed_command(command: str, aim: Aim, node: str | None) -> str:
         return _with(command, aim.cluster)
     if "--explain" in command or not re.match(rf"dpctl (?:{_FOR_ANY_NODE}|checkpoint repair)\b", command):
         return command
-    remote = [*aim.cluster, *([("--daemonset-namespace", aim.namespace)] if aim.namespace else [])]
+    remote = [*aim.cluster, *aim.pods]
     if re.search(r"--(?:node|all-nodes)\b", command):
         return _with(command, remote)
     if "--from" in command:
         return command
     if node is None:
         return _with(command, [*aim.places, *(aim.cluster if "--api" in command else ())])
-    if aim.snapshot and re.match(rf"dpctl (?:{_READS})\b(?!.*--(?:direct|socket|api))", command):
-        return _with(command, [("--from", aim.snapshot)])
+    if (snapshot := aim.files.get(node, aim.snapshot)) and re.match(
+        rf"dpctl (?:{_READS})\b(?!.*--(?:direct|socket|api))", command
+    ):
+        return _with(command, [("--from", snapshot)])
     return command if "--force" in command else _with(command, [("--node", node), *remote])
 
 
 def _with(command: str, options: Sequence[tuple[str, str]]) -> str:
     words = command.split()
-    return " ".join([command, *(f"{flag} {shlex.quote(value)}" for flag, value in options if flag not in words)])
+    added = (f"{flag} {shlex.quote(value)}" if value else flag for flag, value in options if flag not in words)
+    return " ".join([command, *added])

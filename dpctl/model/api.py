@@ -31,6 +31,11 @@ class ApiKind(StrEnum):
     CLASSES = "deviceclasses"
     TAINT_RULES = "devicetaintrules"
 
+    @property
+    def in_full(self) -> str:
+        """With its group, where another API could have a kind of that name."""
+        return f"{self}.resource.k8s.io" if self.startswith(("resource", "device")) else self.value
+
 
 class ApiRequest(NamedTuple):
     kinds: frozenset[ApiKind]

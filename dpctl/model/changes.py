@@ -4,13 +4,17 @@ from enum import StrEnum
 
 from dpctl.errors import DpctlError
 from dpctl.model.devices import Holder
-from dpctl.model.findings import Finding
+from dpctl.model.findings import Finding, Severity
 from dpctl.model.frozen import frozen
+
+# The subject of the change that is a reboot.
+BOOT = "boot"
 
 
 class ChangeType(StrEnum):
     """In the order in which they are shown."""
 
+    NODE = "node"
     VERSION = "version"
     SETTING = "setting"
     KUBELET = "kubelet"
@@ -39,6 +43,12 @@ class NodeChange:
     holder: Holder | None = None
     finding: Finding | None = None
 
+    @property
+    def is_of_holders(self) -> bool:
+        """Whether it is only that pods have come and gone, as they do every day."""
+        is_remark = self.finding is not None and self.finding.severity is Severity.INFO and bool(self.finding.pods)
+        return self.holder is not None or is_remark
+
 
 @frozen
 class Side:
@@ -46,6 +56,7 @@ class Side:
     # In seconds since 1970.
     taken: float
     versions: dict[str, str]
+    redacted: bool
 
 
 @frozen
@@ -57,3 +68,13 @@ class Comparison:
     not_compared: tuple[str, ...]
     # Those lacks that no older release and no --redact explains. With any, "no difference" is no all-clear.
     failures: tuple[DpctlError, ...] = ()
+
+
+@frozen
+class FleetComparison:
+    came: tuple[str, ...]
+    went: tuple[str, ...]
+    # By node, for those in both.
+    nodes: dict[str, Comparison]
+    # By node, why one of its two snapshots is lacking.
+    unanswered: dict[str, DpctlError]

@@ -48,3 +48,9 @@ class NodeObject(NamedTuple):
     capacity: Mapping[str, int]
     # In millicores, bytes and devices.
     allocatable: Mapping[str, int]
+
+    @property
+    def why_closed(self) -> str | None:
+        """To new pods."""
+        reasons = {"NotReady": not self.ready, "cordoned": self.cordoned}
+        return " and ".join(reason for reason, holds in reasons.items() if holds) or None

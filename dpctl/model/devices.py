@@ -87,6 +87,10 @@ class Resource:
     def is_free(self, device: Device) -> bool:
         return bool(self.dra.about(device.id).is_free) if self.dra else device.available
 
+    def is_held(self, device: Device) -> bool:
+        """A claim holds its devices even while no pod uses it."""
+        return bool(device.holders or (self.dra and self.dra.about(device.id).claims))
+
     @property
     def label(self) -> str:
         return resource_label(self.name, self.socket)
@@ -119,9 +123,7 @@ class Resource:
 
     @cached_property
     def _held(self) -> list[Device]:
-        if self.dra:  # a claim holds its devices even while no pod uses it
-            return [d for d in self.devices if d.holders or self.dra.about(d.id).claims]
-        return [d for d in self.devices if d.holders]
+        return list(filter(self.is_held, self.devices)) if self.dra else [d for d in self.devices if d.holders]
 
 
 def resource_label(name: str | None, socket: str | None) -> str:

@@ -1,11 +1,16 @@
-"""Runs one of the node's own programs with --version."""
+"""Runs the node's own programs."""
 
 import os
 import re
+import shutil
 import subprocess
+import sys
 
 from dpctl.deadlines import Watched
 from dpctl.errors import Refused
+from dpctl.reading.host import Host
+
+_CAP_SYS_CHROOT = 18
 
 
 def printed_version(name: str, program: str, process: str | None) -> str:
@@ -30,3 +35,26 @@ def printed_version(name: str, program: str, process: str | None) -> str:
         )
         with child, Watched(program, on_giving_up=child.kill):
             return child.communicate()[0].decode(errors="replace")
+
+
+def has_capability(number: int) -> bool:
+    found = re.search(r"^CapEff:\s*([0-9a-f]+)$", Host().text("/proc/self/status") or "", re.M)
+    return bool(found and int(found[1], 16) >> number & 1)
+
+
+def in_host_root(host: Host, path: str) -> list[str] | None:
+    """The words that start one of the host's programs from a privileged pod, with the host's own libraries."""
+    if host.root == "/" or not (host.is_this_machine and has_capability(_CAP_SYS_CHROOT)):
+        return None
+    enter = "import os, sys; os.chroot(sys.argv[1]); os.chdir('/'); os.execv(sys.argv[2], sys.argv[2:])"
+    return [sys.executable, "-ISc", enter, host.root, path]
+
+
+def journalctl_for(host: Host) -> list[str] | None:
+    """The words that read the host's journal. The host's own program knows its format best."""
+    path = next(filter(host.stat, ("/usr/bin/journalctl", "/bin/journalctl")), None)
+    if path and (words := in_host_root(host, path)):
+        return words
+    if (program := shutil.which("journalctl")) is None:
+        return None
+    return [program] if host.root == "/" else [program, f"--root={host.root}"]

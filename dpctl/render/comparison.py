@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from dpctl.model.changes import ChangeType, Comparison, NodeChange, Side
-from dpctl.model.wording import clock_time, some
+from dpctl.model.changes import BOOT, ChangeType, Comparison, FleetComparison, NodeChange, Side
+from dpctl.model.wording import clock_time, plural, some
 from dpctl.render import documents
 from dpctl.render.documents import Json
+from dpctl.render.fleet import several
 from dpctl.render.folding import fold_ids
 from dpctl.render.output import Output
 from dpctl.render.state_file_changes import SIGNS
 from dpctl.render.text import HEADING, Line, Span, abbreviated, field, holder_text, paragraph
 
 _TITLES = {
+    ChangeType.NODE: "Nodes",
     ChangeType.VERSION: "Versions",
     ChangeType.SETTING: "The kubelet",
     ChangeType.KUBELET: "The kubelet",
@@ -43,6 +45,34 @@ def comparison_sections(comparison: Comparison, output: Output) -> Iterator[list
                 abbreviated(text) if width and not output.wide else text, width, lead=SIGNS[_sign(alike[0])]
             )
         yield lines
+
+
+def fleet_sections(fleet: FleetComparison, output: Output) -> Iterator[list[Line]]:
+    """Each change once, with the nodes that have had it."""
+    alike: dict[tuple[ChangeType, str, str], list[str]] = {}
+    for sign, text, own in (("added", "came", fleet.came), ("removed", "went", fleet.went)):
+        if own:
+            alike[ChangeType.NODE, sign, text] = list(own)
+    for node, comparison in fleet.nodes.items():
+        for changes in _alike(comparison.changes, fold=not output.wide):
+            first = changes[0]
+            is_reboot = (first.type, first.subject) == (ChangeType.NODE, BOOT) and not output.wide
+            text = "rebooted" if is_reboot else _sentence(changes)
+            alike.setdefault((first.type, _sign(first), text), []).append(node)
+    order = list(ChangeType)
+    # New faults come last, where the eye ends up.
+    entries = sorted(alike.items(), key=lambda each: (order.index(each[0][0]), each[0][1] == "added"))
+    for title, own_entries in groupby(entries, lambda each: _TITLES.get(each[0][0], "Devices")):
+        lines = [[Span(title, HEADING)]] if output.headers else []
+        for (_, sign, text), nodes in own_entries:
+            names = several(nodes) if output.width and not output.wide else ", ".join(nodes)
+            shown = abbreviated(text) if output.width and not output.wide else text
+            lines += paragraph(f"{names}: {shown}", output.width, lead=SIGNS[sign])
+        yield lines
+    if output.headers:
+        changed = sum(bool(each.changes) for each in fleet.nodes.values())
+        both = f"{changed} of the {plural(len(fleet.nodes), 'node')} in both changed"
+        yield paragraph(f"{both}; {len(fleet.came)} came, and {len(fleet.went)} went.", output.width)
 
 
 def _about(side: Side, output: Output) -> list[str]:
@@ -111,3 +141,14 @@ def comparison_document(comparison: Comparison) -> Json:
     ]
     sides = {"a": side(comparison.before), "b": side(comparison.after)}
     return documents.document("SnapshotDiff", None, **sides, changes=changes, notCompared=comparison.not_compared)
+
+
+def fleet_document(fleet: FleetComparison) -> Json:
+    return documents.document(
+        "FleetDiff",
+        None,
+        came=fleet.came,
+        went=fleet.went,
+        items=[comparison_document(each) for each in fleet.nodes.values() if each.changes or each.not_compared],
+        unanswered=[documents.unanswered(node, error) for node, error in fleet.unanswered.items()],
+    )

@@ -2,6 +2,7 @@
 
 from typing import Any, TypeAlias
 
+from dpctl.errors import DpctlError
 from dpctl.model.allocation import ContainerResponse
 from dpctl.model.devices import Holder
 from dpctl.model.findings import Finding
@@ -66,3 +67,7 @@ def finding(value: Finding) -> Json:
         "causedBy": value.caused_by and value.caused_by[0],
         "causedBySubject": value.caused_by and value.caused_by[1],
     }
+
+
+def unanswered(node: str, error: DpctlError) -> Json:
+    return {"node": node, "error": error.cause, "fix": error.next_step or None}

@@ -1,5 +1,6 @@
 """Trims the API server's objects to the fields that dpctl uses. No env value, annotation or opaque setting is one."""
 
+import functools
 from typing import Any
 
 from dpctl.model.api import ApiKind, ApiObject
@@ -33,6 +34,7 @@ _POD = {
     "spec": _CHOICE
     | {
         "nodeName": str,
+        "activeDeadlineSeconds": int,
         "priorityClassName": str,
         "schedulingGates": [{"name": str}],
         "containers": [_CONTAINER],
@@ -145,7 +147,7 @@ def _trim(value: Any, shape: Any) -> Any:
         items = (_trim(item, shape[0]) for item in value) if isinstance(value, list) else None
         return None if items is None else [item for item in items if item is not None]
     if not isinstance(shape, dict):
-        return value if type(value) is shape else None
+        return _shared(value) if type(value) is shape else None
     if not isinstance(value, dict):
         return None
     value = _as_v1(value, shape)
@@ -153,8 +155,14 @@ def _trim(value: Any, shape: Any) -> Any:
     for key, item in value.items():
         field_shape = shape.get(key, shape.get("*"))
         if field_shape is not None and (field := _trim(item, field_shape)) is not None:
-            kept[key] = field
+            kept[_shared(key)] = field
     return kept
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def _shared(value: Any) -> Any:
+    """One copy of each key and common value, where a cluster's objects would have a million."""
+    return value
 
 
 def _as_v1(value: dict[str, Any], shape: dict[str, Any]) -> dict[str, Any]:

@@ -16,11 +16,13 @@ cd "$(dirname "$0")"
 while [ "${1#--}" != "$1" ]; do shift; done
 [ -f before ] && . ./before
 case "$1 $2 $*" in
+    "create "*) case "$*" in *--dry-run*) exec cat ;; *) exec tee created.json ;; esac ;;
+    "get pods "*" dpctl-debug-"*) exec cat debug-pod.json ;;
     "get nodes "*) exec cat nodes.json ;;
     "get pods "*--all-namespaces*--selector*) exec cat all-pods.json ;;
     "get pods "*--selector*) exec cat "pods-$6.json" ;;
     "get "*) exec cat "objects-${2%%.*}.json" ;;
-    "exec "*) pod=$4; shift 8; . "./$pod" ;;
+    "exec "*) pod=${4%%-debug-*}; shift 8; . "./$pod" ;;
 esac
 """
 FAILED = 's=$?; echo "command terminated with exit code $s" >&2; exit $s'

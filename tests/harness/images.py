@@ -1,5 +1,6 @@
 """Container images for the real kubelet, made without a registry."""
 
+import fcntl
 import hashlib
 import io
 import json
@@ -13,6 +14,7 @@ from tests.harness.programs import CACHE, install_debian
 from tests.harness.running import make
 
 BUSYBOX = "localhost/busybox:1"
+PYTHON_IMAGE = "localhost/python:3"
 DPCTL_IMAGE = "localhost/dpctl:test"
 
 
@@ -33,16 +35,25 @@ def _tar(files: dict[str, bytes], links: dict[str, str] | None = None) -> bytes:
 def busybox_image() -> bytes:
     links = {f"bin/{name}": "busybox" for name in ("sh", "sleep", "true", "env", "ls", "cat", "chroot")}
     layer = _tar({"bin/busybox": Path(shutil.which("busybox")).read_bytes()}, links)
+    return _image(BUSYBOX, layer)
+
+
+def python_image(name: str = PYTHON_IMAGE, more: dict[str, bytes] | None = None) -> bytes:
+    """Debian with Python, and nothing of dpctl. `more` are files on top of that."""
+    install_debian({"debootstrap": "debootstrap"})
+    return _image(name, _debian_with_python().read_bytes(), *([_tar(more)] if more else []))
+
+
+def _image(name: str, *layers: bytes) -> bytes:
+    files = {f"layer{number}.tar": layer for number, layer in enumerate(layers)}
     config = {
         "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[os.uname().machine],
         "os": "linux",
         "config": {"Cmd": ["/bin/sleep", "86400"], "Env": ["PATH=/bin"]},
-        "rootfs": {"type": "layers", "diff_ids": ["sha256:" + hashlib.sha256(layer).hexdigest()]},
+        "rootfs": {"type": "layers", "diff_ids": ["sha256:" + hashlib.sha256(each).hexdigest() for each in layers]},
     }
-    manifest = [{"Config": "config.json", "RepoTags": [BUSYBOX], "Layers": ["layer.tar"]}]
-    return _tar(
-        {"layer.tar": layer, "config.json": json.dumps(config).encode(), "manifest.json": json.dumps(manifest).encode()}
-    )
+    manifest = [{"Config": "config.json", "RepoTags": [name], "Layers": list(files)}]
+    return _tar({**files, "config.json": json.dumps(config).encode(), "manifest.json": json.dumps(manifest).encode()})
 
 
 def build_dpctl_image(folder: Path) -> Path:
@@ -67,7 +78,10 @@ def build_dpctl_image(folder: Path) -> Path:
 
 def _debian_with_python() -> Path:
     archive, root = CACHE / "debian-python.tar", CACHE / "debian-python"
-    if not archive.exists():
+    with open(CACHE / "debian-python.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # test files run side by side
+        if archive.exists():
+            return archive
         shutil.rmtree(root, ignore_errors=True)
         # In a mount namespace, so that what debootstrap mounts goes with it.
         bootstrap = ["unshare", "--mount", "debootstrap", "--variant=minbase", "--include=python3", "bookworm", root]

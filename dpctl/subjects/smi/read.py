@@ -6,11 +6,13 @@ import os
 import shutil
 import subprocess
 import time
+from typing import NamedTuple
 
 from dpctl.errors import NotFound, Refused, file_error
 from dpctl.model.faults import Gravity, KernelLog
 from dpctl.model.host import Inventory
 from dpctl.reading.host import Host
+from dpctl.reading.programs import in_host_root
 from dpctl.subjects.drivers.read import libraries_in
 from dpctl.subjects.smi.readings import instances_in, report_of
 from dpctl.subjects.smi.values import SmiReport
@@ -24,6 +26,13 @@ class _Hung(Exception):
     pass
 
 
+class _Program(NamedTuple):
+    file: str
+    # Those that start it.
+    words: list[str]
+    environment: dict[str, str]
+
+
 def read_smi(host: Host, inventory: Inventory, log: KernelLog, timeout: float) -> SmiReport:
     # As root it would load a driver that is not loaded.
     gpus = [each for each in inventory.devices if each.listed_by == NVIDIA.pci_id and not each.excluded_because]
@@ -32,22 +41,20 @@ def read_smi(host: Host, inventory: Inventory, log: KernelLog, timeout: float) -
     report = SmiReport(passed_over=tuple(each.pci.address for each in gpus if each.pci.address in faulted))
     if not asked:
         return report
-    program, environment = _program(host)
+    program = _program(host)
     try:
-        text = _run(
-            [program, "-q", "-x", *(["-i", ",".join(asked)] if report.passed_over else [])], environment, timeout
-        )
+        text = _run(program, ["-q", "-x", *(["-i", ",".join(asked)] if report.passed_over else [])], timeout)
         report = report_of(text)._replace(passed_over=report.passed_over)
         if any(each.instances for each in gpus) and not (report.passed_over or report.failure):
-            report = report._replace(instances=instances_in(_run([program, "-L"], environment, timeout)))
+            report = report._replace(instances=instances_in(_run(program, ["-L"], timeout)))
     except _Hung as hung:
         return report._replace(hang=str(hung))
     except OSError as error:
-        raise file_error(program, error) from error
+        raise file_error(program.file, error) from error
     return report
 
 
-def _program(host: Host) -> tuple[str, dict[str, str]]:
+def _program(host: Host) -> _Program:
     """The one in the driver's root, which must match the driver, and the variables that it needs there."""
     environment = {"PATH": os.defpath, "LC_ALL": "C"}
     for root in (*STACK.roots(host), "/"):
@@ -55,27 +62,30 @@ def _program(host: Host) -> tuple[str, dict[str, str]]:
         if (path := next(filter(host.stat, paths), None)) is None:
             continue
         library = next(iter(libraries_in(host, root, ["libnvidia-ml.so.1"])), None)
+        if words := in_host_root(host, "/usr/bin/env"):
+            preload = [f"LD_PRELOAD={library}"] if library and root != "/" else []
+            return _Program(host.local(path), [*words, *preload, path], environment)
         if library and (root, host.root) != ("/", "/"):
             environment["LD_PRELOAD"] = host.local(library)
-        return host.local(path), environment
+        return _Program(host.local(path), [host.local(path)], environment)
     if found := shutil.which("nvidia-smi"):
-        return found, dict(os.environ)
+        return _Program(found, [found], dict(os.environ))
     raise NotFound("nvidia-smi is neither in the driver's root nor on PATH", "Install it, or leave out --smi.")
 
 
-def _run(command: list[str], environment: dict[str, str], timeout: float) -> str:
+def _run(smi: _Program, options: list[str], timeout: float) -> str:
     """The child inherits a lock on its own program, which so lasts even if it cannot be killed."""
     deadline = time.monotonic() + timeout
-    with open(command[0], "rb") as program, open(os.memfd_create("nvidia-smi"), "w+b") as output:
+    with open(smi.file, "rb") as program, open(os.memfd_create("nvidia-smi"), "w+b") as output:
         if os.fstat(program.fileno()).st_uid not in (0, os.geteuid()):
-            raise Refused(f"dpctl does not run {command[0]}, which belongs to another user", "Leave out --smi.")
+            raise Refused(f"dpctl does not run {smi.file}, which belongs to another user", "Leave out --smi.")
         _take_turn(program.fileno(), deadline)
         child = subprocess.Popen(
-            command,
+            [*smi.words, *options],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,
-            env=environment,
+            env=smi.environment,
             pass_fds=[program.fileno()],
             start_new_session=True,
         )

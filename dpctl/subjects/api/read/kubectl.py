@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import fcntl
 import os
 import re
 import signal
@@ -20,6 +19,7 @@ _PATIENCE = 2.0
 # After kubectl's exit, for a wrapper's filter to pass on the rest. A login helper may never close the pipes.
 _LAST_WORDS = 0.25
 _MOST_SAID = 64 << 10
+_LARGEST_PIPE = 1 << 20
 _LOG_LINE = re.compile(r"[IWEF][0-9]{4} [0-9:.]+ ")
 
 
@@ -82,13 +82,16 @@ class Kubectl:
         limit: int,
         prompt: Callable[[str], None] | None = None,
         standard_input: bytes | None = None,
+        ends_input: bool = False,
+        take: Callable[[bytes], None] | None = None,
         on_output: Callable[[int, bytes], None] | None = None,
         passed_on: Callable[[], Awaitable[None]] | None = None,
     ) -> Reply:
         """With `prompt` it keeps the terminal, and once it has asked something there it has all the time it needs.
 
-        After `standard_input`, that stays open. `on_output` gets each descriptor's bytes as they come, in place of
-        `Reply.data`, and the timeout is then for each silence. No more is read until `passed_on` has returned.
+        After `standard_input`, that stays open, unless it `ends_input`. `take` gets the bytes of `Reply.data` as they
+        come. `on_output` gets those of each descriptor, and the timeout is then for each silence. No more is read
+        until `passed_on` has returned.
         """
         given = {"context": self.context, "kubeconfig": self.kubeconfig}
         interactive = prompt is not None and sys.stdin is not None and sys.stdin.isatty()
@@ -97,7 +100,7 @@ class Kubectl:
             stdin = subprocess.DEVNULL if standard_input is None else subprocess.PIPE
         starting = asyncio.ensure_future(
             asyncio.get_running_loop().subprocess_exec(
-                lambda: _Child(limit, on_output),
+                lambda: _Child(limit, take, on_output),
                 "kubectl",
                 *(f"--{name}={value}" for name, value in given.items() if value),
                 *words,
@@ -121,6 +124,8 @@ class Kubectl:
             ) from None
         if standard_input and isinstance(pipe := transport.get_pipe_transport(0), asyncio.WriteTransport):
             pipe.write(standard_input)
+            if ends_input:
+                pipe.write_eof()
         try:
             async with asyncio.timeout(self.timeout) as deadline:
                 while on_output and not child.ended.done():
@@ -166,12 +171,14 @@ def _ask(text: str, prompt: Callable[[str], None], deadline: asyncio.Timeout | N
 class _Child(asyncio.SubprocessProtocol):
     """`ended` is set once all that kubectl wrote has been taken, or it has written too much."""
 
-    def __init__(self, limit: int, on_output: Callable[[int, bytes], None] | None) -> None:
+    def __init__(
+        self, limit: int, take: Callable[[bytes], None] | None, on_output: Callable[[int, bytes], None] | None
+    ) -> None:
         self.heard, self._on_output = asyncio.Event(), on_output
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.exited: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.chunks: list[bytes] = []
-        self.size = 0
+        self._take, self.size = take or self.chunks.append, 0
         self._limit, self._said = limit, b""
         self._listener: Callable[[str], None] | None = None
 
@@ -194,7 +201,7 @@ class _Child(asyncio.SubprocessProtocol):
             self._tell(data)
         elif not self._on_output:
             self.size += len(data)
-            self.chunks.append(data)
+            self._take(data)
         if self.size > self._limit:
             self.chunks.clear()
             self._end()
@@ -259,7 +266,7 @@ def _without_log(said: bytes) -> str:
 def _read_waiting(pipe: int) -> bytes:
     """All that is in a non-blocking pipe now."""
     try:
-        return os.read(pipe, fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ))
+        return os.read(pipe, _LARGEST_PIPE)
     except BlockingIOError:
         return b""
 

@@ -1,6 +1,5 @@
 """Lists the API server's objects, each kind once however many nodes ask, and gives each node its share."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
@@ -19,11 +18,8 @@ from dpctl.model.api import (
 )
 from dpctl.subjects.api.daemon_sets import may_be_a_plugins
 from dpctl.subjects.api.read.kubectl import Kubectl, KubectlFailed
-from dpctl.text.api_objects import trimmed
+from dpctl.subjects.api.read.lists import get_objects
 
-MAX_LIST_BYTES = 512 << 20
-# The others are in the group for DRA.
-_CORE = (ApiKind.NODES, ApiKind.PODS, ApiKind.EVENTS, ApiKind.DAEMONSETS)
 _NAMESPACED = (ApiKind.PODS, ApiKind.EVENTS, ApiKind.CLAIMS, ApiKind.TEMPLATES, ApiKind.DAEMONSETS)
 _NO_SUCH_KIND = "doesn't have a resource type"
 # Among an index's keys, for the objects that belong to no one node or pool.
@@ -80,12 +76,10 @@ class KubectlServer:
         return self._indexes[kind, selector]
 
     async def _list(self, kind: ApiKind, selector: str) -> _Index | str:
-        words = ["get", kind.value if kind in _CORE else f"{kind}.resource.k8s.io", "-o", "json"]
-        words += ["--all-namespaces"] if kind in _NAMESPACED else []
+        words = ["--all-namespaces"] if kind in _NAMESPACED else []
         words += [f"--field-selector={selector}"] if selector else []
         try:
-            data = (await self._kubectl.run(*words, limit=MAX_LIST_BYTES)).data
-            return _indexed(kind, [trimmed(kind, item) for item in json.loads(data)["items"]])
+            return _indexed(kind, await get_objects(self._kubectl, kind, *words))
         except (Exhausted, NotFound):
             raise  # dpctl's own shortage, or no kubectl
         except DpctlError as error:
@@ -93,8 +87,6 @@ class KubectlServer:
                 # Where the API for taint rules is off, there are none.
                 return {} if kind is ApiKind.TAINT_RULES else f"the API server does not serve {kind}"
             return f"{CANNOT_LIST} {kind}: {error.cause}"
-        except (ValueError, KeyError, TypeError, RecursionError):
-            return f"{CANNOT_LIST} {kind}: what kubectl printed is not a list"
 
 
 def _indexed(kind: ApiKind, items: Iterable[ApiObject]) -> _Index:

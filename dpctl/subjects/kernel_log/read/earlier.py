@@ -1,7 +1,6 @@
 """Gets the lines that the kernel no longer has from the journal, from syslog's files and from pstore."""
 
 import re
-import shutil
 import subprocess
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from dpctl.model.faults import EarlierLogs, KernelLog, LoggedFault, has_dates
 from dpctl.model.ordering import natural
 from dpctl.model.wording import shortened
 from dpctl.reading.host import Host
+from dpctl.reading.programs import journalctl_for
 from dpctl.subjects.kernel_log.boots import boot_of, boots_in, lines_by_boot, merged
 from dpctl.subjects.kernel_log.stamps import Calendar
 from dpctl.text.decoding import unpacked
@@ -40,7 +40,7 @@ def read_earlier_logs(host: Host, current: KernelLog, span: float, timeout: floa
     if not boots or boots[0].begins >= current.booted - _SLACK > since:  # a journal need not outlast a boot
         name, saved = _from_syslog(host, since, current.read_at)
         origin, boots = (name, saved) if saved else (origin, boots)
-    if not boots and _has_a_journal(host) and not shutil.which("journalctl"):
+    if not boots and _has_a_journal(host) and not journalctl_for(host):
         raise LeftOut("only the journal has older lines, and there is no journalctl here to read it")
     origins, begins = [origin] if boots else [], boots[0].begins if boots else None
     own = [each for each in boots if each.booted >= current.booted - _SLACK or each.read_at > current.booted + _SLACK]
@@ -79,11 +79,10 @@ def _has_a_journal(host: Host) -> bool:
 
 
 def _from_the_journal(host: Host, since: float, until: float, timeout: float) -> list[KernelLog]:
-    if not _has_a_journal(host) or not (program := shutil.which("journalctl")):
+    if not _has_a_journal(host) or not (program := journalctl_for(host)):
         return []
-    command = [program, "_TRANSPORT=kernel", f"--since=@{since:.0f}", f"--until=@{until:.0f}", "--utc", "--no-pager"]
+    command = [*program, "_TRANSPORT=kernel", f"--since=@{since:.0f}", f"--until=@{until:.0f}", "--utc", "--no-pager"]
     command += ["--output=short-iso-precise", f"--lines={_MOST_FROM_THE_JOURNAL}"]
-    command += [] if host.root == "/" else [f"--root={host.root}"]
     try:
         child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
         lines, complaint = child.communicate(timeout=timeout)
@@ -92,7 +91,7 @@ def _from_the_journal(host: Host, since: float, until: float, timeout: float) ->
         cause = f"journalctl did not give the kernel's lines within {timeout:g}s"
         raise Unresponsive(cause, "Raise --timeout.") from None
     except OSError as error:
-        raise file_error(program, error) from error
+        raise file_error("journalctl", error) from error
     if child.returncode and not lines:
         words = shortened(" ".join(complaint.decode(errors="replace").split()), 200)
         raise Unreadable(f"journalctl cannot read the journal: {words}", "See `journalctl --verify`, as root.")

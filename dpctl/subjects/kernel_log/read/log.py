@@ -16,6 +16,7 @@ from dpctl.files import text_if_readable
 from dpctl.model.faults import KernelLog
 from dpctl.model.hardware import PCI_DEVICES
 from dpctl.reading.host import Host
+from dpctl.reading.programs import has_capability
 from dpctl.subjects.kernel_log.lines import marked_lines
 from dpctl.vendors.generic_log import PCIE
 
@@ -144,17 +145,12 @@ def _explain(error: OSError, is_left_out: bool) -> DpctlError:
     if error.errno not in (errno.EPERM, errno.EACCES):
         return Unreadable(f"cannot read the kernel log: {(error.strerror or '').lower()}", "See if `dmesg` can.")
     cause = "permission denied on the kernel log"
-    if _has_syslog_capability():
+    if has_capability(_CAP_SYSLOG):
         return PermissionDenied(cause, "dpctl has CAP_SYSLOG, so look at SELinux, AppArmor or a user namespace.")
     if is_left_out:
         cause = "dpctl's pod may not read the kernel log, as its DaemonSet was made without that right"
         return LeftOut(cause, "Apply the output of `dpctl manifest` again, with --kernel-log.")
     return PermissionDenied(cause, "Run dpctl as root. A container needs CAP_SYSLOG, which `dpctl manifest` gives.")
-
-
-def _has_syslog_capability() -> bool:
-    found = re.search(r"^CapEff:\s*([0-9a-f]+)$", Host().text("/proc/self/status") or "", re.M)
-    return bool(found and int(found[1], 16) >> _CAP_SYSLOG & 1)
 
 
 def _time_of_first(data: bytes, shape: re.Pattern[bytes]) -> float:

@@ -8,7 +8,7 @@ from functools import partial
 
 from dpctl.capture import Capture, Reading, try_read_async
 from dpctl.deadlines import in_thread
-from dpctl.errors import InvalidRequest
+from dpctl.errors import InvalidRequest, require_linux
 from dpctl.model.kubelet import KubeletConfig, Version
 from dpctl.reading.host import Host
 from dpctl.reading.source import USUAL_TIMEOUT, Node
@@ -62,6 +62,7 @@ async def find_node(settings: Settings) -> Node:
             return host, located, None
         return host, located, as_discovered(host, located.paths, named_socket(host, located.paths, settings.socket))
 
+    require_linux("reading this machine as a node")
     timeout = settings.timeout or USUAL_TIMEOUT
     host, located, socket = await in_thread(find, timeout)
     if socket and os.path.basename(socket) == "kubelet.sock":

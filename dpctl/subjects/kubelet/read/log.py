@@ -9,6 +9,7 @@ from dpctl.deadlines import Watched
 from dpctl.errors import MAX_BYTES, Unreadable, file_error
 from dpctl.model.host import Inventory
 from dpctl.reading.host import Host
+from dpctl.reading.programs import journalctl_for
 
 _REQUEST = "Got registration request from device plugin"
 # The text format, the same up to 1.20, and JSON.
@@ -32,9 +33,9 @@ def read_past_resources(host: Host, pid: int | None, inventory: Inventory | None
 
 
 def _from_journal(host: Host, pid: int) -> bytes:
-    if host.root != "/":
-        raise Unreadable("the kubelet's journal can be read only on the node itself")
-    command = ["journalctl", "--boot", "--quiet", "--output=cat", f"--grep={_REQUEST}", f"_PID={pid}"]
+    if not host.is_this_machine or (program := journalctl_for(host)) is None:
+        raise Unreadable("the kubelet's journal can be read only with the node's journalctl")
+    command = [*program, "--boot", "--quiet", "--output=cat", f"--grep={_REQUEST}", f"_PID={pid}"]
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     with child, Watched("the kubelet's journal", on_giving_up=child.kill):
         return child.communicate()[0]
