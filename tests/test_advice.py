@@ -10,7 +10,10 @@ from tests.harness.fake_cluster import FakeCluster
 from tests.harness.running import Dpctl
 
 CLUSTER = [("--context", "prod eu")]
-LOCAL, REMOTE = Aim(CLUSTER, [("--host-root", "/host")]), Aim(CLUSTER, namespace="ops", node="n1")
+LOCAL, REMOTE = (
+    Aim(CLUSTER, [("--host-root", "/host")]),
+    Aim(CLUSTER, pods=[("--daemonset-namespace", "ops")], node="n1"),
+)
 SAVED = Aim(node="n1", snapshot="n1.json")
 
 

@@ -22,6 +22,7 @@ ALERTS = {
     "held-fault": [("critical", f"held-device-unhealthy on {GPU5}, affecting ml/train-1")],
     "idle-fault": [("warning", "device-not-advertised on GPU 3 (0000:72:00.0)")],
     "xid": [("critical", f"device-fault on {GPU5}, affecting ml/train-1")],
+    "port-slow": [("warning", "port-slow on NIC ens1f0 (0000:3b:00.0), affecting ml/train-0, ml/train-1")],
     "port-down": [("critical", "port-down on NIC ens1f0 (0000:3b:00.0), affecting ml/train-0, ml/train-1")],
     "dead-plugin": [("critical", "resource-lost on nvidia.com/gpu")],
     "frozen-plugin": [("critical", "plugin-unresponsive on /var/lib/kubelet/device-plugins/nvidia-gpu.sock")],

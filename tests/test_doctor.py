@@ -93,6 +93,7 @@ ROOTS = {
     "no-fabric-manager": "fabric-manager-down",
     "kubelet-down": "state-file-invalid",
     "port-down": "port-down",
+    "port-slow": "port-slow",
     "xid": "device-fault",
     "vanished-device": "device-vanished",
     "lost-access": "device-access-lost",

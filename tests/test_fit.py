@@ -167,7 +167,7 @@ def test_several_pods_are_each_judged_alone(node, gpus):
     assert node.dpctl("fit", "-f", "-", "-o", "name", input=text, exits=1).stdout == "x\nz\n"
     result = node.dpctl("fit", "-f", "-", "--no-headers", input=text, exits=1)
     assert result.stdout.splitlines()[1].split() == ["default/y", "reject", "TopologyAffinityError"]
-    assert "judged alone" in result.stderr
+    assert "as if the others did not come" in result.stderr
 
 
 def test_a_manifests_text_stays_text(node, gpus):

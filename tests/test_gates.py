@@ -229,8 +229,8 @@ def test_events_claims_no_more_than_its_log_covers(node, gpus):
 
 
 def test_options_that_contradict_each_other():
-    assert "twice" in Dpctl().fails("--from", "a.json", "list", "--from", "b.json", exits=2)
-    assert "twice" in Dpctl().fails("list", "--from", "a.json", "--from", "b.json", exits=2)
+    assert "holds one node" in Dpctl().fails("--from", "a.json", "list", "--from", "-", exits=2)
+    assert "reads one node" in Dpctl().fails("metrics", "--from", "a.json", "--from", "b.json", exits=2)
     assert "Give one" in Dpctl().fails("allocate", "gpu", "--dry-run", "--no-call", "--demo", exits=2)
 
 

@@ -305,7 +305,7 @@ def test_only_a_daemonset_made_without_it_is_denied_by_choice(
     folder, monkeypatch, is_left_out, has_capability, kind, advice
 ):
     pretend_kernel(monkeypatch, denied)
-    monkeypatch.setattr(read, "_has_syslog_capability", lambda: has_capability)
+    monkeypatch.setattr(read, "has_capability", lambda _: has_capability)
     with pytest.raises(kind, match="kernel log") as raised:
         read_kernel_log(Host(str(folder)), is_left_out=is_left_out)
     assert advice in raised.value.next_step

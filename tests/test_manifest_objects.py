@@ -1,5 +1,7 @@
 """Objects that ask for devices outside a pod template: each is judged as a pod, or named as not judged."""
 
+from dataclasses import replace
+
 import pytest
 
 from dpctl import Unreadable, read_pods
@@ -167,7 +169,8 @@ NO_REQUESTS = {
 
 @pytest.mark.parametrize("text", NO_REQUESTS.values(), ids=NO_REQUESTS)
 def test_what_asks_for_no_device_changes_nothing(text):
-    assert read(f"{text}\n---\n{POD}") == read(POD)
+    pods = read(f"{text}\n---\n{POD}")
+    assert [replace(each, scheduling=each.scheduling._replace(defined=frozenset())) for each in pods] == read(POD)
 
 
 def test_a_block_without_devices_does_not_fail_the_files_pods():

@@ -110,5 +110,5 @@ def test_a_failed_nodes_old_file_passes_neither_for_a_new_nor_for_a_redacted_one
     (cluster.folder / "dpctl-n2").write_text("exit 1")
     assert "not redacted: n1.json, n2.json" in cluster.dpctl.fails("snapshot", out, "--all-nodes", "--redact")
     assert "n2.json.stale" in cluster.dpctl("snapshot", out, "--all-nodes", exits=3).stderr
-    assert sorted(each.name for each in out.iterdir()) == ["n1.json", "n2.json.stale"]
+    assert sorted(each.name for each in out.iterdir()) == ["n1.json", "n2.json.stale", "n2.unanswered"]
     assert (out / "n2.json.stale").read_text() == old

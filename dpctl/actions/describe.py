@@ -107,7 +107,7 @@ async def _with_status(described: PodDescription, pod: ApiObject, seen: Capture,
     )
     follows = cause if status.stage not in (Stage.UNSCHEDULED, Stage.REJECTED, Stage.TERMINATING) else None
     findings = list(diagnosis.findings)
-    for finding in status_findings(pod, status, seen):
+    for finding in status_findings(pod, status, api_objects(seen), seen.taken):
         place = next((n + 1 for n, each in enumerate(findings) if (each.code, each.subject) == follows), len(findings))
         findings.insert(place, replace(finding, caused_by=follows))
     described = replace(described, status=status, diagnosis=replace(diagnosis, findings=tuple(findings)))

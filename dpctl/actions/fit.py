@@ -8,18 +8,23 @@ from dpctl.actions.capture import OpenNode, open_node
 from dpctl.admission.decide import Decision
 from dpctl.admission.devices import Question, Unanswered
 from dpctl.errors import CallFailed, DpctlError, InvalidRequest, LimitExceeded, NotFound
+from dpctl.fit.cluster_rules import kinds_for
 from dpctl.fit.inputs import check_suppositions, for_fit, with_full_names
 from dpctl.fit.manifest_notes import manifest_notes, unjudged_errors
 from dpctl.fit.node_notes import node_notes
+from dpctl.fit.placement import copies_on
 from dpctl.fit.predictor import ADMISSION, Predictor
+from dpctl.fit.room import Room
 from dpctl.fit.unread import unread_settings
 from dpctl.judge.catalogue import sources_for_devices
-from dpctl.model.fit import Fit
+from dpctl.model.api import ApiKind, WholeCluster
+from dpctl.model.fit import Fit, PodFit, Verdict
 from dpctl.model.node import NodeState
 from dpctl.model.podspec import PodSpec, is_built_in
 from dpctl.node.require import api_errors, require_kubelet
 from dpctl.rpc.plugin import ALLOCATION_TIMEOUT
 from dpctl.settings import DEFAULTS, Settings
+from dpctl.subjects.api.sources import api_objects, whole_cluster_for
 from dpctl.subjects.plugins.sources import client_of
 from dpctl.subjects.plugins.stream_policy import check_force, plugins_to_stream
 from dpctl.subjects.plugins.targets import plugin_for
@@ -32,12 +37,22 @@ async def predict_fit(
     pods: Sequence[PodSpec], settings: Settings = DEFAULTS, *, policy: str | None = None, scope: str | None = None
 ) -> tuple[NodeState, Fit]:
     """`policy`, `scope` and `settings.kubelet_version` ask what would happen under those instead."""
+    state, fit, _, _ = await predict_with_room(pods, settings, policy=policy, scope=scope)
+    return state, fit
+
+
+async def predict_with_room(
+    pods: Sequence[PodSpec], settings: Settings, *, policy: str | None = None, scope: str | None = None
+) -> tuple[NodeState, Fit, Room, WholeCluster]:
+    """With what it takes to place the pods on several nodes together."""
     check_suppositions(policy, scope)
     check_force(settings, None)
     async with open_node(
         settings, ADMISSION | sources_for_devices(), true_version=True, api=partial(for_fit, pods)
     ) as node:
         await node.read_links()
+        has_slices = api_objects(node.capture).of(ApiKind.SLICES) is not None
+        await node.read_again([whole_cluster_for(kinds_for(pods, with_slices=has_slices))])
         require_kubelet(node.state, settings)
         pods = [with_full_names(pod, [each.label for each in node.state.resources if not each.dra]) for pod in pods]
         names = {name for pod in pods for name in pod.resource_names if not is_built_in(name)}
@@ -59,7 +74,16 @@ async def predict_fit(
         rules = predictor.rules
         findings = (*node_notes(predictor.inputs, pods), *manifest_notes(pods))
         errors = (*unjudged_errors(pods), *unanswered)
-        return node.state, Fit(rules.version, rules.config, tuple(fits), findings, errors)
+        room, cluster = predictor.room(fits), predictor.inputs.cluster
+        fits = [
+            replace(each, copies=copies_on(room, each.pod, cluster) if each.would_run else _none_or_unknown(each))
+            for each in fits
+        ]
+        return node.state, Fit(rules.version, rules.config, tuple(fits), findings, errors), room, cluster
+
+
+def _none_or_unknown(fit: PodFit) -> int | None:
+    return 0 if fit.outlook is Verdict.REJECT else None
 
 
 def _unread_about_devices(state: NodeState, pod: PodSpec) -> Sequence[DpctlError]:

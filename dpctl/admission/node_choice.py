@@ -2,11 +2,12 @@
 
 import operator
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from dpctl.admission.general import amount_text, general_requests
 from dpctl.model.cluster import NodeChoice, NodeObject, Requirement, Taint, Toleration
 from dpctl.model.podspec import PodSpec, is_extended
+from dpctl.model.scheduling import Selector
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 _COMPARISONS = {"Gt": operator.gt, "Lt": operator.lt}
@@ -21,7 +22,7 @@ _MEANINGS = {
 
 def obstacles(pod: PodSpec, node: NodeObject, left_to_dra: Collection[str] = ()) -> tuple[str, ...]:
     """A pod's own nodeName is left aside, since a manifest from `kubectl get` has the one that it was given."""
-    found = [*_shortages(pod, node, left_to_dra), *_mismatches(pod, node), *_repellents(pod, node)]
+    found = [*_shortages(pod, node, left_to_dra), *mismatches(pod, node), *repellents(pod, node)]
     if not node.ready and "it is unreachable" not in found:
         found.append("it is not ready")  # its taint comes a moment later, and a pod that tolerates it cannot start
     return tuple(dict.fromkeys(found))
@@ -31,9 +32,14 @@ def presumed_tolerations(pod: PodSpec, node: NodeObject) -> list[Taint]:
     """Taints named after a resource that the pod requests, which most clusters add the toleration for."""
     return [
         taint
-        for taint in _untolerated(pod, node)
+        for taint in untolerated(pod, node)
         if taint.effect == "NoSchedule" and is_extended(taint.key) and taint.key in general_requests(pod)
     ]
+
+
+def surely_adds_tolerations(node: NodeObject) -> bool:
+    """ExtendedResourceToleration is off by default, and on in these providers' clusters."""
+    return bool(re.search("-(?:eks|gke)", node.kubelet_version)) or "kubernetes.azure.com/cluster" in node.labels
 
 
 def why_a_daemon_skips(choice: NodeChoice, node: NodeObject) -> list[str]:
@@ -65,7 +71,7 @@ def _shortages(pod: PodSpec, node: NodeObject, left_to_dra: Collection[str]) -> 
             yield f"it offers only {amount_text(name, node.allocatable[name])}"
 
 
-def _mismatches(pod: PodSpec, node: NodeObject) -> Iterator[str]:
+def mismatches(pod: PodSpec, node: NodeObject) -> Iterator[str]:
     yield from (
         f"it lacks the label {key}={value}" for key, value in pod.choice.selector if node.labels.get(key) != value
     )
@@ -78,7 +84,14 @@ def matches_terms(terms: Iterable[Sequence[Requirement]], node: NodeObject) -> b
 
 
 def _holds(requirement: Requirement, node: NodeObject) -> bool:
-    value = node.name if requirement.on_name else node.labels.get(requirement.key)
+    return _is_met(requirement, node.name if requirement.on_name else node.labels.get(requirement.key))
+
+
+def selects(selector: Selector, labels: Mapping[str, str]) -> bool:
+    return selector is not None and all(_is_met(each, labels.get(each.key)) for each in selector)
+
+
+def _is_met(requirement: Requirement, value: str | None) -> bool:
     if compare := _COMPARISONS.get(requirement.operator):
         try:
             return bool(compare(int(value or ""), int(",".join(requirement.values))))
@@ -89,13 +102,13 @@ def _holds(requirement: Requirement, node: NodeObject) -> bool:
     return requirement.operator == ("DoesNotExist" if value is None else "Exists")
 
 
-def _repellents(pod: PodSpec, node: NodeObject) -> Iterator[str]:
+def repellents(pod: PodSpec, node: NodeObject) -> Iterator[str]:
     presumed = presumed_tolerations(pod, node)
-    for taint in (taint for taint in _untolerated(pod, node) if taint not in presumed):
+    for taint in (taint for taint in untolerated(pod, node) if taint not in presumed):
         yield _MEANINGS.get(taint.key, f"the pod does not tolerate {taint}")
 
 
-def _untolerated(pod: PodSpec, node: NodeObject) -> Iterator[Taint]:
+def untolerated(pod: PodSpec, node: NodeObject) -> Iterator[Taint]:
     taints = list(node.taints)
     if node.cordoned:
         taints.append(_CORDON)

@@ -1,5 +1,6 @@
 """What would get a pod admitted. Every remedy is found by deciding again, so none is a guess."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -7,7 +8,7 @@ from fractions import Fraction
 
 from dpctl.admission.decide import Decision, decide
 from dpctl.admission.devices import Answers, Unanswered
-from dpctl.admission.general import shortages
+from dpctl.admission.general import POD_SLOTS, general_requests, shortages
 from dpctl.admission.masks import MAX_STEPS, Effort, nodes_of
 from dpctl.admission.rules import Rules
 from dpctl.admission.stall import stall_cause
@@ -47,6 +48,15 @@ def remedies(
         except LimitExceeded:
             complete = False
     return found, complete
+
+
+def pods_in_the_way(pod: PodSpec, stock: Stock, rules: Rules) -> FinishPods | None:
+    """The fewest whose end would get it admitted, as far as they can be found within the limit."""
+    with contextlib.suppress(LimitExceeded):
+        for remedy in _finish_pods(pod, stock, rules, {*general_requests(pod), POD_SLOTS}, _tester()):
+            assert isinstance(remedy, FinishPods)
+            return remedy
+    return None
 
 
 def applied(remedy: Remedy, pod: PodSpec, stock: Stock, rules: Rules) -> tuple[PodSpec, Stock, Rules]:

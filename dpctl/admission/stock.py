@@ -15,6 +15,7 @@ from dpctl.checkpoint.memory_ledger import released
 from dpctl.model.devices import Holder
 from dpctl.model.fit import Need
 from dpctl.model.frozen import frozen
+from dpctl.model.scheduling import Resident
 
 
 @frozen
@@ -28,6 +29,8 @@ class Tenant:
     memory: tuple[MemoryEntry, ...] = ()
     # In millicores, bytes and devices. Without the API server, the least that what is pinned allows.
     requests: Mapping[str, int] = field(default_factory=dict)
+    # As the API server has it.
+    resident: Resident | None = None
 
 
 @frozen

@@ -9,7 +9,7 @@ from dpctl.actions.capture import capture
 from dpctl.actions.diagnose import settled_diagnosis
 from dpctl.cli.notes import Note
 from dpctl.cli.options import Invocation
-from dpctl.cli.report import Report, Result
+from dpctl.cli.report import Conclusion, Report, Result
 from dpctl.cli.running import run_once
 from dpctl.errors import DpctlError, Unreadable
 from dpctl.judge.catalogue import all_sources
@@ -91,18 +91,20 @@ class Doctor:
     def _ignores(self, node: str) -> bool:
         return NODE_DIFFERS.code in self._ignored or f"{NODE_DIFFERS.code}={node}" in self._ignored
 
-    def conclude(self, marks: Counter[Hashable], nodes: int) -> tuple[list[str], bool]:
+    def conclude(self, marks: Counter[Hashable], nodes: int) -> Conclusion:
         sick, fails = marks[_SICK], marks[_FAILS] > 0
         if self._brief:
-            return [], fails
+            return Conclusion([], fails)
         if not sick and marks[_INCOMPLETE]:
-            return [f"{marks[_INCOMPLETE]} of {plural(nodes, 'node')} could not be checked in full."], fails
+            return Conclusion([f"{marks[_INCOMPLETE]} of {plural(nodes, 'node')} could not be checked in full."], fails)
         if not sick:
             coverage = together([each.diagnosis.coverage for each in self._examined.values()])
             all_clear = f"{plural(nodes, 'node')} answered, with no error or warning{looked_at(coverage)}."
-            return [" ".join([all_clear, *limits(coverage)])], fails
+            return Conclusion([" ".join([all_clear, *limits(coverage)])], fails)
         hint = "" if self._output.wide else " --node NAME shows the evidence and the next steps."
-        return [f"{sick} of {plural(nodes, 'node')} {'has' if sick == 1 else 'have'} errors or warnings.{hint}"], fails
+        return Conclusion(
+            [f"{sick} of {plural(nodes, 'node')} {'has' if sick == 1 else 'have'} errors or warnings.{hint}"], fails
+        )
 
     def _report(self, examined: _Examined) -> Report:
         name, heading, diagnosis, failures = examined

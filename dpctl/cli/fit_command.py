@@ -1,5 +1,3 @@
-from collections import Counter
-from collections.abc import Hashable
 from dataclasses import replace
 from typing import Annotated
 
@@ -24,6 +22,9 @@ def fit(
         list[str] | None,
         typer.Option("--request", metavar="NAME=QTY", help="In place of a file, one container's limit; repeatable."),
     ] = None,
+    replicas: Annotated[
+        int | None, typer.Option(metavar="N", min=1, max=100_000, help="How many must fit, in place of the manifest's.")
+    ] = None,
     policy: Annotated[
         str | None,
         typer.Option(
@@ -39,7 +40,8 @@ def fit(
     the NUMA nodes that each resource could use, and those chosen. No plugin is called unless you add --direct
     or --socket.
 
-    With --api or --node it answers for the scheduler too: other pods' requests count, and DRA claims are judged.
+    With --api or --node it answers for the scheduler too. Over several nodes it places all the pods together, and
+    exits with 1 unless all that run at once fit.
 
     \b
     Examples:
@@ -49,12 +51,12 @@ def fit(
       kubectl get job train -o yaml | dpctl fit -f - --policy restricted
       dpctl fit --request nvidia.com/gpu=4 --request cpu=8 --request memory=16Gi
     """
-    from dpctl.actions.fit import predict_fit
+    from dpctl.actions.fit import predict_with_room
+    from dpctl.cli.fit_together import Together, with_replicas
     from dpctl.fit.inputs import check_suppositions, with_full_names
     from dpctl.fit.manifest_notes import NOT_JUDGED
-    from dpctl.model.fit import Verdict
     from dpctl.node.require import asked_for_failures
-    from dpctl.render.fit import admitted_on, fit_sections, notes_of, verdict_table
+    from dpctl.render.fit import fit_sections, notes_of, verdict_table
     from dpctl.render.fit_documents import fit_document
     from dpctl.workload.pods import pod_from_requests
 
@@ -63,6 +65,7 @@ def fit(
         raise InvalidRequest(cause, "Give either -f FILE, or --request NAME=QUANTITY.")
     pods = load_pods(files, lone_claims=True) if files else [pod_from_requests(requests or ())]
     check_suppositions(policy, scope)
+    pods, together = with_replicas(pods, replicas) if replicas else pods, None
     output, invocation = invocation.output, ignoring(invocation, ignore)
     if invocation.remote:
         from dpctl.cli.reach import fleet_of
@@ -70,9 +73,12 @@ def fit(
         # Among all the nodes, so that a short name means the same on one that lacks the resource.
         known = sorted({name for node in fleet_of(invocation).nodes for name in node.capacity})
         pods = [with_full_names(pod, known, "the selection of nodes") for pod in pods]
+        together = Together(pods, len(fleet_of(invocation).nodes)) if invocation.among_nodes else None
 
     async def ask(settings: Settings) -> Report:
-        state, fit = await predict_fit(pods, settings, policy=policy, scope=scope)
+        state, fit, room, cluster = await predict_with_room(pods, settings, policy=policy, scope=scope)
+        if together:
+            together.add(fit, room, cluster)
         running = [each.pod for each in fit.pods if each.would_run]
         if output.structured:
             result = Result(fit_document(state, fit))
@@ -87,30 +93,18 @@ def fit(
             result = Result(sections=sections, tables=[verdict_table(fit)] if summarised else [])
         in_sections = bool(result.sections)
         findings = [*fit.findings, *(each for pod in fit.pods for each in notes_of(pod, in_sections=in_sections))]
+        # The first are said as errors, and several nodes end with the pods together.
+        unsaid = (NOT_JUDGED, *(["judged-alone"] if together else []))
+        are_too_few = bool(replicas) and any(each.has_too_little_room for each in fit.pods if not each.unread)
         return Report(
             result,
-            notes_on(each for each in findings if each.code != NOT_JUDGED),  # those are said as errors
+            notes_on(each for each in findings if each.code not in unsaid),
             [*asked_for_failures(state), *fit.unanswered],
-            bad_news=any(not (each.would_run or each.unread) for each in fit.pods),
+            bad_news=are_too_few or any(not (each.would_run or each.unread) for each in fit.pods),
             unchecked=list(dict.fromkeys(error for each in fit.pods for error in each.unread)),
-            # The one pod of --request comes back with the node's full names for its resources.
-            marks=list(
-                {
-                    (pods.index(each.pod) if files else 0, mark)
-                    for each in fit.pods
-                    for mark in (each.outlook, *(["unread"] if each.unread else []))
-                }
-            ),
         )
-
-    def conclude(marks: Counter[Hashable], nodes: int) -> tuple[list[str], bool]:
-        counts = [(marks[index, Verdict.ADMIT], marks[index, Verdict.DEPENDS]) for index in map(pods.index, pods)]
-        texts = [f"{pod.label} {admitted_on(*own, nodes)}." for pod, own in zip(pods, counts, strict=True)]
-        # A node that did not answer, or not in full, might have taken the pod.
-        homeless = [index for index, (sure, _) in enumerate(counts) if not sure and not marks[index, "unread"]]
-        return texts, bool(homeless) and nodes == len(fleet_of(invocation).nodes)
 
     requested = {name for pod in pods for name in pod.resource_names if not is_built_in(name)}
     if invocation.remote and not requested:  # no names would mean every plugin
         invocation = replace(invocation, settings=replace(invocation.settings, direct=False))
-    answer(invocation, ask, resources=sorted(requested), conclude=conclude)
+    answer(invocation, ask, resources=sorted(requested), conclude=together.conclude if together else None)

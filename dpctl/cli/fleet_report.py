@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
+from typing import Any
 
 from dpctl.cli.notes import Note
 from dpctl.cli.options import Invocation
 from dpctl.cli.reach import ask_each, fleet_of
-from dpctl.cli.report import Ask, Compare, Conclude, Report, Result, Total, deliver, not_checked
+from dpctl.cli.report import Ask, Compare, Conclude, Conclusion, Report, Result, Total, deliver, not_checked
 from dpctl.errors import DpctlError
 from dpctl.fleet.gather import Fleet, NodeOutcome
 from dpctl.model.advice import aimed
@@ -40,10 +41,8 @@ def answer_for_fleet(
         reports = dict(compare(reports))
         outcomes = [replace(each, answer=reports.get(each.node)) for each in outcomes]
     marks = Counter(mark for report in reports.values() for mark in report.marks)
-    sentences: Sequence[str] = ()
-    bad_news = any(report.bad_news for report in reports.values())
-    if conclude and reports:
-        sentences, bad_news = conclude(marks, len(reports))
+    conclusion = Conclusion(bad_news=any(report.bad_news for report in reports.values()))
+    sentences, bad_news, keys = conclude(marks, len(reports)) if conclude and reports else conclusion
     if not output.structured:
         result = _text(reports, output, folds=invocation.at_a_glance)
         closing = [line for text in sentences for line in paragraph(text, output.width)]
@@ -54,7 +53,7 @@ def answer_for_fleet(
     elif remote.is_one:
         result = next((report.result for report in reports.values()), Result())
     else:
-        result = _document(outcomes, fleet)
+        result = _document(outcomes, fleet, keys)
     notes = [*_notes(outcomes, output), *_about_the_cluster(fleet, reports)]
     deliver(invocation, Report(result, notes, _failures(outcomes, bad_news=bad_news), bad_news))
 
@@ -77,7 +76,7 @@ def _text(reports: Mapping[str, Report], output: Output, *, folds: bool) -> Resu
     )
 
 
-def _document(outcomes: Sequence[NodeOutcome[Report]], fleet: Fleet) -> Result:
+def _document(outcomes: Sequence[NodeOutcome[Report]], fleet: Fleet, keys: Mapping[str, Any]) -> Result:
     return Result(
         document(
             "NodeAnswerList",
@@ -85,6 +84,7 @@ def _document(outcomes: Sequence[NodeOutcome[Report]], fleet: Fleet) -> Result:
             items=[each.answer.result.document for each in outcomes if each.answer and each.answer.result.document],
             unanswered=[unanswered(each.node, each.error) for each in outcomes if each.error],
             leftOut=fleet.left_out,
+            **keys,
         )
     )
 

@@ -38,6 +38,7 @@ _IDLE = {
     "snapshot": _OUTPUT,
     "metrics": (*_OUTPUT, "force"),
     "device": ("no_headers", "force"),
+    "job": ("nodes", "all_nodes", "selector", "snapshot", "scenario", "api", *_PLUGINS, *_PLACES),
     "pod": ("no_headers", "force"),
     "inspect": (*_FILES_ONLY, "kubelet_version"),
     "verify": _FILES_ONLY,

@@ -8,7 +8,7 @@ import typer
 from dpctl.cli.answer import answer
 from dpctl.cli.notes import Note, limits_of, troubles_of
 from dpctl.cli.options import IgnoreTroubleOption, Invocation, ResourceArgument, for_any_node, ignoring
-from dpctl.cli.report import Report, Result, named
+from dpctl.cli.report import Conclusion, Report, Result, named
 from dpctl.errors import DpctlError, InvalidRequest, NotFound, PermissionDenied, Unreadable
 from dpctl.model.access import PROCESSES_HIDDEN, SEEING_PROCESSES, Use
 from dpctl.model.devices import Resource, resource_matches
@@ -172,13 +172,13 @@ def list_devices(
     )
 
 
-def _conclude(marks: Counter[Hashable], nodes: int) -> tuple[list[str], bool]:
+def _conclude(marks: Counter[Hashable], nodes: int) -> Conclusion:
     """A pod is on one node, so its name is misspelt only if no node knows it."""
     errors = [mark for mark in marks if isinstance(mark, DpctlError)]
     if errors and sum(marks[each] for each in errors) == nodes:
         cause = errors[0].cause.replace("this node has no", f"the {plural(nodes, 'node')} that answered have no")
         raise NotFound(cause, errors[0].next_step)
-    return [], marks[_MATCHES] > 0
+    return Conclusion([], marks[_MATCHES] > 0)
 
 
 def _total(output: Output, marks: Counter[Hashable], _: int) -> Result:

@@ -46,7 +46,7 @@ def _checkpoint() -> None:
 
 @for_any_node
 def _describe() -> None:
-    """Show all that is known of one device or pod."""
+    """Show all that is known of one job, pod or device."""
 
 
 def _built(function: Callable[..., None], name: str, commands: Mapping[str, Any] | None = None) -> Any:
@@ -81,7 +81,7 @@ class _Commands(Mapping[str, Any]):
         if name == "checkpoint":
             command = _built(_checkpoint, name, _Commands("inspect", "verify", "diff", "repair", group=name))
         elif name == "describe":
-            command = _built(_describe, name, _Commands("device", "pod"))
+            command = _built(_describe, name, _Commands("job", "pod", "device"))
         else:
             is_namesake = (self._group, name) == ("checkpoint", "diff")
             module = import_module(f"dpctl.cli.{'checkpoint_diff' if is_namesake else name}_command")

@@ -26,6 +26,7 @@ _LOCATIONS = ("plugin_dir", "kubelet_root", "kubelet_config", "host_root")
 # Never --force or --direct: a forgotten variable must not lift a safety rule.
 _FROM_ENVIRONMENT = (*_LOCATIONS, "kubelet_version", "socket", "node_name", "left_out", "log_of")
 _FOR_ANY_NODE = set[Callable[..., None]]()
+_FINDS_ITS_NODES = set[Callable[..., None]]()
 _Command = TypeVar("_Command", bound=Callable[..., None])
 
 ResourceArgument = Annotated[
@@ -252,6 +253,12 @@ def for_any_node(command: _Command) -> _Command:
     return command
 
 
+def finds_its_nodes(command: _Command) -> _Command:
+    """Marks a command that always asks the cluster, and so takes the options for reaching nodes."""
+    _FINDS_ITS_NODES.add(command)
+    return for_any_node(command)
+
+
 def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
     """Adds the shared options to a command or a group. A parameter `invocation` gets all that were given."""
     own = inspect.signature(command).parameters
@@ -267,6 +274,13 @@ def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
             if astray := [name for name in given if name not in options]:
                 cause = f"{parse_context.info_name} does not take {_flag(astray[0])}"
                 raise InvalidRequest(cause, "Leave it out, or run the command on that node.")
+            if command in _FINDS_ITS_NODES:
+                if clash := [name for name in ("nodes", "selector", "snapshot", "scenario") if name in given]:
+                    cause = (
+                        f"{parse_context.info_name} finds its nodes in the cluster, so {_flag(clash[0])} has no meaning"
+                    )
+                    raise InvalidRequest(cause, "Leave it out.")
+                given["all_nodes"] = True
             values["invocation"] = invocation = _invocation(given)
             if invocation.remote and command not in _FOR_ANY_NODE:
                 raise InvalidRequest(f"{parse_context.info_name} reads one node", "Give --from one file.")

@@ -7,9 +7,9 @@ from typing import Annotated, NamedTuple
 import typer
 
 from dpctl.cli.answer import answer
-from dpctl.cli.notes import Note, caveats_of, notes_on
+from dpctl.cli.notes import caveats_of, notes_on
 from dpctl.cli.options import Invocation, for_any_node
-from dpctl.cli.report import Report, Result, named
+from dpctl.cli.report import Conclusion, Report, Result, named
 from dpctl.errors import NotFound
 from dpctl.model.fit import Verdict
 from dpctl.model.wording import plural
@@ -75,8 +75,6 @@ def pod(
         notes = caveats_of(state, resources, with_usual=output.wide)
         if fit:
             notes += notes_on([*fit.findings, *notes_of(fit.pods[0], in_sections=bool(result.sections))])
-        if isinstance(mark, _Unscheduled) and mark.outlook is Verdict.ADMIT:
-            notes.append(Note("volumes, host ports, pod affinity and spread are not checked."))
         unchecked = described.diagnosis.coverage.failures
         failures = [*filter(None, [described.fit_error]), *api_errors(state)]
         return Report(result, notes, failures, described.diagnosis.is_grave, [mark], unchecked)
@@ -99,7 +97,7 @@ class _Unscheduled(NamedTuple):
     outlook: Verdict | None
 
 
-def _conclude(name: str, marks: Counter[Hashable], nodes: int) -> tuple[list[str], bool]:
+def _conclude(name: str, marks: Counter[Hashable], nodes: int) -> Conclusion:
     from dpctl.render.fit import admitted_on
 
     answered = f"the {plural(nodes, 'node')} that answered"
@@ -108,9 +106,9 @@ def _conclude(name: str, marks: Counter[Hashable], nodes: int) -> tuple[list[str
         sure = sum(marks[each] for each in waiting if each.outlook is Verdict.ADMIT)
         doubtful = sum(marks[each] for each in waiting if each.outlook is Verdict.DEPENDS)
         said = [f"The scheduler says: {first.message}"] if first.message else []
-        return [f"{first.label} has no node. It {admitted_on(sure, doubtful, nodes)}.", *said], True
+        return Conclusion([f"{first.label} has no node. It {admitted_on(sure, doubtful, nodes)}.", *said], True)
     if found := [each for each in marks if isinstance(each, _Found)]:
-        return [], any(each.is_grave for each in found)
+        return Conclusion([], any(each.is_grave for each in found))
     if node := next((each.node for each in marks if isinstance(each, _Elsewhere) and each.node), None):
         raise NotFound(f"{name} is on the node {node}, which is not among {answered}", f"Ask with --node {node}.")
     raise NotFound(f"none of {answered} has a pod {name}", "Check its name and namespace with `kubectl get pods -A`.")

@@ -32,6 +32,11 @@ _BAR = 20
 
 def cluster_of(invocation: Invocation) -> Cluster:
     remote, settings = invocation.remote or Remote(), invocation.settings
+    if invocation.scenario:
+        require_linux("the demo")
+        from dpctl.fleet.demo_jobs import demo_jobs
+
+        return Cluster(demo_jobs().kubectl, _pass_on)
     # On a node where everything hangs, a snapshot waits out a few calls in a row.
     timeout = remote.node_timeout or 10 + 4 * (settings.timeout or DEFAULT_TIMEOUT) + (
         SMI.timeout if settings.smi else 0

@@ -41,9 +41,18 @@ class Report(NamedTuple):
     unchecked: Sequence[DpctlError] = ()
 
 
+class Conclusion(NamedTuple):
+    """Of several nodes."""
+
+    sentences: Sequence[str] = ()
+    bad_news: bool = False
+    # For the list of their documents.
+    keys: Mapping[str, Any] = {}
+
+
 Ask: TypeAlias = Callable[[Settings], Coroutine[Any, Any, Report]]
-# From the marks and the number of nodes that answered, the closing sentences and whether they are bad news.
-Conclude: TypeAlias = Callable[[Counter[Hashable], int], tuple[Sequence[str], bool]]
+# From the marks and the number of nodes that answered.
+Conclude: TypeAlias = Callable[[Counter[Hashable], int], Conclusion]
 # From the same, the tables and closing lines that sum up a fleet at a glance.
 Total: TypeAlias = Callable[[Counter[Hashable], int], Result]
 # From each node's own report, the reports with what shows only among the nodes.

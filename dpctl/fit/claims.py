@@ -19,7 +19,7 @@ from dpctl.admission.rules import Rules
 from dpctl.errors import LimitExceeded, Unreadable
 from dpctl.fit.find_claims import NewClaim, classes_for, find_claims
 from dpctl.fit.inputs import FitInputs
-from dpctl.model.api import ApiKind, ApiObject, ApiObjects, label_of, name_of, results_of
+from dpctl.model.api import ApiKind, ApiObject, ApiObjects, WholeCluster, at, label_of, name_of, results_of
 from dpctl.model.claim_fit import RequestFit
 from dpctl.model.cluster import NodeObject
 from dpctl.model.devices import Holder
@@ -57,13 +57,33 @@ def judge_claims(pod: PodSpec, extended: Sequence[NewClaim], inputs: FitInputs) 
             return ClaimsAnswer(doubt=Undecided("only the API server knows what a claim can get", advice))
         return ClaimsAnswer(doubt=Undecided(f"the claims cannot be judged: {why}"))
     assert node is not None  # it is made from those
+    if inputs.rules.since(35):
+        api = _with_whole_pools(api, inputs.cluster)
+    return judge_among(pod, extended, api, node, inputs.rules, is_saved=not (settings.api or settings.api_server))
+
+
+def _with_whole_pools(api: ApiObjects, cluster: WholeCluster) -> ApiObjects:
+    """From 1.35, a pool's completeness and counters come from all its slices, those for other nodes too."""
+
+    def pool_of(item: ApiObject) -> tuple[str, str]:
+        return at(item, "spec.driver", ""), at(item, "spec.pool.name", "")
+
+    own = {name_of(each): each for each in api.of(ApiKind.SLICES) or ()}
+    pools = set(map(pool_of, own.values()))
+    others = {name_of(each): each for each in cluster.api.of(ApiKind.SLICES) or () if pool_of(each) in pools}
+    return replace(api, objects={**api.objects, ApiKind.SLICES: tuple((others | own).values())})
+
+
+def judge_among(
+    pod: PodSpec, extended: Sequence[NewClaim], api: ApiObjects, node: NodeObject, rules: Rules, *, is_saved: bool
+) -> ClaimsAnswer:
     if len(pod.claims) > _MOST_CLAIMS:
         return ClaimsAnswer(doubt=Undecided(f"dpctl judges at most {_MOST_CLAIMS} claims of one pod"))
     try:
-        found = find_claims(pod, api, node, is_saved=not (settings.api or settings.api_server))
+        found = find_claims(pod, api, node, is_saved=is_saved)
         if isinstance(found, SchedulerRefusal):
             return ClaimsAnswer(refusal=found)
-        answer = _judge_new([*found.new, *extended], pod, api, node, inputs.rules)
+        answer = _judge_new([*found.new, *extended], pod, api, node, rules)
     except Undecided as doubt:
         return ClaimsAnswer(doubt=doubt)
     except (LimitExceeded, Unreadable) as error:
@@ -75,6 +95,12 @@ def judge_claims(pod: PodSpec, extended: Sequence[NewClaim], inputs: FitInputs) 
     hazards = [*_hazards_of_devices(requests, api), *_hazards_of_allocated(found.allocated, api)]
     if pod.namespace is None:
         hazards += [f"the pod has no namespace, and is taken to use {each}" for each in found.elsewhere]
+    picked = {name for each in answer.requests for name in each.devices}
+    if any(
+        each.entry.get("nodeAllocatableResources") for each in published_devices(api) if "/".join(each.key) in picked
+    ):
+        uncounted = Undecided("its devices take some of the node's CPUs or memory, which dpctl does not count")
+        answer = answer._replace(doubt=answer.doubt or uncounted)
     return answer._replace(requests=requests, hazards=tuple(hazards))
 
 

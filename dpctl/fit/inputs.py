@@ -7,7 +7,7 @@ from dpctl.admission.rules import Rules
 from dpctl.admission.stock import Stock
 from dpctl.capture import Capture
 from dpctl.errors import InvalidRequest
-from dpctl.model.api import ApiKind, ApiRequest
+from dpctl.model.api import ApiKind, ApiRequest, WholeCluster
 from dpctl.model.claim_spec import CLAIM, CLASS_RESOURCE, TEMPLATE
 from dpctl.model.devices import resource_matches
 from dpctl.model.findings import Finding, Severity
@@ -18,6 +18,7 @@ from dpctl.model.podspec import PodSpec, is_built_in, is_extended
 from dpctl.model.wording import listed
 from dpctl.settings import Settings
 from dpctl.subjects.api.requests import DRA_DEVICES, has_dra
+from dpctl.subjects.api.sources import WHOLE_CLUSTER
 from dpctl.subjects.kubelet.sources import registered_ids
 
 
@@ -31,6 +32,10 @@ class FitInputs:
     stock: Stock
     rules: Rules
     policy_given: bool
+
+    @property
+    def cluster(self) -> WholeCluster:
+        return self.capture[WHOLE_CLUSTER].value or WholeCluster()
 
 
 def info(code: str, subject: str, message: str, fix: str = "") -> Finding:

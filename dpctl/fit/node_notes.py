@@ -27,8 +27,8 @@ _EARLY_GATES = {"SidecarContainers": 29, "PodLevelResources": 34}
 
 def node_notes(inputs: FitInputs, pods: Sequence[PodSpec]) -> tuple[Finding, ...]:
     found = [*_version(inputs), *_configuration(inputs), *unread_parts(inputs, pods)]
-    if len(pods) > 1 or any(pod.replicas > 1 for pod in pods):
-        found.append(info("judged-alone", "pods", "each pod is judged alone, and once whatever its replicas"))
+    if len(pods) > 1:
+        found.append(info("judged-alone", "pods", "on one node, each pod is judged as if the others did not come"))
     return tuple(found)
 
 

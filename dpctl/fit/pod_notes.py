@@ -10,7 +10,7 @@ from dpctl.admission.demand import GUARANTEED, as_seen, qos_class
 from dpctl.admission.devices import Unanswered
 from dpctl.admission.general import general_requests
 from dpctl.admission.masks import Effort
-from dpctl.admission.node_choice import presumed_tolerations
+from dpctl.admission.node_choice import presumed_tolerations, surely_adds_tolerations
 from dpctl.admission.remedies import applied
 from dpctl.admission.rules import Rules
 from dpctl.admission.stall import stall_cause
@@ -201,14 +201,29 @@ def _unchecked(inputs: FitInputs, pod: PodSpec) -> Iterator[Finding]:
         yield info("general-fit", pod.label, message)
     if requested and (unread := inputs.stock.requests_unread):
         yield warning("general-fit", pod.label, f"the requests of {listed(unread)} could not be read, and do not count")
-    node, choice = inputs.capture.node_object, {"nodeSelector": pod.choice.selector, "node affinity": pod.choice.terms}
-    if unchecked := [*(name for name, given in choice.items() if given and not node), *pod.other_constraints]:
-        yield info("not-modelled", pod.label, f"not checked: {listed(unchecked)}")
+    node, own = inputs.capture.node_object, pod.scheduling
+    fields = {
+        "nodeSelector": pod.choice.selector,
+        "node affinity": pod.choice.terms,
+        "host ports": own.host_ports,
+        "its rules about other pods": own.minds_other_pods,
+        "volumes": own.volume_claims or own.makes_volumes,
+        "its runtime class": own.runtime_class,
+        "scheduling gates": own.gates,
+    }
     if node is None:
+        if unchecked := [*(name for name, given in fields.items() if given), *pod.other_constraints]:
+            yield info(
+                "not-modelled", pod.label, f"not checked: {listed(unchecked)}", "--api adds the scheduler's rules."
+            )
         return
-    for taint in presumed_tolerations(pod, node):
+    if own.labels and (
+        why := inputs.cluster.api.missing.get(ApiKind.PODS) or inputs.cluster.api.missing.get(ApiKind.NODES)
+    ):
+        yield info("not-modelled", pod.label, f"other pods' anti-affinity against it is not checked: {why}")
+    for taint in presumed_tolerations(pod, node) if surely_adds_tolerations(node) else ():
         message = f"{pod.label} does not tolerate {taint}, and the API server is taken to add that for its request"
-        yield info("toleration-assumed", pod.label, message, "It does with ExtendedResourceToleration.")
+        yield info("toleration-assumed", pod.label, message, "This provider's API server does.")
 
 
 def _direct_advice(inputs: FitInputs, name: str) -> str:

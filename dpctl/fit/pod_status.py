@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 
-from dpctl.capture import Capture
 from dpctl.fit.claims import allocated_requests
 from dpctl.model.api import (
     FAILED_PREPARE,
@@ -20,7 +19,6 @@ from dpctl.model.api import (
 from dpctl.model.findings import Finding, Severity
 from dpctl.model.pod_status import PodStatus, PodWarning, Stage, Waiting
 from dpctl.model.wording import length_of_time, listed, some
-from dpctl.subjects.api.sources import api_objects
 
 _REJECTION = re.compile(r"OutOf.*|.*AdmissionError|TopologyAffinityError|SMTAlignmentError|NodeAffinity|NodePorts")
 _ON_ITS_WAY = ("ContainerCreating", "PodInitializing")
@@ -50,9 +48,9 @@ def pod_status(pod: ApiObject, api: ApiObjects) -> PodStatus:
     )
 
 
-def status_findings(pod: ApiObject, status: PodStatus, capture: Capture) -> Iterator[Finding]:
+def status_findings(pod: ApiObject, status: PodStatus, api: ApiObjects, now: float) -> Iterator[Finding]:
     """At most one, for a pod that should be running or gone and is not."""
-    label, age = label_of(pod), seconds_between(at(pod, "metadata.creationTimestamp"), capture.taken)
+    label, age = label_of(pod), seconds_between(at(pod, "metadata.creationTimestamp"), now)
     said = [": ".join(filter(None, (status.reason, status.message)))] if status.reason or status.message else []
 
     def finding(code: str, message: str, fix: str, evidence: list[str]) -> Finding:
@@ -69,7 +67,7 @@ def status_findings(pod: ApiObject, status: PodStatus, capture: Capture) -> Iter
         fix = "It is never tried again. A new pod can be sent to the same node, so remove the cause first."
         yield finding("pod-rejected", "was rejected by the kubelet", fix, said)
     elif status.stage is Stage.TERMINATING:
-        overdue = seconds_between(at(pod, "metadata.deletionTimestamp"), capture.taken)
+        overdue = seconds_between(at(pod, "metadata.deletionTimestamp"), now)
         if overdue and overdue > _TO_GO:
             fix = "See `dpctl doctor` before you force it: its devices would count as free while still in use."
             message = f"is still terminating {length_of_time(overdue)} after its grace period"
@@ -85,9 +83,7 @@ def status_findings(pod: ApiObject, status: PodStatus, capture: Capture) -> Iter
         message = f"waits in {some(each.reason for each in status.waiting)}" if status.waiting else "has not started"
         evidence = [f"{each.container}: {each.message}" for each in status.waiting if each.message]
         evidence += _quoted_events(status)
-        if unallocated := [
-            name_of(each) for each in claims_of(pod, api_objects(capture)) if not at(each, "status.allocation")
-        ]:
+        if unallocated := [name_of(each) for each in claims_of(pod, api) if not at(each, "status.allocation")]:
             evidence.append(f"the claim {listed(unallocated)} is not allocated, which only the scheduler does")
             fix = "Create the pod with a nodeSelector in place of nodeName."
         elif any(each.reason == FAILED_PREPARE for each in status.events or ()):

@@ -1,6 +1,6 @@
 """Decides and explains the admission of one pod at a time."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from dpctl.admission.decide import Decision, decide
@@ -16,19 +16,23 @@ from dpctl.admission.rules import NEWEST, Rules
 from dpctl.admission.stall import stall_cause
 from dpctl.capture import Capture
 from dpctl.errors import LimitExceeded
+from dpctl.fit.cluster_rules import as_created
 from dpctl.fit.find_claims import extended_claims
 from dpctl.fit.inputs import FitInputs
-from dpctl.fit.missing import dra_drivers, left_to_dra, missing_devices, served_by_dra
+from dpctl.fit.missing import dra_drivers, left_to_dra, missing_devices, served_by_dra, without_resources
 from dpctl.fit.pod_notes import pod_notes, remedy_notes
+from dpctl.fit.room import Room, bars_in
 from dpctl.fit.scheduler import with_scheduler
 from dpctl.fit.stock import running_config, take_stock, with_requests
+from dpctl.model.api import ApiKind
 from dpctl.model.findings import Finding
 from dpctl.model.fit import ContainerFit, PodFit, Verdict
 from dpctl.model.node import NodeState
-from dpctl.model.podspec import PodSpec, Quantities
+from dpctl.model.podspec import PodSpec
 from dpctl.model.wording import listed
 from dpctl.node.join import NODE
 from dpctl.settings import Settings
+from dpctl.subjects.api.sources import api_objects
 from dpctl.subjects.machine.sources import CPUS
 from dpctl.subjects.pci.sources import HOST_DEVICES, PCI_FUNCTIONS
 from dpctl.subjects.plugins.targets import stopped_findings, trouble_findings
@@ -57,7 +61,8 @@ class Predictor:
         capture.require_unblocked(ADMISSION - {HOST_DEVICES, PCI_FUNCTIONS})
         version = settings.kubelet_version or state.kubelet.version or NEWEST
         self.rules = Rules(version, running_config(capture)).under(policy, scope)
-        stock = with_requests(take_stock(capture, state, self.rules.config), capture, self.rules)
+        stock = take_stock(capture, state, self.rules.config)
+        stock = with_requests(stock, capture.node_object, api_objects(capture).of(ApiKind.PODS), self.rules)
         served = {plugin.resource for plugin in state.plugins if plugin.answers}
         pools = {
             name: replace(pool, asked=True) if name in ask and name in served and pool.has_preference else pool
@@ -72,7 +77,7 @@ class Predictor:
         self.answers: dict[Question, tuple[str, ...] | str] = {}
 
     def decide(self, pod: PodSpec) -> Decision:
-        pod = _without(pod, served_by_dra(self.inputs, pod))
+        pod = without_resources(as_created(pod, self.inputs.cluster), served_by_dra(self.inputs, pod))
         if self.rules.policy != "best-effort":
             return self._decide(pod, MAX_STEPS, exhaustive=True)
         try:
@@ -83,7 +88,7 @@ class Predictor:
 
     def explain(self, pod: PodSpec, decision: Decision) -> PodFit:
         served, node = served_by_dra(self.inputs, pod), self.inputs.capture.node_object
-        rest = _without(pod, served)
+        rest = without_resources(as_created(pod, self.inputs.cluster), served)
         fit = self._kubelets_answer(rest, decision)
         seen = as_seen(rest, self.rules)
         is_kept_away = bool(node and obstacles(seen, node, left_to_dra(self.inputs, seen)))
@@ -91,6 +96,16 @@ class Predictor:
         fit = with_scheduler(replace(fit, pod=seen), self.inputs, extended, is_kept_away=is_kept_away)
         troubles = () if fit.verdict is Verdict.REJECT else self._troubles(fit, decision)
         return replace(fit, pod=pod, troubles=troubles, findings=(*troubles, *fit.findings))
+
+    def room(self, fits: Sequence[PodFit]) -> Room:
+        """No plugin is asked about the later pods."""
+        inputs = self.inputs
+        stock = replace(
+            self.stock, devices={name: replace(pool, asked=False) for name, pool in self.stock.devices.items()}
+        )
+        api = api_objects(inputs.capture)
+        for_claims = replace(api, objects={kind: own for kind, own in api.objects.items() if kind != ApiKind.PODS})
+        return Room(inputs.state.name, inputs.capture.node_object, stock, self.rules, for_claims, bars_in(fits))
 
     def _troubles(self, fit: PodFit, decision: Decision) -> tuple[Finding, ...]:
         state = self.inputs.state
@@ -162,13 +177,3 @@ class Predictor:
 
     def _decide(self, pod: PodSpec, steps: int, *, exhaustive: bool) -> Decision:
         return decide(pod, self.stock, self.rules, self.answers, Effort(steps), exhaustive=exhaustive)
-
-
-def _without(pod: PodSpec, resources: Collection[str]) -> PodSpec:
-    """The kubelet leaves aside a resource that the scheduler has made a claim of."""
-
-    def rest(amounts: Quantities) -> Quantities:
-        return {name: amount for name, amount in amounts.items() if name not in resources}
-
-    containers = (replace(each, requests=rest(each.requests), limits=rest(each.limits)) for each in pod.containers)
-    return replace(pod, containers=tuple(containers))

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from dpctl.admission.cpu_pick import CpuLayout
@@ -20,7 +20,8 @@ from dpctl.capture import Capture
 from dpctl.checkpoint.memory import MemoryEntry
 from dpctl.checkpoint.memory_ledger import charged, idle_machine, released
 from dpctl.errors import Unreadable
-from dpctl.model.api import ApiKind, at, has_ended, label_of, name_of
+from dpctl.model.api import ApiObject, at, has_ended, label_of, name_of
+from dpctl.model.cluster import NodeObject
 from dpctl.model.devices import Device, Health, Holder, Numa, Resource
 from dpctl.model.kubelet import KubeletConfig
 from dpctl.model.machine import Machine
@@ -31,7 +32,6 @@ from dpctl.model.podspec import is_extended
 from dpctl.model.quantity import parse_quantity
 from dpctl.node.accounts import is_known_to_kubelet, no_plugin_since_restart
 from dpctl.node.holders import PodIndex
-from dpctl.subjects.api.sources import api_objects
 from dpctl.subjects.kubelet.sources import (
     ALLOCATABLE,
     CPU_STATE,
@@ -45,7 +45,7 @@ from dpctl.subjects.kubelet.sources import (
 )
 from dpctl.subjects.machine.sources import CPUS
 from dpctl.subjects.plugins.infer_resource import may_be_connected
-from dpctl.workload.from_api import real_pod
+from dpctl.workload.from_api import real_pod, resident_of
 
 # By UID, which not every holder has.
 _IsActive = Callable[[str | None], bool]
@@ -235,9 +235,8 @@ def _tenants(resources: Mapping[str, Resource], pinnings: list[Pinning], cpus: C
     return tuple(tenants)
 
 
-def with_requests(stock: Stock, capture: Capture, rules: Rules) -> Stock:
+def with_requests(stock: Stock, node: NodeObject | None, items: Sequence[ApiObject] | None, rules: Rules) -> Stock:
     """The stock as it was, unless the Node and all of its pods are known."""
-    node, items = capture.node_object, api_objects(capture).of(ApiKind.PODS)
     if node is None or items is None:
         return stock
     tenants, unread = list(stock.tenants), []
@@ -255,9 +254,9 @@ def with_requests(stock: Stock, capture: Capture, rules: Rules) -> Stock:
         pod = Holder(at(item, "metadata.namespace"), name_of(item), at(item, "metadata.uid"), "")
         place = places.get(pod.pod_uid or pod.pod_label, places.get(pod.pod_label))
         if place is None:
-            tenants.append(Tenant(pod, requests=requests))
+            tenants.append(Tenant(pod, requests=requests, resident=resident_of(item)))
         else:
-            tenants[place] = replace(tenants[place], requests=requests)
+            tenants[place] = replace(tenants[place], requests=requests, resident=resident_of(item))
     # A resource of which the Node has none is an obstacle, or is left to a DRA driver.
     offered = {name: amount for name, amount in node.allocatable.items() if amount or not is_extended(name)}
     stock = replace(stock, allocatable={**stock.allocatable, **offered}, tenants=tuple(tenants))

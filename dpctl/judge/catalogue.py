@@ -65,13 +65,14 @@ def _by_code(entries: Sequence[Entry]) -> dict[str, Entry]:
 @cache
 def codes_by_command() -> Mapping[str, Sequence[Explanation]]:
     """A code that several commands give stands under one of them."""
-    from dpctl.judge.codes import allocate, conform, describe, fit, verify
+    from dpctl.judge.codes import allocate, conform, describe, fit, job, verify
     from dpctl.judge.peers import NODE_DIFFERS
 
     own = [Explanation(e.code, e.severity, e.means, e.remedy, e.must_last) for e in all_checks().values()]
     return {
         "doctor": [*own, NODE_DIFFERS],
         "describe pod": describe.CODES,
+        "describe job": job.CODES,
         "fit": fit.CODES,
         "allocate": allocate.CODES,
         "checkpoint verify": verify.CODES,

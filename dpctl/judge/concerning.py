@@ -23,10 +23,12 @@ def concerning_device(diagnosis: Diagnosis, state: NodeState, device: Physical) 
     return _with_causes(diagnosis, concerns)
 
 
-def concerning_pod(diagnosis: Diagnosis, state: NodeState, label: str, awaited: Collection[str] = ()) -> Diagnosis:
+def concerning_pod(
+    diagnosis: Diagnosis, state: NodeState, label: str, awaited: Collection[str] = (), also: Collection[str] = ()
+) -> Diagnosis:
     """Those that name it, and the faults of its devices and of their plugins.
 
-    Of the resources that it waits for, those that the node lacks add why it does.
+    Of the resources that it waits for, those that the node lacks add why it does. `also` names more of its devices.
     """
     held = [each for each in state.devices if any(holder.pod_label == label for holder in each.holders or ())]
     devices = {state.hardware.name_of(each) for each in held}
@@ -35,6 +37,8 @@ def concerning_pod(diagnosis: Diagnosis, state: NodeState, label: str, awaited: 
     providers = _providers(state, {*lacking, *(each.resource for each in held if each.resource)})
 
     def concerns(finding: Finding) -> bool:
+        if not {*also}.isdisjoint(finding.devices):
+            return True
         if finding.pods and (label in finding.pods or not lacking):
             return label in finding.pods
         if finding.devices:

@@ -14,7 +14,7 @@ class Trait(NamedTuple):
     name: str
     # Of a number, more is better. A text should be what most have.
     value: float | str
-    # For a number that is known to fall short of what this member can do, one peer with more is enough.
+    # Without that, one peer that has more, or a text that is as common, is enough.
     needs_a_majority: bool = True
     # Whether this member is known to be right. The others are then compared with it alone, and more is odd too.
     is_model: bool = False
@@ -49,7 +49,8 @@ def odd_ones(traits: Iterable[Trait]) -> Iterator[Oddity]:
         usual = max(by_value, key=lambda value: len(by_value[value]))
         for value, own in by_value.items():
             if isinstance(value, str):
-                theirs = [usual] if value != usual and 2 * len(by_value[usual]) > count else []
+                is_usual = 2 * len(by_value[usual]) > count or not own[0].needs_a_majority
+                theirs = [usual] if value != usual and is_usual else []
             else:
                 theirs = sorted(each for each in by_value if not isinstance(each, str) and each > value)
             peers = [each.member for other in reversed(theirs) for each in by_value[other]]

@@ -1,10 +1,10 @@
 """The API server's objects that bear on one node."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import field
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from dpctl.model.frozen import frozen
 
@@ -15,6 +15,11 @@ FAILED_PREPARE = "FailedPrepareDynamicResources"
 # How a Node's Ready condition begins if that is its only complaint. Several stand in brackets.
 NO_POD_NETWORK = "container runtime network not ready"
 CANNOT_LIST = "cannot list"
+# The annotations that dpctl uses.
+NETWORKS, POD_GROUP = "k8s.v1.cni.cncf.io/network-status", "scheduling.k8s.io/group-name"
+BOUND = "pv.kubernetes.io/bind-completed"
+
+_T = TypeVar("_T")
 
 
 class ApiKind(StrEnum):
@@ -30,6 +35,14 @@ class ApiKind(StrEnum):
     TEMPLATES = "resourceclaimtemplates"
     CLASSES = "deviceclasses"
     TAINT_RULES = "devicetaintrules"
+    # These only decide where a pod can go, and no snapshot has them.
+    NAMESPACES = "namespaces"
+    VOLUME_CLAIMS = "persistentvolumeclaims"
+    VOLUMES = "persistentvolumes"
+    STORAGE_CLASSES = "storageclasses"
+    CSI_NODES = "csinodes"
+    RUNTIME_CLASSES = "runtimeclasses"
+    PRIORITY_CLASSES = "priorityclasses"
 
     @property
     def in_full(self) -> str:
@@ -65,8 +78,24 @@ class ApiObjects:
         return next((self.missing.get(kind, "only --api or --node asks the API server") for kind in absent), None)
 
 
+@frozen
+class WholeCluster:
+    """All objects of some kinds. Every node is given this very value, so what one works out serves the others."""
+
+    api: ApiObjects = field(default_factory=ApiObjects)
+    worked_out: dict[object, Any] = field(default_factory=dict, compare=False, repr=False)
+
+    def once(self, key: object, work: Callable[[], _T]) -> _T:
+        if key not in self.worked_out:
+            self.worked_out[key] = work()
+        result: _T = self.worked_out[key]
+        return result
+
+
 class ApiServer(Protocol):
     async def objects_for(self, node: str, request: ApiRequest) -> ApiObjects: ...
+
+    async def whole(self, kinds: frozenset[ApiKind]) -> WholeCluster: ...
 
 
 def name_of(item: ApiObject) -> str:

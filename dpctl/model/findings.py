@@ -1,5 +1,6 @@
 """What dpctl has to say about a node, a pod or a trial."""
 
+from collections.abc import Sequence
 from dataclasses import field
 from enum import StrEnum
 from typing import NamedTuple
@@ -68,3 +69,14 @@ class Diagnosis:
     def is_grave(self) -> bool:
         """Whether it has a warning or an error."""
         return any(finding.severity is not Severity.INFO for finding in self.findings)
+
+
+def families_of(findings: Sequence[Finding]) -> list[list[Finding]]:
+    """Each root cause with its consequences."""
+    families: list[list[Finding]] = []
+    for finding in findings:
+        if finding.caused_by and families:
+            families[-1].append(finding)
+        else:
+            families.append([finding])
+    return families

@@ -17,6 +17,10 @@ _T = TypeVar("_T")
 Nodes: TypeAlias = tuple[int, ...]
 # The reason where only the scheduler refuses, and the finding that says why claims got no verdict.
 UNSCHEDULABLE, CLAIMS_UNDECIDED = "Unschedulable", "claims-undecided"
+# The findings for what else the scheduler weighs and dpctl cannot, and for a pod that would push others out.
+SCHEDULING_UNDECIDED, WOULD_PREEMPT = "scheduling-undecided", "would-preempt"
+# A node's room is counted up to this many copies of a pod.
+MOST_COPIES = 64
 
 
 class Verdict(StrEnum):
@@ -126,6 +130,10 @@ class SchedulerRefusal(NamedTuple):
     message: str
     cause: str
 
+    @property
+    def is_of_an_amount(self) -> bool:
+        return self.message.startswith(("Insufficient", "Too many pods"))
+
 
 @frozen
 class PodFit:
@@ -149,13 +157,17 @@ class PodFit:
     # "scheduler" if the pod would stay Pending, "kubelet" if it would be sent here and fail. None if neither
     # refuses, or if the API server was not there to tell which comes first.
     refused_by: str | None = None
-    # What the scheduler finds too little of. None without the API server's pods.
+    # Why the scheduler would not send it here. None without the API server's pods.
     scheduler: tuple[SchedulerRefusal, ...] | None = None
     claims: tuple[RequestFit, ...] = ()
     # One for each link that is broken below its devices, and for each device in trouble that it could be given.
     troubles: tuple[Finding, ...] = ()
     # For a pod that would be admitted: what could not be read, and could change that.
     unread: tuple[DpctlError, ...] = ()
+    # The pods that the scheduler would delete for it. Each `container` is empty.
+    preempts: tuple[Holder, ...] = ()
+    # How many such pods the node would take, up to MOST_COPIES or its replicas. None if that cannot be told.
+    copies: int | None = None
 
     @property
     def outlook(self) -> Verdict:
@@ -163,6 +175,11 @@ class PodFit:
         if self.obstacles:
             return Verdict.REJECT
         return Verdict.DEPENDS if (self.troubles or self.unread) and self.verdict is Verdict.ADMIT else self.verdict
+
+    @property
+    def has_too_little_room(self) -> bool:
+        """Whether the node is not known to take all its replicas."""
+        return self.pod.replicas > 1 and (self.copies or 0) < self.pod.replicas
 
     @property
     def would_run(self) -> bool:

@@ -1,7 +1,7 @@
 """The parts of a pod's manifest that its admission depends on, after the API server's defaulting."""
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import field, replace
 from enum import StrEnum
 from fractions import Fraction
 from typing import TypeAlias
@@ -10,6 +10,7 @@ from dpctl.errors import DpctlError
 from dpctl.model.claim_spec import DeviceClass, PodClaim
 from dpctl.model.cluster import NodeChoice
 from dpctl.model.frozen import frozen
+from dpctl.model.scheduling import Scheduling
 
 Quantities: TypeAlias = Mapping[str, Fraction]
 
@@ -55,6 +56,7 @@ class PodSpec:
     # Of the object that holds the template; None for a pod made from --request.
     kind: str | None = "Pod"
     uid: str | None = None
+    # How many run at once.
     replicas: int = 1
     # From spec.resources, with each limit standing in for a missing request.
     own_requests: Quantities = field(default_factory=dict)
@@ -63,7 +65,8 @@ class PodSpec:
     critical: bool = False
     # Only a Node object can answer these.
     choice: NodeChoice = field(default_factory=NodeChoice)
-    # Fields such as host ports, which the kubelet checks against objects of the API server.
+    scheduling: Scheduling = field(default_factory=Scheduling)
+    # Fields such as sysctls, which the kubelet checks and dpctl does not.
     other_constraints: tuple[str, ...] = ()
     # On a file's first pod: where that file has a pod or a device request that could not be read, and why not.
     unjudged: tuple[str, ...] = ()
@@ -78,6 +81,11 @@ class PodSpec:
     def label(self) -> str:
         name = f"{self.namespace}/{self.name}" if self.namespace else self.name
         return name if self.kind in (None, "Pod") else f"{self.kind} {name}"
+
+    @property
+    def workload(self) -> str:
+        """The label of the object that it is one of the pods of."""
+        return replace(self, name=self.name.partition("/")[0]).label
 
     @property
     def resource_names(self) -> list[str]:

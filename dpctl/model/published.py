@@ -124,3 +124,12 @@ def names_allow(selector: ApiObject, key: DeviceKey) -> bool:
 
 def _taint(taint: ApiObject) -> Taint:
     return Taint(taint.get("key", ""), taint.get("value", ""), taint.get("effect", ""))
+
+
+def drivers_without_a_part(api: ApiObjects) -> set[str]:
+    """Those whose every slice tells the kubelet to make no call, so that they need not run on the node."""
+    needed: dict[str, bool] = defaultdict(bool)
+    for each in api.of(ApiKind.SLICES) or ():
+        skipped = at(each, "spec.skipNodeOperations", ())
+        needed[at(each, "spec.driver", "")] |= "*" not in skipped and "NodePrepareResources" not in skipped
+    return {driver for driver, is_needed in needed.items() if not is_needed}

@@ -1,18 +1,19 @@
 """What has happened to one pod: how its containers ended, and the faults of its devices meanwhile."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from dpctl.capture import Capture
 from dpctl.model.api import ApiObject, at, seconds_between
 from dpctl.model.events import Event
+from dpctl.model.faults import EarlierLogs
 from dpctl.model.node import NodeState
 from dpctl.model.podspec import is_extended
 from dpctl.model.runtime import START_ERRORS, ContainerEnd, RuntimePod
 from dpctl.node.describe_pod import FoundPod
 from dpctl.node.holders import PodIndex
 from dpctl.subjects.kernel_log.devices import physicals_hit
-from dpctl.subjects.kernel_log.sources import KERNEL_LOG
+from dpctl.subjects.kernel_log.sources import EARLIER_LOGS, KERNEL_LOG
 from dpctl.subjects.kernel_log.timeline import fault_events
 from dpctl.subjects.kubelet.sources import POD_LOGS, checkpoint_entries
 from dpctl.subjects.runtime.sources import RUNTIME_PODS
@@ -46,21 +47,26 @@ def _exits_in(item: ApiObject, now: float) -> Iterator[tuple[str, ContainerEnd]]
             yield status.get("name", ""), ContainerEnd(end["exitCode"], end.get("reason", ""), round(now - age), words)
 
 
-def faults_in_its_life(capture: Capture, state: NodeState, pod: FoundPod) -> Faults:
+def faults_in_its_life(capture: Capture, state: NodeState, pod: FoundPod, also: Collection[str] = ()) -> Faults:
+    """`also` names devices that it uses without a grant."""
     if (log := capture[KERNEL_LOG].value) is None:
         return Faults(None)
     began, ended = _life(capture, pod)
     if began is None:
         return Faults(())
-    held = _held(capture, state, pod)
+    held = held_devices(capture, state, pod)
     is_forgotten = not held and ended is not None and _may_ask_for_devices(pod.item)
     hit, until = physicals_hit(state.hardware.physicals), (ended or capture.taken) + _SLACK
-    faults = [each for each in log.faults if each.last_time >= began - 1 and each.time <= until]
+    earlier = capture[EARLIER_LOGS].value or EarlierLogs()
+    logged = (*(fault for boot in earlier.boots for fault in boot.faults), *earlier.overwritten, *log.faults)
+    faults = [each for each in logged if each.last_time >= began - 1 and each.time <= until]
     events = []
     for event in fault_events(capture, state, faults):
         assert event.fault is not None
         devices, reporter = hit.get(event.fault.address, []), reporter_named(event.fault.reporter)
-        is_on_its_own = any(each.name in held for each in devices) or (held and reporter.serves_all_gpus)
+        is_on_its_own = any(each.name in held or each.name in also for each in devices) or (
+            held and reporter.serves_all_gpus
+        )
         # One that another pod is known to have had then was not this one's.
         may_be = is_forgotten and not event.holders and (reporter.noun or any(each.entries for each in devices))
         if is_on_its_own or may_be:
@@ -79,7 +85,7 @@ def _life(capture: Capture, pod: FoundPod) -> tuple[float | None, float | None]:
     return began, max((each.finished for each in exits), default=None) if is_over else None
 
 
-def _held(capture: Capture, state: NodeState, pod: FoundPod) -> set[str]:
+def held_devices(capture: Capture, state: NodeState, pod: FoundPod) -> set[str]:
     """The names of its physical devices. The checkpoint keeps them until the kubelet's next grant."""
     hardware = state.hardware
     names = {name for name, each in hardware.physicals.items() if pod.label in each.pods}

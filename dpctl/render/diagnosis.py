@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from dpctl.model.findings import Diagnosis, Explanation, Finding, Severity, SkippedCheck
+from dpctl.model.findings import Diagnosis, Explanation, Finding, Severity, SkippedCheck, families_of
 from dpctl.model.wording import MOST_ALIKE, plural, some
 from dpctl.render import documents
 from dpctl.render.coverage import limits, looked_at
@@ -32,9 +32,23 @@ _BRIEF = 80
 
 def diagnosis_sections(subject: str, diagnosis: Diagnosis, output: Output) -> list[list[Line]]:
     """`subject` is what the last line sums up: a node, a device or a pod."""
+    skipped = diagnosis.skipped if output.wide else failed_skips(diagnosis)
+    return [
+        *finding_sections(diagnosis.findings, output),
+        list(_skipped_lines(skipped, output.width, wide=output.wide)),
+        _summary(subject, diagnosis, output.width),
+    ]
+
+
+def finding_sections(findings: Sequence[Finding], output: Output, *, opening: bool = False) -> list[list[Line]]:
+    """With `opening`, the caller has said the first one's message."""
     width = output.width
     sections = []
-    for families in _alike_families(diagnosis.findings):
+    if opening:
+        (first, *consequences), *_ = families_of(findings)
+        sections.append(_grounds(first, width, 2) + _family_lines([first, *consequences], output, with_root=False))
+        findings = findings[1 + len(consequences) :]
+    for families in _alike_families(findings):
         if output.wide or len(families) <= MOST_ALIKE:
             sections += [_family_lines(family, output) for family in families]
             continue
@@ -43,28 +57,12 @@ def diagnosis_sections(subject: str, diagnosis: Diagnosis, output: Output) -> li
         sections.append(
             _family_lines(families[0], output) + paragraph(more, width, lead=Span("and ", QUIET), indent=_INDENT)
         )
-    skipped = diagnosis.skipped if output.wide else failed_skips(diagnosis)
-    return [
-        *sections,
-        list(_skipped_lines(skipped, width, wide=output.wide)),
-        _summary(subject, diagnosis, width),
-    ]
+    return sections
 
 
 def failed_skips(diagnosis: Diagnosis) -> list[SkippedCheck]:
     """The checks that were denied or failed to run, which are shown even on a healthy node."""
     return [each for each in diagnosis.skipped if each not in diagnosis.expected_skips]
-
-
-def families_of(findings: Sequence[Finding]) -> list[list[Finding]]:
-    """Each root cause with its consequences."""
-    families: list[list[Finding]] = []
-    for finding in findings:
-        if finding.caused_by and families:
-            families[-1].append(finding)
-        else:
-            families.append([finding])
-    return families
 
 
 def _alike_families(findings: Sequence[Finding]) -> list[list[list[Finding]]]:
@@ -76,9 +74,9 @@ def _alike_families(findings: Sequence[Finding]) -> list[list[list[Finding]]]:
     return list(alike.values())
 
 
-def _family_lines(family: Sequence[Finding], output: Output) -> list[Line]:
+def _family_lines(family: Sequence[Finding], output: Output, *, with_root: bool = True) -> list[Line]:
     root, *consequences = family
-    lines = _finding_lines(root, output.width, whole=True)
+    lines = _finding_lines(root, output.width, whole=True) if with_root else []
     for _, group in groupby(consequences, key=lambda each: (each.code, each.caused_by)):
         alike = list(group)
         if len(alike) > 2 and not output.wide:
@@ -158,12 +156,16 @@ def _finding_lines(finding: Finding, width: int | None, *, whole: bool) -> list[
             paragraph(text, width, HEADING, lead=Span(finding.severity.value.ljust(_INDENT), style)),
             _INDENT,
         )
-    if whole:
-        for evidence in finding.evidence:
-            lines += paragraph(evidence, width, lead=Span("- ", QUIET), indent=indent)
-        lines += paragraph(finding.fix, width, lead=Span("next: ", GOOD), indent=indent)
-        lines += [[Span(" " * indent), span(command)] for command in finding.commands]
-    return lines
+    return lines + _grounds(finding, width, indent) if whole else lines
+
+
+def _grounds(finding: Finding, width: int | None, indent: int) -> list[Line]:
+    """Its evidence, and what to do."""
+    lines = [
+        line for each in finding.evidence for line in paragraph(each, width, lead=Span("- ", QUIET), indent=indent)
+    ]
+    lines += paragraph(finding.fix, width, lead=Span("next: ", GOOD), indent=indent)
+    return lines + [[Span(" " * indent), span(command)] for command in finding.commands]
 
 
 def _skipped_lines(skipped: Sequence[SkippedCheck], width: int | None, *, wide: bool) -> Iterator[Line]:

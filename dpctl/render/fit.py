@@ -6,7 +6,10 @@ from dpctl.model.claim_spec import CLAIM, TEMPLATE
 from dpctl.model.findings import DEVICE_IN_TROUBLE, Finding
 from dpctl.model.fit import (
     CLAIMS_UNDECIDED,
+    MOST_COPIES,
+    SCHEDULING_UNDECIDED,
     UNSCHEDULABLE,
+    WOULD_PREEMPT,
     ChangePolicy,
     ContainerFit,
     DeviceGrant,
@@ -31,6 +34,12 @@ from dpctl.render.text import BAD, DOUBTFUL, GOOD, NAME, NONE, Line, Span, field
 
 _STYLES = {Verdict.ADMIT: GOOD, Verdict.REJECT: BAD, Verdict.DEPENDS: DOUBTFUL}
 _MOST_SHOWN = 6
+# By the code of the finding that says why, what a verdict depends on.
+_DOUBTS = {
+    CLAIMS_UNDECIDED: "depends on its claims",
+    SCHEDULING_UNDECIDED: "depends on what cannot be judged",
+    WOULD_PREEMPT: "depends: it would run only by preempting other pods",
+}
 
 
 def fit_sections(fit: Fit, output: Output) -> list[list[Line]]:
@@ -85,7 +94,7 @@ def notes_of(fit: PodFit, *, in_sections: bool) -> list[Finding]:
 
 
 def _doubt(fit: PodFit) -> Finding | None:
-    return next((each for each in fit.findings if each.code == CLAIMS_UNDECIDED and each.message == fit.cause), None)
+    return next((each for each in fit.findings if each.code in _DOUBTS and each.message == fit.cause), None)
 
 
 def _pod_sections(fit: PodFit, output: Output) -> Iterator[list[Line]]:
@@ -101,7 +110,7 @@ def answer_sections(fit: PodFit, output: Output) -> Iterator[list[Line]]:
     yield list(_verdict_lines(fit, width))
     yield from claim_sections(fit.claims, width, in_full=output.wide)
     yield output.table(_need_table(fit))
-    if fit.verdict is not Verdict.REJECT and not _has_only_claims(fit):
+    if fit.verdict is not Verdict.REJECT and not (fit.preempts or _has_only_claims(fit)):
         yield output.table(_container_table(fit, output.wide))
     if output.wide:
         yield output.table(_hint_table(fit))
@@ -121,6 +130,14 @@ def _has_only_claims(fit: PodFit) -> bool:
 
 def _verdict_lines(fit: PodFit, width: int | None) -> Iterator[Line]:
     yield from field("Verdict", [_verdict_text(fit)], width, style=_STYLES[fit.outlook])
+    if fit.copies:
+        count = (
+            f"{fit.copies} or more such pods"
+            if fit.copies == max(MOST_COPIES, fit.pod.replicas)
+            else plural(fit.copies, "such pod")
+        )
+        wanted = f", of the {fit.pod.replicas} that are wanted" if fit.copies < fit.pod.replicas else ""
+        yield from field("Room for", [count + wanted], width, style=DOUBTFUL if wanted else "")
     if fit.scheduler:
         yield from field("Scheduler", [", ".join(each.message for each in fit.scheduler)], width)
         # A request's funnel follows in a section of its own.
@@ -148,7 +165,7 @@ def _verdict_text(fit: PodFit) -> str:
     if fit.verdict is Verdict.DEPENDS:
         if fit.reason:
             return "depends on which devices are picked"
-        return "depends on its claims" if _doubt(fit) else "depends on a DRA driver"
+        return _DOUBTS[doubt.code] if (doubt := _doubt(fit)) else "depends on a DRA driver"
     if fit.verdict is Verdict.REJECT and fit.refused_by:
         fate = "stay Pending" if fit.refused_by == "scheduler" else "be sent here, and fail"
         return f"reject, by the {fit.refused_by}: the pod would {fate}"

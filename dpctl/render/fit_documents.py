@@ -34,6 +34,8 @@ def pod_fit_document(fit: PodFit) -> Json:
         "cause": fit.cause,
         "obstacles": fit.obstacles,
         "wouldRun": fit.would_run,
+        "copies": fit.copies,
+        "preempts": [each.pod_label for each in fit.preempts],
         "refusedBy": fit.refused_by,
         "scheduler": None if fit.scheduler is None else [each._asdict() for each in fit.scheduler],
         "claims": [request_document(each) for each in fit.claims],

@@ -50,7 +50,7 @@ def _fold(
     )
     if len(rows) > _MOST_ROWS:  # IDs with nothing in common, such as hashes
         rows = _grouped(states)
-    return [(_label([ids[index] for index in row]), [items[index] for index in row]) for row in rows]
+    return [(label_for([ids[index] for index in row]), [items[index] for index in row]) for row in rows]
 
 
 def _grouped(keys: Iterable[Hashable]) -> list[list[int]]:
@@ -61,7 +61,7 @@ def _grouped(keys: Iterable[Hashable]) -> list[list[int]]:
     return list(groups.values())
 
 
-def _label(ids: Sequence[str]) -> str:
+def label_for(ids: Sequence[str]) -> str:
     if len(ids) == 1:
         return ids[0] or '""'
     head = ids[0].rstrip("0123456789")

@@ -6,13 +6,12 @@ from typing import TypeVar
 
 from dpctl.model.counters import Counters
 from dpctl.model.devices import Device, Health, Resource
-from dpctl.model.findings import Diagnosis, Severity
+from dpctl.model.findings import Diagnosis, Severity, families_of
 from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import NodeState
 from dpctl.model.plugins import PluginState
 from dpctl.model.wording import some
 from dpctl.node.watched_units import hit_by, watched_units
-from dpctl.render.diagnosis import families_of
 from dpctl.render.text import escaped
 
 _DEVICE_STATES = ("available", "allocated", "unhealthy", "unknown")

@@ -48,6 +48,15 @@ class Table:
             return [_aligned(row, widths) for row in rows]
         return _Fitting(self.columns, rows, width, headers).lines()
 
+    def without_idle_columns(self) -> "Table":
+        """For a terminal: those in which every row has what goes without saying."""
+        kept = [
+            place
+            for place, column in enumerate(self.columns)
+            if any(row[place].text != column.default for row in self.rows)
+        ]
+        return Table([self.columns[place] for place in kept], [[row[place] for place in kept] for row in self.rows])
+
 
 def merged(title: str, tables: Mapping[str, Table]) -> Table:
     """The rows of all, after a column of that title with each table's key."""

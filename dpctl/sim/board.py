@@ -98,11 +98,12 @@ def install_libraries(root: Path, version: str) -> None:
         link.symlink_to(f"{name}.so.{version}")
 
 
-def write_ports(root: Path, down: int) -> None:
+def write_ports(root: Path, *, down: int | None = None, slow: int | None = None) -> None:
     """Gives each NIC an RDMA port of its own."""
     for number, address in enumerate(_PORTS):
         state, physical = ("1: DOWN", "3: Disabled") if number == down else ("4: ACTIVE", "5: LinkUp")
-        files = {"state": state, "phys_state": physical, "rate": "100 Gb/sec (4X EDR)", "link_layer": "Ethernet"}
+        rate = "25 Gb/sec (1X EDR)" if number == slow else "100 Gb/sec (4X EDR)"
+        files = {"state": state, "phys_state": physical, "rate": rate, "link_layer": "Ethernet"}
         write_files(root / _BUS / address / f"infiniband/roce{number}/ports/1", files)
         (root / _BUS / address / f"infiniband_verbs/uverbs{len(VIRTUAL_FUNCTIONS) + number}").mkdir(parents=True)
 

@@ -7,7 +7,7 @@ import shutil
 import signal
 import socket
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -36,8 +36,13 @@ _OF_PROCESSES = (
 
 
 @contextlib.contextmanager
-def demo_node(settings: Settings, scenario: Scenario, *, lively: bool = False) -> Iterator[Settings]:
-    """Enter it outside any event loop. `lively` makes pods, faults and a plugin restart happen."""
+def demo_node(
+    settings: Settings, scenario: Scenario, *, lively: bool = False, ranks: Mapping[str, str] | None = None
+) -> Iterator[Settings]:
+    """Enter it outside any event loop. `lively` makes pods, faults and a plugin restart happen.
+
+    `ranks` is that of GpuNode.
+    """
     try:
         root = Path(tempfile.mkdtemp(prefix="dpctl-demo-"))
     except OSError as error:
@@ -48,7 +53,7 @@ def demo_node(settings: Settings, scenario: Scenario, *, lively: bool = False) -
     # A process of its own, so that the kernel can tell the stand-in kubelet's connections from ours.
     if (child := os.fork()) == 0:
         ours.close()
-        _serve(root, theirs, scenario, lively and scenario in (Scenario.HELD_FAULT, Scenario.HEALTHY))
+        _serve(root, theirs, scenario, lively and scenario in (Scenario.HELD_FAULT, Scenario.HEALTHY), ranks or {})
     theirs.close()
     try:
         if (word := ours.recv(4096)) != _READY:
@@ -72,11 +77,11 @@ def _stand_in(scenario: Scenario, source: Source[Any]) -> Source[Any]:
     return stand_in(scenario, source)
 
 
-def _serve(root: Path, parent: socket.socket, scenario: Scenario, lively: bool) -> None:
+def _serve(root: Path, parent: socket.socket, scenario: Scenario, lively: bool, ranks: Mapping[str, str]) -> None:
     """Ends when the parent's socket closes, so it cleans up however the parent went."""
 
     async def run() -> None:
-        node = GpuNode(root)
+        node = GpuNode(root, ranks)
         await node.start(scenario)
         parent.send(_READY)
         parent.setblocking(False)

@@ -6,7 +6,7 @@ import os
 import random
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -69,8 +69,9 @@ class History:
 
 
 class GpuNode:
-    def __init__(self, root: Path) -> None:
-        self._root, self._random = root, random.Random(4)
+    def __init__(self, root: Path, ranks: Mapping[str, str]) -> None:
+        """`ranks` gives its pods other names, as those of jobs across nodes. It then has RDMA ports."""
+        self._root, self._random, self._ranks = root, random.Random(4), ranks
         self._gpus = [f"GPU-{name}" for name in sorted((self._uuid() for _ in range(8)), key=natural)]
         self._nics = board.VIRTUAL_FUNCTIONS
         self._devices: dict[str, dict[str, Numa]] = {
@@ -109,6 +110,8 @@ class GpuNode:
         await self._run("lab", "notebook", "jupyter", {_SHARED: [f"{gpus[7]}::0"]})
         finished = await self._run("ml", "eval-42", "main", {_GPU: gpus[6:7]})
         self._write_history()
+        if self._ranks and scenario is not Scenario.PORT_SLOW:
+            board.write_ports(self._root)
         await self._break(scenario)
         self._kubelet.delete_pod(finished)
         if scenario is Scenario.HEALTHY:
@@ -147,9 +150,10 @@ class GpuNode:
         history.date(kubelet.plugin_dir / "kubelet.sock", UPTIME - 40)
         for place, plugin in enumerate(self._plugins.values()):
             history.date(plugin.socket, UPTIME - _MINUTE - place)
+        ages = {self._ranks.get(name, name): age for name, age in _POD_AGES.items()}
         for uid, pod in kubelet.pods.items():
             for folder in kubelet.folders_of(uid):
-                history.date(folder, _POD_AGES[pod.name])
+                history.date(folder, ages[pod.name])
 
     async def _break(self, scenario: Scenario) -> None:
         plugin, kubelet = self._plugins[_GPU], self._kubelet
@@ -187,6 +191,8 @@ class GpuNode:
                 self._history.log(25 * _MINUTE, INFO, f"pcieport {port}: pciehp: Slot(6): Card not present")
             case Scenario.PORT_DOWN:
                 board.write_ports(self._root, down=0)
+            case Scenario.PORT_SLOW:
+                board.write_ports(self._root, slow=0)
             case Scenario.DRIVER_MISMATCH:
                 board.install_libraries(self._root, "570.124.06")
             case Scenario.KUBELET_DOWN:
@@ -232,7 +238,7 @@ class GpuNode:
         memory = (MemoryBlock("memory", 192 * _GIB, (node,)), MemoryBlock("hugepages-1Gi", 8 * _GIB, (node,)))
         uid = self._uuid()
         containers = (Container(container, devices, tuple(cpus), memory if cpus else ()),)
-        await self._kubelet.start_pod(uid, Pod(namespace, name, containers))
+        await self._kubelet.start_pod(uid, Pod(namespace, self._ranks.get(name, name), containers))
         return uid
 
     def _uuid(self) -> str:

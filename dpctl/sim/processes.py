@@ -42,7 +42,13 @@ _NUMBERS = {
     "/dev/nvidia-uvm": DeviceNumber("c", 509, 0),
     **{f"/dev/infiniband/uverbs{number}": DeviceNumber("c", 231, 192 + number) for number in range(4)},
 }
-_PIDS = {"train-0": 31877, "train-1": 48213, "notebook": 60154, "tune-7": 70412}
+_PIDS = {
+    "train-0": 31877,
+    "train-1": 48213,
+    "notebook": 60154,
+    "tune-7": 70412,
+    **{f"bert-{n}": 31877 for n in range(4)},
+}
 _VICTIM = "train-1"
 _HANDLERS = {"runc": Handler(is_plain=True), "nvidia": Handler("/usr/bin/nvidia-container-runtime")}
 _RUNTIME = Runtime("containerd", "2.1.4", "/run/containerd/containerd.sock", None, 0, "nvidia", _HANDLERS, has_cdi=True)

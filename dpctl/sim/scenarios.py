@@ -19,6 +19,7 @@ class Scenario(StrEnum):
     DRIVER_MISMATCH = "driver-mismatch"
     NO_FABRIC_MANAGER = "no-fabric-manager"
     PORT_DOWN = "port-down"
+    PORT_SLOW = "port-slow"
     DRA = "dra"
     DEAD_DRIVER = "dead-driver"
     STUCK_CLAIM = "stuck-claim"

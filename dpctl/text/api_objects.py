@@ -1,9 +1,9 @@
-"""Trims the API server's objects to the fields that dpctl uses. No env value, annotation or opaque setting is one."""
+"""Trims the API server's objects to the fields that dpctl uses. No env value or opaque setting is one."""
 
 import functools
 from typing import Any
 
-from dpctl.model.api import ApiKind, ApiObject
+from dpctl.model.api import BOUND, NETWORKS, POD_GROUP, ApiKind, ApiObject
 
 # A shape is a type, a list of one shape, or a dict of fields, in which "*" stands for any key.
 _TEXTS = {"*": str}
@@ -15,27 +15,44 @@ _TOLERATION = _TAINT | {"operator": str}
 _CONDITION = {"type": str, "status": str, "reason": str, "message": str}
 
 _RESOURCES = {"limits": _TEXTS, "requests": _TEXTS, "claims": [{"name": str, "request": str}]}
-_CONTAINER = {"name": str, "restartPolicy": str, "resources": _RESOURCES}
+_PORT = {"hostPort": int, "hostIP": str, "protocol": str}
+_CONTAINER = {"name": str, "image": str, "restartPolicy": str, "resources": _RESOURCES, "ports": [_PORT]}
 _STATE = {"reason": str, "message": str}
 _END = {"reason": str, "exitCode": int, "finishedAt": str}
 _CONTAINER_STATUS = {
     "name": str,
     "state": {"waiting": _STATE, "running": {}, "terminated": _STATE | _END},
     "lastState": {"terminated": _END},
+    "restartCount": int,
+    "imageID": str,
+    "resources": {"requests": _TEXTS},
     "allocatedResources": _TEXTS,
     "allocatedResourcesStatus": [{"resources": [{"resourceID": str, "health": str}]}],
 }
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_LABEL_SELECTOR = {"matchLabels": _TEXTS, "matchExpressions": [_REQUIREMENT]}
+_OVER_PODS = {"labelSelector": _LABEL_SELECTOR, "matchLabelKeys": [str], "topologyKey": str}
+_POD_TERMS = {_REQUIRED: [_OVER_PODS | {"namespaces": [str], "namespaceSelector": _LABEL_SELECTOR}]}
+_SPREAD = _OVER_PODS | {
+    **dict.fromkeys(("maxSkew", "minDomains"), int),
+    **dict.fromkeys(("whenUnsatisfiable", "nodeAffinityPolicy", "nodeTaintsPolicy"), str),
+}
 _CHOICE = {
     "nodeSelector": _TEXTS,
-    "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": _NODE_SELECTOR}},
+    "affinity": {"nodeAffinity": {_REQUIRED: _NODE_SELECTOR}, "podAffinity": _POD_TERMS, "podAntiAffinity": _POD_TERMS},
     "tolerations": [_TOLERATION],
 }
 _POD = {
+    "metadata": _METADATA | {"labels": _TEXTS, "annotations": {NETWORKS: str, POD_GROUP: str}},
     "spec": _CHOICE
     | {
         "nodeName": str,
         "activeDeadlineSeconds": int,
-        "priorityClassName": str,
+        **dict.fromkeys(("priorityClassName", "preemptionPolicy", "schedulerName", "runtimeClassName"), str),
+        "priority": int,
+        "hostNetwork": bool,
+        "topologySpreadConstraints": [_SPREAD],
+        "volumes": [{"persistentVolumeClaim": {"claimName": str}, "ephemeral": {"volumeClaimTemplate": {}}}],
         "schedulingGates": [{"name": str}],
         "containers": [_CONTAINER],
         "initContainers": [_CONTAINER],
@@ -45,9 +62,10 @@ _POD = {
     },
     "status": {
         "phase": str,
+        "resize": str,
         "reason": str,
         "message": str,
-        "conditions": [_CONDITION],
+        "conditions": [_CONDITION | {"lastTransitionTime": str}],
         "containerStatuses": [_CONTAINER_STATUS],
         "initContainerStatuses": [_CONTAINER_STATUS],
         "resourceClaimStatuses": [{"name": str, "resourceClaimName": str}],
@@ -67,6 +85,7 @@ _DEVICE = _PLACE | {
     "consumesCounters": [{"counterSet": str, "counters": _COUNTERS}],
     "allowMultipleAllocations": bool,
     "bindingConditions": [str],
+    "nodeAllocatableResources": {"*": {}},
 }
 _EXACTLY = {
     "deviceClassName": str,
@@ -109,6 +128,7 @@ _SHAPES: dict[ApiKind, dict[str, Any]] = {
             "driver": str,
             "pool": {"name": str, "generation": int, "resourceSliceCount": int},
             "perDeviceNodeSelection": bool,
+            "skipNodeOperations": [str],
             "sharedCounters": [{"name": str, "counters": _COUNTERS}],
             "devices": [_DEVICE],
         }
@@ -134,12 +154,43 @@ _SHAPES: dict[ApiKind, dict[str, Any]] = {
             "taint": _TAINT,
         }
     },
+    ApiKind.NAMESPACES: {"metadata": _METADATA | {"labels": _TEXTS}},
+    ApiKind.VOLUME_CLAIMS: {
+        "metadata": _METADATA | {"annotations": {BOUND: str}},
+        "spec": {"volumeName": str, "storageClassName": str, "accessModes": [str]},
+    },
+    ApiKind.VOLUMES: {
+        "metadata": _METADATA | {"labels": _TEXTS},
+        "spec": {"nodeAffinity": {"required": _NODE_SELECTOR}, "csi": {"driver": str}},
+    },
+    ApiKind.STORAGE_CLASSES: {"volumeBindingMode": str},
+    ApiKind.CSI_NODES: {"spec": {"drivers": [{"name": str, "allocatable": {"count": int}}]}},
+    ApiKind.RUNTIME_CLASSES: {"scheduling": _CHOICE, "overhead": {"podFixed": _TEXTS}},
+    ApiKind.PRIORITY_CLASSES: {"value": int, "globalDefault": bool, "preemptionPolicy": str},
+}
+
+
+_JOB = {
+    "metadata": _METADATA | {"labels": _TEXTS, "ownerReferences": [{"uid": str}]},
+    "spec": {"suspend": bool, "runPolicy": {"suspend": bool}, "selector": _LABEL_SELECTOR, "clusterSelector": _TEXTS},
+    "status": {
+        "conditions": [_CONDITION],
+        "admissionChecks": [{"name": str, "state": str, "message": str}],
+        "failed": int,
+        "state": {"phase": str, "reason": str, "message": str},
+        **dict.fromkeys(("phase", "rayClusterName", "jobStatus", "jobDeploymentStatus", "message"), str),
+    },
 }
 
 
 def trimmed(kind: ApiKind, item: object) -> ApiObject:
     """A field of the wrong type is left out, so that no reader need check types."""
     return _trim(item, {"metadata": _METADATA} | _SHAPES[kind]) or {}
+
+
+def trimmed_job(item: object) -> ApiObject:
+    """A job of any kind, or a queue's object for one: what tells how it stands."""
+    return _trim(item, _JOB) or {}
 
 
 def _trim(value: Any, shape: Any) -> Any:

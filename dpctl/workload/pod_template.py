@@ -1,6 +1,7 @@
 """Reads a pod template, and applies the API server's defaults and checks to it."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from difflib import get_close_matches
 from fractions import Fraction
@@ -10,12 +11,20 @@ from dpctl.model.podspec import ContainerSpec, PodSpec, Role, is_extended, is_me
 from dpctl.workload.amounts import REFUSED, check_against_limits, quantities
 from dpctl.workload.claims import check_claims_used, pod_claims
 from dpctl.workload.cursor import Cursor
+from dpctl.workload.scheduling import REQUIRED, scheduling_of
 
 _UNEVEN_SIZE = re.compile(r"[0-9]*\.[0-9]+[KMGT]i")
+# Those that every kubelet allows.
+_SAFE_SYSCTL = re.compile(
+    r"kernel\.shm_rmid_forced"
+    r"|net\.ipv4\.(?:ip_local_port_range|tcp_syncookies|ping_group_range|ip_unprivileged_port_start)"
+)
+# The taints that a DaemonSet's controller lets its pods tolerate.
+_FOR_DAEMONS = ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
 _CRITICAL_CLASSES = ("system-node-critical", "system-cluster-critical")
 
 
-def with_template(pod: PodSpec, spec: Cursor) -> PodSpec:
+def with_template(pod: PodSpec, spec: Cursor, labels: Mapping[str, str]) -> PodSpec:
     """The pod, with the containers and constraints of that spec."""
     containers: dict[str, ContainerSpec] = {}
     for key in ("initContainers", "containers"):
@@ -24,12 +33,9 @@ def with_template(pod: PodSpec, spec: Cursor) -> PodSpec:
             container = _container(each, Role.APP if key == "containers" else role, f"container-{len(containers)}")
             if containers.setdefault(container.name, container) is not container:
                 raise each["name"].error("is that of an earlier container", REFUSED)
-    ports = (port for key in ("initContainers", "containers") for each in spec[key] for port in each["ports"])
     constraints = {
-        "host ports": any(port["hostPort"] or spec["hostNetwork"].text() == "true" for port in ports),
-        "sysctls": spec["securityContext"]["sysctls"],
+        "sysctls": any(not _SAFE_SYSCTL.fullmatch(each["name"].text()) for each in spec["securityContext"]["sysctls"]),
         "the operating system": spec["os"]["name"].text() not in ("", "linux"),
-        "the overhead of its runtime class": spec["runtimeClassName"] and not spec["overhead"],
     }
     own_requests, own_limits = (quantities(spec["resources"][key]) for key in ("requests", "limits"))
     for name in (name for name in (*own_requests, *own_limits) if name != "cpu" and not is_memory(name)):
@@ -44,7 +50,8 @@ def with_template(pod: PodSpec, spec: Cursor) -> PodSpec:
         overhead=quantities(spec["overhead"]),
         critical=spec["priorityClassName"].text() in _CRITICAL_CLASSES,
         claims=tuple(pod_claims(spec)),
-        choice=node_choice(spec),
+        choice=_for_a_daemon(node_choice(spec)) if pod.kind == "DaemonSet" else node_choice(spec),
+        scheduling=scheduling_of(spec, labels),
         other_constraints=tuple(name for name, given in constraints.items() if given),
     )
 
@@ -80,12 +87,17 @@ def _belongs_under_resources(key: str) -> bool:
 
 def node_choice(spec: Cursor) -> NodeChoice:
     selector = spec["nodeSelector"]
-    required = spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+    required = spec["affinity"]["nodeAffinity"][REQUIRED]
     return NodeChoice(
         tuple((key, selector[key].text()) for key in selector.names()),
         tuple(map(_term, required["nodeSelectorTerms"])) if required else None,
         tuple(Toleration(*(each[key].text() for key in Toleration._fields)) for each in spec["tolerations"]),
     )
+
+
+def _for_a_daemon(choice: NodeChoice) -> NodeChoice:
+    added = (Toleration(f"node.kubernetes.io/{name}", "Exists", "", "NoSchedule") for name in _FOR_DAEMONS)
+    return choice._replace(tolerations=(*choice.tolerations, *added))
 
 
 def _term(term: Cursor) -> tuple[Requirement, ...]:

@@ -13,12 +13,16 @@ from dpctl.workload.amounts import amount_problem
 from dpctl.workload.blocks import with_blocks
 from dpctl.workload.claims import ClaimIndex, claim_spec, device_classes, is_claim
 from dpctl.workload.cursor import Cursor
+from dpctl.workload.job_kinds import job_kind
 from dpctl.workload.kinds import kind_of
 from dpctl.workload.misreadings import misreadings_in
 from dpctl.workload.paste import load_documents
 from dpctl.workload.pod_template import node_choice, with_template
+from dpctl.workload.scheduling import labels_at
 from dpctl.workload.strays import strays_in
 from dpctl.workload.templates import PodPlace, objects_in, places_in
+
+_USED_BY_PODS = ("PersistentVolumeClaim", "RuntimeClass", "PriorityClass")
 
 
 @dataclass
@@ -65,7 +69,18 @@ def read_manifests(files: Sequence[tuple[bytes, str]], *, lone_claims: bool = Fa
         serves_others = any(map(is_claim, objects)) or bool(device_classes(objects))
         if found.pods or found.errors or not serves_others:
             pods += _pods_of_file(found, objects, name)
-    return pods or _pods_of_file(results[0], contents[0], files[0][1])
+    pods = pods or _pods_of_file(results[0], contents[0], files[0][1])
+    defined = frozenset(
+        (kind_of(each), each["metadata"]["name"].text()) for each in everything if kind_of(each) in _USED_BY_PODS
+    )
+    return [replace(pod, scheduling=pod.scheduling._replace(defined=defined)) for pod in pods]
+
+
+def pods_of_object(owner: Cursor) -> list[PodSpec]:
+    """For an object of the API server, where what cannot be read is left out."""
+    found = _Found(ClaimIndex([]), ())
+    _read_object(owner, found)
+    return found.pods
 
 
 def _pods_of_file(found: _Found, objects: Sequence[Cursor], name: str) -> list[PodSpec]:
@@ -171,7 +186,16 @@ def _pod(owner: Cursor, place: PodPlace, *, with_steps: bool) -> PodSpec:
     uid = metadata["uid"].text() if kind == "Pod" else None
     pod = PodSpec(name, (), metadata["namespace"].text() or None, kind, uid or None, place.replicas)
     if place.is_template:
-        pod = with_template(pod, place.at)
+        pod = with_template(pod, place.at, _labels(owner, place))
+        if owner["spec"].has("volumeClaimTemplates"):
+            pod = replace(pod, scheduling=pod.scheduling._replace(makes_volumes=True))
     elif place.scheduling is not None:
         pod = replace(pod, choice=node_choice(place.scheduling))
     return with_blocks(pod, place.blocks) if place.blocks else pod
+
+
+def _labels(owner: Cursor, place: PodPlace) -> dict[str, str]:
+    """With those that its controller adds."""
+    own = labels_at(place.metadata["labels"]) if place.metadata and place.metadata.has("labels") else {}
+    kind = job_kind(kind_of(owner), owner["apiVersion"].text())
+    return (kind.labels_for(owner["metadata"]["name"].text()) if kind else {}) | own

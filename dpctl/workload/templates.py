@@ -8,6 +8,7 @@ from dpctl.model.frozen import frozen
 from dpctl.text.tree import Map
 from dpctl.workload.blocks import Block, blocks_beside_containers, blocks_of_pod, is_resources_block, is_switched_off
 from dpctl.workload.cursor import Cursor
+from dpctl.workload.job_kinds import copies_below
 from dpctl.workload.kinds import is_built_in_workload, is_no_workload, kind_of
 
 # These hold copies, schemas or patterns of pods, which nobody would run.
@@ -30,6 +31,8 @@ class PodPlace:
     blocks: tuple[Block, ...] = ()
     # The nearest node selector, affinity and tolerations at or above it.
     scheduling: Cursor | None = None
+    # What stands beside it under that key, as a template's labels do.
+    metadata: Cursor | None = None
 
     @property
     def where(self) -> str:
@@ -55,7 +58,7 @@ def objects_in(document: Cursor) -> Iterator[Cursor]:
 
 def places_in(owner: Cursor) -> Iterator[PodPlace]:
     if kind_of(owner) == "Pod" and owner["spec"].has("containers"):
-        yield PodPlace(owner["spec"], is_template=True)
+        yield PodPlace(owner["spec"], is_template=True, metadata=owner["metadata"])
     else:
         yield from _search(PodPlace(owner), set(), with_blocks=_may_have_blocks(owner))
 
@@ -85,7 +88,13 @@ def _search(place: PodPlace, read: set[str], *, with_blocks: bool) -> Iterator[P
             if key in NOT_TEMPLATES or not isinstance(child.value, Map | list) or child.path in read:
                 continue
             steps = place.steps if _COMMON_STEPS.fullmatch(key) else (*place.steps, key)
-            below = replace(place, at=child, steps=steps, replicas=place.replicas * _copies(at.value))
+            below = replace(
+                place,
+                at=child,
+                steps=steps,
+                replicas=place.replicas * copies_below(at.value, key),
+                metadata=at["metadata"],
+            )
             if with_blocks and is_resources_block(key, child):  # such as resourcesPerNode or workerResources
                 yield replace(below, blocks=(Block("main", resources=child),))
             else:
@@ -112,11 +121,6 @@ def _has_containers(at: Cursor) -> bool:
 def _name_of(item: Cursor) -> str | None:
     names = (item[key].value for key in ("name", "groupName") if item.has(key))
     return next((name for name in names if isinstance(name, str)), None)
-
-
-def _copies(value: Map) -> int:
-    counts = (value.get(key) for key in ("replicas", "parallelism", "numNodes"))
-    return next((int(n) for n in counts if isinstance(n, str) and re.fullmatch("[0-9]{1,6}", n)), 1)
 
 
 def _scheduling(at: Cursor, above: Cursor | None) -> Cursor | None:

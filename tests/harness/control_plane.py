@@ -30,7 +30,7 @@ def start_control_plane(node, address: str) -> subprocess.Popen:
     )
     gates = [f"--feature-gates={name}={on}" for name, on in node.gates.items()]
     versions = ["v1alpha3", "v1beta1", "v1beta2"][: node.minor - 30] if node.dra else []
-    controllers = ["serviceaccount", "daemonset", "root-ca-cert-publisher"]
+    controllers = ["serviceaccount", "daemonset", "job", "resourcequota", "root-ca-cert-publisher"]
     if node.dra:
         controllers += ["resourceclaim-controller", "garbage-collector-controller"]
     node.spawn("etcd", "etcd", "--data-dir=/run/etcd")

@@ -35,7 +35,9 @@ def allocate(requests: Sequence[Sequence[Option]], supply: Supply, rules: Rules,
     options = [option for alternatives in requests for option in alternatives]
     is_known = not rules.since(35)
     checks_wrong_device = is_known and _has_consumable_capacity(options, supply, rules)
-    faults = Faults(early=True, ignores_values=is_known, checks_wrong_device=checks_wrong_device)
+    faults = Faults(
+        early=True, uses_broken_pools=is_known, ignores_values=is_known, checks_wrong_device=checks_wrong_device
+    )
     most_orders = None if faults.checks_wrong_device or _order_matters(options, supply) else 1
 
     def outcomes_with(own: Faults) -> list[SearchResult]:
@@ -132,10 +134,10 @@ def _may_repeat(option: Option) -> bool:
 
 def _faults_at_work(options: Sequence[Option], supply: Supply, faults: Faults) -> str:
     found = []
-    if pools := supply.incomplete_pools | supply.invalid_pools:
+    if faults.uses_broken_pools and (pools := supply.incomplete_pools | supply.invalid_pools):
         found.append(f"it does not skip the pool {'/'.join(min(pools))}, which is incomplete or invalid")
-    if any(map(_has_distinct, options)):
-        found.append(f"it {'does not' if faults.ignores_values else 'does not always'} enforce distinctAttribute")
+    if faults.ignores_values and any(map(_has_distinct, options)):
+        found.append("it does not enforce distinctAttribute")
     if any(map(_may_repeat, options)):
         found.append("it can give one request the same shareable device twice")
     candidates = [each for option in options for each in option.candidates.values()]

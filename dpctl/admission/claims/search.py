@@ -21,11 +21,12 @@ class Faults(NamedTuple):
     """How a release of the scheduler departs from the rules. Plain claims on whole devices meet none of this."""
 
     # - A partition that is passed over for a taint or a constraint keeps its counters for the rest of the search.
-    # - distinctAttribute remembers only the latest device of each request.
     # - Every order of a request's devices is tried, so one request can take a shareable device twice.
-    # - An incomplete pool is used, and an invalid one is an error.
     early: bool = False
-    # In 1.34, distinctAttribute tells devices apart and never looks at their values.
+    # Up to 1.34, an incomplete pool is used, and an invalid one is an error.
+    uses_broken_pools: bool = False
+    # In 1.34, distinctAttribute tells devices apart, never looks at their values, and remembers only the latest
+    # device of each request.
     ignores_values: bool = False
     # In 1.34 with DRAConsumableCapacity, the capacity for a request's Nth device is also asked of the Nth device of
     # the slice, and the scheduler crashes if there is none.
@@ -67,10 +68,10 @@ class Search:
         faults: Faults,
     ) -> None:
         self._requests, self._supply, self._effort = requests, supply, effort
-        self._early, self._ignores_values, self._checks_wrong_device = faults
+        self._early, _, self._ignores_values, self._checks_wrong_device = faults
         options = [option for alternatives in requests for option in alternatives]
         effort.spend(len(supply.devices) * (1 + len(options)), "every order of the slices")
-        skipped = set() if faults.early else supply.incomplete_pools | supply.invalid_pools
+        skipped = set() if faults.uses_broken_pools else supply.incomplete_pools | supply.invalid_pools
         usable = [key for key in order if key[:2] not in skipped]
         self._lists = {id(each): [each.candidates[key] for key in usable if key in each.candidates] for each in options}
         self._held = {each.key for each in supply.devices if supply.is_held(each)}
@@ -270,7 +271,7 @@ class Search:
             yield number, value
 
     def _slot(self, option: Option, constraint: int) -> Hashable:
-        if self._early and option.constraints[constraint].distinct:
+        if self._ignores_values and option.constraints[constraint].distinct:
             return option.request.name.partition("/")[0]
         return len(self._picks)
 

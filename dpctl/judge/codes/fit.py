@@ -109,14 +109,28 @@ CODES = (
     Explanation(
         "judged-alone",
         INFO,
-        "Each pod is judged alone, and once whatever its replicas.",
-        "Compare the sum of their requests with `dpctl list --summary`.",
+        "A node's verdict on each pod is as if the other pods of the files did not come.",
+        "Over several nodes, as with --all-nodes, the last lines say whether they fit together.",
+    ),
+    Explanation(
+        "scheduling-undecided",
+        WARNING,
+        "Something that the scheduler weighs cannot be judged, such as another scheduler, a volume that has yet to be "
+        "made, or a list that was refused.",
+        "Follow the finding. `kubectl create --dry-run=server -o json` gives the pod with the API server's additions.",
+    ),
+    Explanation(
+        "would-preempt",
+        WARNING,
+        "The pod fits only once the scheduler has deleted pods of a lower priority for it.",
+        "Lower its priority, or set `preemptionPolicy: Never`, unless that is meant.",
     ),
     Explanation(
         "toleration-assumed",
         INFO,
-        "A taint is named after a resource that the pod requests, and the API server is taken to add the toleration.",
-        "Add it yourself unless the cluster has ExtendedResourceToleration on.",
+        "A taint is named after a resource that the pod requests, and on EKS, GKE and AKS the API server adds the "
+        "toleration.",
+        "Nothing, unless the manifest is for other clusters too.",
     ),
     Explanation(
         "version-assumed",

@@ -7,7 +7,7 @@ from dpctl.model.api import ApiKind, ApiRequest
 from dpctl.model.hardware import Kind
 from dpctl.model.host import Inventory
 from dpctl.node.live_grants import live_grants
-from dpctl.subjects.api.requests import for_listing, has_dra
+from dpctl.subjects.api.requests import DRA_DEVICES, for_listing, has_dra
 from dpctl.subjects.kubelet.sources import ALLOCATABLE, POD_RESOURCES, registered_ids
 from dpctl.subjects.pci.sources import HOST_DEVICES
 from dpctl.subjects.plugins.sources import SOCKETS
@@ -22,7 +22,8 @@ def for_diagnosis(capture: Capture) -> ApiRequest:
 
 
 def everything(capture: Capture) -> ApiRequest:
-    return ApiRequest(frozenset(ApiKind) - {ApiKind.DAEMONSETS} | _for_absent_plugins(capture))
+    kinds = {ApiKind.NODES, ApiKind.PODS, ApiKind.EVENTS, ApiKind.TEMPLATES, ApiKind.CLASSES, *DRA_DEVICES}
+    return ApiRequest(frozenset(kinds) | _for_absent_plugins(capture))
 
 
 def _for_pods_that_wait(capture: Capture) -> set[ApiKind]:

@@ -51,7 +51,17 @@ def for_a_file(api: ApiObjects) -> ApiObjects:
 
 def _without_output(pod: ApiObject) -> ApiObject:
     pod = copy.deepcopy(pod)
+    # What the tenant wrote of it bears only on the other nodes, or on its job.
+    for key in ("labels", "annotations"):
+        pod.get("metadata", {}).pop(key, None)
+    for key in ("volumes", "topologySpreadConstraints"):
+        pod.get("spec", {}).pop(key, None)
+    for key in ("podAffinity", "podAntiAffinity"):
+        at(pod, "spec.affinity", {}).pop(key, None)
+    for container in (*at(pod, "spec.initContainers", ()), *at(pod, "spec.containers", ())):
+        container.pop("image", None)
     for container in (*at(pod, "status.initContainerStatuses", ()), *at(pod, "status.containerStatuses", ())):
+        container.pop("imageID", None)
         state = container.get("state", {})
         # Any other message of an ended container is the program's own, or the end of its log.
         if "terminated" in state and state["terminated"].get("reason") not in START_ERRORS:

@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
-from dpctl.capture import Capture, Reading
+from dpctl.capture import Capture, Reading, SourceKey
 from dpctl.errors import DpctlError
-from dpctl.model.api import CANNOT_LIST, ApiKind, ApiObjects, ApiRequest
+from dpctl.model.api import CANNOT_LIST, ApiKind, ApiObjects, ApiRequest, ApiServer, WholeCluster
 from dpctl.model.wording import listed
 from dpctl.reading.aliases import Aliases
-from dpctl.reading.source import Form, Look, Source
+from dpctl.reading.source import Form, Look, Node, Source, as_value, private
 from dpctl.settings import Settings
 from dpctl.subjects.api.refusals import advice_on
 from dpctl.subjects.dra.sources import DRA_HEALTH
@@ -30,16 +30,19 @@ def _is_wanted(settings: Settings) -> bool:
     return bool(settings.api or settings.api_server)
 
 
-async def _ask(asking: Asking, look: Look) -> Reading[ApiObjects]:
-    settings, name = look.settings, look.capture.paths.node_name
-    if not _is_wanted(settings):
-        return Reading(ApiObjects())
+def _server(node: Node) -> ApiServer:
     from dpctl.subjects.api.read.kubectl import Kubectl
     from dpctl.subjects.api.read.server import KubectlServer
 
-    kubectl = Kubectl(timeout=look.timeout, context=settings.context, kubeconfig=settings.kubeconfig)
-    server = settings.api_server or KubectlServer(kubectl, name)
-    return Reading(await server.objects_for(name, asking(look.capture)))
+    settings = node.settings
+    kubectl = Kubectl(timeout=settings.timeout or API_TIMEOUT, context=settings.context, kubeconfig=settings.kubeconfig)
+    return settings.api_server or KubectlServer(kubectl, node.paths.node_name)
+
+
+async def _ask(asking: Asking, look: Look) -> Reading[ApiObjects]:
+    if not _is_wanted(look.settings):
+        return Reading(ApiObjects())
+    return Reading(await _server(look.node).objects_for(look.capture.paths.node_name, asking(look.capture)))
 
 
 def _replay(kept: ApiObjects, _: Capture) -> Reading[ApiObjects]:
@@ -89,6 +92,26 @@ def api_objects_for(asking: Asking, others: Iterable[Source[Any]] = ()) -> Sourc
         return Reading(ApiObjects(saved.objects, missing))
 
     return replace(API_OBJECTS, read=partial(_ask, asking), form=API_OBJECTS.form._replace(replay=replay), after=after)
+
+
+WHOLE_CLUSTER = SourceKey[WholeCluster]("whole-cluster")
+
+
+def whole_cluster_for(kinds: frozenset[ApiKind]) -> Source[WholeCluster]:
+    """What the scheduler weighs beyond this node. No snapshot has it."""
+
+    async def read(look: Look) -> Reading[WholeCluster]:
+        return Reading(await _server(look.node).whole(kinds) if _is_wanted(look.settings) else WholeCluster())
+
+    # After the node's own objects, so that a login plugin asks only once.
+    return Source(
+        WHOLE_CLUSTER.name,
+        read,
+        form=as_value(WholeCluster),
+        redact=private,
+        after=[API_OBJECTS],
+        is_named=lambda _: True,
+    )
 
 
 def api_objects(capture: Capture) -> ApiObjects:

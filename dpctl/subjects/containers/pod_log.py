@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
+from dpctl.model.runtime import ContainerLog
 from dpctl.model.wording import shortened
 from dpctl.vendors.known import known_error
 
@@ -35,6 +36,11 @@ def last_known_error(data: bytes) -> str | None:
     """The last line whose cause is known. A traceback can have pushed it far from the end."""
     found = (line for line in reversed(list(_lines(data))) if known_error(line))
     return next((shortened(line, 2 * MOST_CHARACTERS) for line in found), None)
+
+
+def container_log(data: bytes, *, is_older: bool = False) -> ContainerLog | None:
+    lines = last_lines(data)
+    return ContainerLog(tuple(lines), is_older, last_known_error(data)) if lines else None
 
 
 def _is_troubled(line: str) -> bool:

@@ -23,6 +23,8 @@ from dpctl.subjects.kubelet.read.presence import is_served
 
 _MAX_DEPTH = 4
 _DRA_SOCKET = re.compile(r"dra(?:-.+)?\.sock|plugin\.sock")
+# What a DRA driver's registration socket is called if its own name would make the path too long.
+_HASHED_DRA_NAME = re.compile(r"dra-[\w-]{8,}-reg\.sock")
 _POD_UID = re.compile(r"-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
 
 
@@ -207,6 +209,7 @@ def _is_csi(plugin: Plugin) -> bool:
     # One that does not answer, in a registrar's name, is a CSI driver's unless files show a DRA driver.
     name = os.path.basename(plugin.socket)
     is_registrar = _in_registry(plugin.socket) and ("csi" in name or name.endswith("-reg.sock"))
+    is_registrar &= not _HASHED_DRA_NAME.fullmatch(name)
     return is_registrar and plugin.silent_driver is None
 
 

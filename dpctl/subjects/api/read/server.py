@@ -10,6 +10,7 @@ from dpctl.model.api import (
     ApiObject,
     ApiObjects,
     ApiRequest,
+    WholeCluster,
     at,
     claim_names,
     label_of,
@@ -20,8 +21,15 @@ from dpctl.subjects.api.daemon_sets import may_be_a_plugins
 from dpctl.subjects.api.read.kubectl import Kubectl, KubectlFailed
 from dpctl.subjects.api.read.lists import get_objects
 
-_NAMESPACED = (ApiKind.PODS, ApiKind.EVENTS, ApiKind.CLAIMS, ApiKind.TEMPLATES, ApiKind.DAEMONSETS)
-_NO_SUCH_KIND = "doesn't have a resource type"
+_NAMESPACED = (
+    ApiKind.PODS,
+    ApiKind.EVENTS,
+    ApiKind.CLAIMS,
+    ApiKind.TEMPLATES,
+    ApiKind.DAEMONSETS,
+    ApiKind.VOLUME_CLAIMS,
+)
+NO_SUCH_KIND = "doesn't have a resource type"
 # Among an index's keys, for the objects that belong to no one node or pool.
 _ANYWHERE = ""
 
@@ -38,14 +46,15 @@ class KubectlServer:
         self._kubectl, self._only_node = kubectl, only_node
         # By kind and field selector. A string says why it could not be had.
         self._indexes: dict[tuple[ApiKind, str], _Index | str] = {}
-        if known_nodes:
-            self._indexes[ApiKind.NODES, self._selector(ApiKind.NODES)] = _indexed(ApiKind.NODES, known_nodes)
+        self._known_nodes = _indexed(ApiKind.NODES, known_nodes)
+        self._wholes: dict[frozenset[ApiKind], WholeCluster] = {}
 
     async def objects_for(self, node: str, request: ApiRequest) -> ApiObjects:
         objects: dict[str, tuple[ApiObject, ...]] = {}
         missing = {}
         for kind in (kind for kind in ApiKind if kind in request.kinds):
-            index = await self._index(kind, self._selector(kind))
+            is_known = kind is ApiKind.NODES and self._known_nodes
+            index = self._known_nodes if is_known else await self._index(kind, self._selector(kind))
             if isinstance(index, str):
                 missing[kind.value] = index
                 continue
@@ -56,6 +65,18 @@ class KubectlServer:
         if objects.get(ApiKind.NODES) == ():
             raise NotFound(f"the cluster has no node {node}", "Give this node's name in DPCTL_NODE_NAME.")
         return ApiObjects(objects, missing)
+
+    async def whole(self, kinds: frozenset[ApiKind]) -> WholeCluster:
+        if kinds not in self._wholes:
+            indexes = {kind.value: await self._index(kind, "") for kind in sorted(kinds)}
+            objects = {
+                kind: tuple({id(item): item for items in index.values() for item in items}.values())
+                for kind, index in indexes.items()
+                if not isinstance(index, str)
+            }
+            missing = {kind: why for kind, why in indexes.items() if isinstance(why, str)}
+            self._wholes[kinds] = WholeCluster(ApiObjects(objects, missing))
+        return self._wholes[kinds]
 
     def _selector(self, kind: ApiKind) -> str:
         if kind is ApiKind.EVENTS:
@@ -83,7 +104,7 @@ class KubectlServer:
         except (Exhausted, NotFound):
             raise  # dpctl's own shortage, or no kubectl
         except DpctlError as error:
-            if isinstance(error, KubectlFailed) and _NO_SUCH_KIND in error.cause:
+            if isinstance(error, KubectlFailed) and NO_SUCH_KIND in error.cause:
                 # Where the API for taint rules is off, there are none.
                 return {} if kind is ApiKind.TAINT_RULES else f"the API server does not serve {kind}"
             return f"{CANNOT_LIST} {kind}: {error.cause}"

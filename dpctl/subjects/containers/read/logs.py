@@ -9,7 +9,7 @@ from dpctl.files import names_if_readable
 from dpctl.model.runtime import ContainerLog
 from dpctl.node.describe_pod import find_pod
 from dpctl.reading.host import Host
-from dpctl.subjects.containers.pod_log import last_known_error, last_lines
+from dpctl.subjects.containers.pod_log import container_log
 from dpctl.subjects.kubelet.sources import POD_LOGS, pod_logs_dir
 
 _END_OF_LOG = 64 << 10
@@ -44,7 +44,7 @@ def read_own_logs(host: Host, capture: Capture, wanted: str, namespace: str | No
         folder = f"{pod_folder}/{name}"
         # One that has just started again has not got far.
         for age, number in enumerate(log_numbers(host, folder)[:-3:-1]):
-            if lines := last_lines(data := end_of_log(host, folder, number)):
-                logs[name] = ContainerLog(tuple(lines), bool(age), last_known_error(data))
+            if log := container_log(end_of_log(host, folder, number), is_older=bool(age)):
+                logs[name] = log
                 break
     return logs

@@ -10,6 +10,7 @@ from dpctl.model.api import ApiKind
 from dpctl.model.devices import Device
 from dpctl.model.kubelet import Version
 from dpctl.model.plugins import Plugin, PluginState
+from dpctl.model.published import drivers_without_a_part
 from dpctl.model.wording import listed, some
 from dpctl.subjects.api.sources import api_objects
 from dpctl.subjects.kubelet.sources import claim_entries, kubelet_status
@@ -209,7 +210,9 @@ def _drivers(case: Case) -> dict[str, list[Plugin]]:
     names = [each.label for each in case.state.resources if each.dra]
     for entry in claim_entries(case.capture):
         names += [*entry.silent_drivers, *(device.driver for device in entry.claim.devices if device.driver)]
-    return {name: [plugin for plugin in case.state.plugins if plugin.driver == name] for name in names}
+    sockets = {name: [plugin for plugin in case.state.plugins if plugin.driver == name] for name in names}
+    needless = drivers_without_a_part(api_objects(case.capture))
+    return {name: own for name, own in sockets.items() if own or name not in needless}
 
 
 def _about(case: Case, name: str, message: str, evidence: Sequence[str], fix: str) -> Fault:
