@@ -296,7 +296,7 @@ def test_busy_as_a_check_before_an_upgrade():
     demo = Dpctl(options=["--scenario", "uninvited-user"])
     rows = demo("list", "gpu", "--busy", "--exit-code", "--no-headers", exits=1).stdout.splitlines()
     assert {row.split()[0] for row in rows} == {"nvidia.com/gpu", "nvidia.com/gpu.shared"}
-    assert rows[2].split()[-1] == "gpu_burn[73310]@host,python3[48213]@ml/train-1"
+    assert rows[2].split()[10] == "gpu_burn[73310]@host,python3[48213]@ml/train-1"
     assert demo("list", "kvm", "--busy", "--exit-code").stdout == ""
     assert "no resource gpus" in demo.fails("list", "gpus", "--busy", "--exit-code")
 

@@ -94,16 +94,16 @@ def test_ctrl_c_ends_a_waiting_command_quietly(node):
 
 
 def test_one_long_name_does_not_push_the_other_rows_aside(node):
-    long = "openshift.io/mlx5_cx6dx_sriov_rdma_netdevice_rail0"
-    node.add_plugin(long, {"nic0": [0]})
+    long = "openshift.io/mlx5_cx6dx_sriov_rdma_netdevice_of_the_first_rail"
+    node.add_plugin(long, {"nic0": [0]}, socket="nic.sock")
     node.add_plugin("example.com/gpu", {"gpu0": [0]})
     with node.dpctl.terminal("list", "--summary") as terminal:
         terminal.finish()
     assert terminal.text.splitlines()[:4] == [
-        "RESOURCE         CAPACITY   ALLOCATABLE  ALLOCATED  AVAILABLE",
-        "example.com/gpu  <unknown>  1            0          1",
+        "RESOURCE         TOTAL  HELD  FREE  BAD",
+        "example.com/gpu  1      0     1     0",
         long,
-        "                 <unknown>  1            0          1",
+        "                 1      0     1     0",
     ]
 
 

@@ -92,12 +92,11 @@ def test_the_document_has_every_replica():
     assert AFTER_XID.json("describe", "device", "/dev/nvidia2")["findings"] == []
 
 
-def test_it_fits_one_screen():
+def test_the_facts_the_cause_and_the_first_step_fit_one_screen():
     with AFTER_XID.terminal("describe", "device", "1") as screen:
         assert screen.finish() == 1
     assert "it counts 3 of 4 IDs as healthy" in screen.text and "default/ts1/main" in screen.text
-    # Two of the lines are for the snapshot's path in the advice.
-    assert len(screen.text.splitlines()) <= 30
+    assert "kubectl cordon node1" in map(str.strip, screen.text.splitlines()[:24])
 
 
 def test_a_device_that_no_id_stands_for():

@@ -13,8 +13,9 @@ from dpctl.model.faults import Gravity, LoggedFault
 from dpctl.model.podspec import PodSpec
 from dpctl.model.wording import clock_time
 from dpctl.text.api_objects import trimmed
-from dpctl.workload.job_kinds import job_kind
+from dpctl.workload.job_kinds import JOB_KINDS, job_kind
 from tests.harness.claims import api_pod
+from tests.harness.fake_cluster import FakeCluster
 from tests.harness.running import Dpctl
 
 NOW = 1_700_000_000
@@ -137,3 +138,12 @@ def test_the_demo_has_a_job_in_each_state():
     assert "needs 3 nodes with 4 GPUs; none can take a pod" in pending["conclusion"]
     assert "has no job absent" in Dpctl().fails("describe", "job", "absent", "--demo")
     assert "finds its nodes" in Dpctl().fails("describe", "job", "llama", "--node", "gpu1", exits=2)
+
+
+def test_a_bare_name_is_looked_for_among_every_kind(folder):
+    cluster = FakeCluster(folder / "cluster")
+    cluster.before_each_call("""echo '{"items": []}'; exit""")
+    assert "has no job absent" in cluster.dpctl.fails("describe", "job", "absent")
+    assert [
+        each.resource for each in JOB_KINDS if not any(f" {each.resource} " in call for call in cluster.calls)
+    ] == []

@@ -40,19 +40,20 @@ def test_every_recorded_release(node, version):
 
 def test_the_table_in_a_pipe(busy):
     assert busy.dpctl("list").stdout == (
-        "RESOURCE         ID            HEALTH     NUMA  HOLDER\n"
-        "example.com/gpu  gpu0          Healthy    0     ml/train/main\n"
-        "example.com/gpu  gpu1          Unhealthy  0     ml/train/main\n"
-        "example.com/gpu  gpu2          Healthy    1     <none>\n"
-        "example.com/gpu  gpu10         Healthy    1     <none>\n"
-        "example.com/nic  0000:3b:02.0  Healthy    0-1   default/net/main\n"
+        "RESOURCE         ID            HEALTH     NUMA  HOLDER            GPU  COUNT  CLAIM  FREE  TAINTS  TROUBLE\n"
+        "example.com/gpu  gpu0          Healthy    0     ml/train/main     -    1      -      -     -       -\n"
+        "example.com/gpu  gpu1          Unhealthy  0     ml/train/main     -    1      -      -     -       -\n"
+        "example.com/gpu  gpu2          Healthy    1     <none>            -    1      -      -     -       -\n"
+        "example.com/gpu  gpu10         Healthy    1     <none>            -    1      -      -     -       -\n"
+        "example.com/nic  0000:3b:02.0  Healthy    0-1   default/net/main  -    1      -      -     -       -\n"
         "\n"
-        "RESOURCE         CAPACITY   ALLOCATABLE  ALLOCATED  AVAILABLE\n"
-        "example.com/gpu  <unknown>  3            2          2\n"
-        "example.com/nic  <unknown>  1            1          0\n"
+        "RESOURCE         CAPACITY   ALLOCATABLE  ALLOCATED  AVAILABLE  ON-HOST\n"
+        "example.com/gpu  <unknown>  3            2          2          -\n"
+        "example.com/nic  <unknown>  1            1          0          -\n"
     )
     assert len(busy.dpctl("list", "--no-headers").stdout.splitlines()) == 5
-    assert busy.dpctl("list", "gpu", "--summary", "--no-headers").stdout.split() == [GPU, "<unknown>", "3", "2", "2"]
+    summary = busy.dpctl("list", "gpu", "--summary", "--no-headers").stdout
+    assert summary.split() == [GPU, "<unknown>", "3", "2", "2", "-"]
 
 
 def test_the_document(busy):
@@ -134,14 +135,13 @@ def test_replicas_and_pools_fold_in_the_table_alone(node):
     node.add_plugin(FUSE, {f"fuse{n}": None for n in range(3000)})
     node.add_plugin(NIC, {f"{n * 7919:x}z": None for n in range(500)})
     node.add_pod("p", {"c": {GPU: ["GPU-a::1"], FUSE: ["fuse7"]}})
-    assert [
-        line.split()[1:3] + line.split()[-1:] for line in node.dpctl("list", "--no-headers").stdout.splitlines()
-    ] == [
-        ["fuse[0-6,8-2999]", "2999", "<none>"],
-        ["fuse7", "1", "default/p/c"],
+    rows = map(str.split, node.dpctl("list", "--no-headers").stdout.splitlines())
+    assert [[row[1], row[6], row[4]] for row in rows] == [
         ["GPU-a::[0,2-3]", "3", "<none>"],
         ["GPU-a::1", "1", "default/p/c"],
         ["GPU-b::[0-3]", "4", "<none>"],
+        ["fuse[0-6,8-2999]", "2999", "<none>"],
+        ["fuse7", "1", "default/p/c"],
         ["0z,...", "500", "<none>"],
     ]
     assert len(node.dpctl("list", "-o", "wide", "--no-headers").stdout.splitlines()) == 3508

@@ -23,6 +23,7 @@ from dpctl.subjects.api.sources import api_objects
 from dpctl.subjects.containers.sources import OWN_LOGS
 from dpctl.subjects.health.identity import identity_of
 from dpctl.subjects.health.sources import COUNTERS
+from dpctl.subjects.machine.topology import placements
 
 _OF_CONTAINERS = ("pod-cannot-start", "container-failed")
 
@@ -77,6 +78,7 @@ async def describe_pod(name: str, settings: Settings = DEFAULTS, *, namespace: s
         logs=seen[OWN_LOGS].value,
         events=faults.events,
         is_grant_forgotten=faults.is_grant_forgotten,
+        placements=tuple(each for each in placements(state) if each.holder.pod_label == pod.label),
     )
     findings = (*own.findings, *own_findings(seen, described, runtime_pod(seen, pod)))
     described = replace(described, diagnosis=replace(own, findings=findings))

@@ -28,10 +28,10 @@ async def read_node(settings: Settings = DEFAULTS, *, resource: str | None = Non
 async def read_with(
     settings: Settings, *more: Source[Any], resource: str | None = None, streams: bool = True
 ) -> tuple[NodeState, Capture]:
-    """`read_node` with more sources, and the capture that it rests on."""
+    """`read_node` with more sources or variants of its own, and the capture that it rests on."""
     if streams:
         check_force(settings, resource)
-    async with open_node(settings, sources_for_devices().union(more), api=for_listing) as node:
+    async with open_node(settings, {*more, *sources_for_devices()}, api=for_listing) as node:
         await node.read_wanted_lists([resource] if streams else [])
         return node.state, node.capture
 

@@ -1,6 +1,7 @@
 """Reads state files: the node's own, or those that the user brings. No plugin is dialled, however sick they are."""
 
 import os
+import re
 import sys
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -9,10 +10,13 @@ from typing import Any, NamedTuple
 from dpctl.actions.capture import capture
 from dpctl.actions.settle import Suspect, settle, suspects_in
 from dpctl.capture import STATE_FILE_INVALID, Capture, KubeletPaths, Reading
+from dpctl.checkpoint.files import StateFile
+from dpctl.checkpoint.filtering import device_names_in
 from dpctl.checkpoint.problems import Target
 from dpctl.checkpoint.raw_file import RawFile
 from dpctl.checkpoint.verify import FileVerdict
-from dpctl.errors import Blocked, DpctlError, NotFound
+from dpctl.errors import Blocked, DpctlError, InvalidRequest, NotFound
+from dpctl.model.wording import some
 from dpctl.reading.host import Host
 from dpctl.reading.source import Source
 from dpctl.settings import DEFAULT_PLUGIN_DIR, Settings
@@ -22,6 +26,8 @@ from dpctl.subjects.kubelet.sources import KUBELET_STATUS, KUBELET_VERSION, STAT
 from dpctl.subjects.kubelet.start_refusals import StartRefusal, objections
 from dpctl.subjects.kubelet.state_files import FOR_NEXT_START, has_started_with_it, next_start, own_files, verify_file
 from dpctl.subjects.machine.sources import CGROUP_VERSION
+from dpctl.subjects.plugins.sources import DEVICE_LISTS, SOCKETS
+from dpctl.vendors.device_ids import units_of
 
 _OWN_FILES = frozenset(STATE_FILES.values())
 
@@ -48,6 +54,33 @@ async def find_state_files(settings: Settings, given: Sequence[str], more: Colle
     if given:
         return Found(seen, [_read_given(seen, settings, path) for path in given], api_failures(seen))
     return _all_own(seen)
+
+
+async def ids_of_device(
+    name: str, files: Sequence[StateFile], settings: Settings, *, are_the_nodes: bool
+) -> frozenset[str]:
+    """What the files call a device that has any name that `describe device` takes. Raises if none fits.
+
+    Away from their node, only an ID or its start can be found.
+    """
+    known = {each for file in files for each in device_names_in(file.contents)}
+    if name in known:
+        return frozenset([name])
+    if are_the_nodes:
+        from dpctl.node.find_device import find_device
+        from dpctl.node.join import NODE, join
+
+        # Without the sockets, so that no plugin is dialled.
+        device = find_device(join(await capture(settings, NODE - {SOCKETS, DEVICE_LISTS})), name)
+        ids = {device.name, *(each.id for each in device.entries)}
+        return frozenset({*ids, *(each.rpartition("/")[2] for each in ids)})
+    start = re.split("[…~]", name)[0].lower()
+    found = {each for each in known if each.lower().startswith((start, f"gpu-{start}")) and not name.isdecimal()}
+    if len(units := set(units_of(sorted(found), None).values())) > 1:
+        raise InvalidRequest(f"{name} fits {len(units)} devices: {some(sorted(units))}", "Give more of its ID.")
+    if not found:
+        raise NotFound(f"the file has no device {name}", "Away from its node, a device has only its ID.")
+    return frozenset(found)
 
 
 async def verify_state_files(settings: Settings, given: Sequence[str], more: Collection[Source[Any]] = ()) -> Verified:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import chain
 
 from dpctl.checkpoint.claims import DraState
 from dpctl.checkpoint.cpus import CpuState
@@ -17,14 +18,15 @@ class EntryFilter:
     pod_uids: Collection[str] | None = None
     # For CPUs "cpu", for memory its type, for a claim its driver.
     resource: str | None = None
-    device: str | None = None
+    # The IDs, or names in a claim, of which any will do.
+    devices: frozenset[str] | None = None
 
     def apply(self, contents: Contents) -> Contents:
         match contents:
             case DeviceCheckpoint():
                 entries = (e for e in contents.entries if self._wants([e.pod_uid], [e.resource], e.device_ids))
                 registered = {
-                    name: (self.device,) if self.device else ids
+                    name: ids if self.devices is None else tuple(each for each in ids if each in self.devices)
                     for name, ids in contents.registered.items()
                     if self._wants([], [name], ids)
                 }
@@ -53,5 +55,13 @@ class EntryFilter:
         return (
             (self.pod_uids is None or any(uid in self.pod_uids for uid in uids))
             and (self.resource is None or any(resource_matches(name, self.resource) for name in resources))
-            and (self.device is None or self.device in devices)
+            and (self.devices is None or not self.devices.isdisjoint(devices))
         )
+
+
+def device_names_in(contents: Contents) -> set[str]:
+    if isinstance(contents, DeviceCheckpoint):
+        return {*chain(*contents.registered.values()), *chain(*(each.device_ids for each in contents.entries))}
+    if isinstance(contents, DraState):
+        return {device.device for entry in contents.entries for device in entry.claim.devices if device.device}
+    return set()

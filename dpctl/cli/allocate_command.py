@@ -32,22 +32,23 @@ def allocate(
     ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before --pre-start.")] = False,
     count: Annotated[int | None, typer.Option(metavar="N", min=1, help="How many devices to pick. Default: 1.")] = None,
-    ids: Annotated[list[str] | None, typer.Option("--id", metavar="ID", help="Use this device; repeatable.")] = None,
+    ids: Annotated[
+        list[str] | None,
+        typer.Option("--id", metavar="ID", help="Use this one, named as for describe device; repeatable."),
+    ] = None,
     numa: Annotated[
         list[int] | None, typer.Option(metavar="N", min=0, help="Pick on this NUMA node; repeatable.")
     ] = None,
 ) -> None:
     """Show what a container would be given.
 
-    Picks free healthy devices as the kubelet would and sends their plugin a trial Allocate. The plugin
-    does receive the call, and cannot tell it from a real one; plugins that are known to act on it are
-    refused. The kubelet records nothing, and no device is reserved. With -f, it does so for every
-    container and resource of a pod, merges the responses and reports clashes.
+    Picks free devices as the kubelet would, and sends their plugin a trial Allocate, which it cannot tell from a
+    real one. Plugins that are known to act on it are refused. Nothing is reserved.
 
     \b
     Examples:
       dpctl allocate nvidia.com/gpu --count 2 --dry-run
-      dpctl allocate nvidia.com/gpu --numa 1 --no-call --node gpu7
+      dpctl allocate --id 3 --dry-run --node gpu7
       dpctl allocate -f pod.yaml --dry-run
     """
     from dpctl.actions.allocate.trial import Trial

@@ -1,7 +1,8 @@
-"""The layout of --help. Every command takes all the shared options, and shows only those that bear on it."""
+"""The layout of --help. Every command takes all the shared options, and names those that bear on it."""
 
 import os
 import shlex
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from dpctl.errors import InvalidRequest
 GROUPS = {
     "Find what is wrong": ("doctor", "describe", "events", "fit", "diff"),
     "See devices and plugins": ("list", "watch", "plugins", "topology", "allocate", "checkpoint"),
-    "Save, monitor and set up": ("snapshot", "metrics", "manifest", "completion", "conform"),
+    "Save, monitor and set up": ("snapshot", "metrics", "manifest", "completion", "conform", "options"),
 }
 _OUTPUT = ("output", "no_headers")
 _WHICH_NODE = ("nodes", "all_nodes", "selector", "debug_pod", "snapshot", "demo", "scenario")
@@ -22,18 +23,19 @@ _PLACES = ("host_root", "plugin_dir", "kubelet_root", "kubelet_config", "kubelet
 _SECTIONS = {
     "Output": _OUTPUT,
     "Which node (default: this one)": _WHICH_NODE,
-    "What to ask": ("api", *_PLUGINS, "timeout"),
+    "What to ask": ("api", "smi", *_PLUGINS, "timeout"),
     "Reaching other nodes": _KUBECTL,
     "Where the kubelet is": _PLACES,
 }
-_SHARED = frozenset(name for names in _SECTIONS.values() for name in names)
-_FILES_ONLY = ("api", *_PLUGINS)
+_IN_ORDER = [name for names in _SECTIONS.values() for name in names]
+_SHARED = frozenset(_IN_ORDER)
+_FILES_ONLY = ("api", "smi", *_PLUGINS)
 # By the last word of a command, the shared options that do nothing for it.
 _IDLE = {
     "list": (),
-    "watch": ("snapshot", "api", "no_headers"),
-    "plugins": ("direct", "force"),
-    "events": (*_PLUGINS, "api"),
+    "watch": ("snapshot", "no_headers"),
+    "plugins": ("direct", "force", "smi"),
+    "events": (*_PLUGINS, "api", "smi"),
     "allocate": ("snapshot", "api", "all_nodes", "selector", "concurrency", "no_headers"),
     "snapshot": _OUTPUT,
     "metrics": (*_OUTPUT, "force"),
@@ -48,6 +50,7 @@ _IDLE = {
     "conform": _SHARED - {"output", "demo", "timeout", "plugin_dir"},
     "manifest": _SHARED - {"output", "plugin_dir", "kubelet_root", "kubelet_config"},
     "completion": _SHARED,
+    "options": _SHARED,
 }
 
 
@@ -71,11 +74,23 @@ class Command(TyperCommand):
         shown = [each for each in self.get_params(ctx) if each.name not in idle]
         arguments = [each for each in shown if each.param_type_name == "argument"]
         _section("Arguments", arguments, ctx, formatter)
-        _section(
-            "Options", [each for each in shown if each not in arguments and each.name not in _SHARED], ctx, formatter
-        )
-        for title, names in _SECTIONS.items():
-            _section(title, [each for name in names for each in shown if each.name == name], ctx, formatter)
+        own = [each for each in shown if each not in arguments and each.name not in (*_SHARED, "help")]
+        _section("Options", own, ctx, formatter)
+        flags = [
+            each.opts[-1] if each.name == "output" else each.opts[0]
+            for name in _IN_ORDER
+            for each in shown
+            if each.name == name
+        ]
+        if flags:
+            formatter.write_paragraph()
+            lines = textwrap.wrap(
+                f"Shared, see `dpctl options`: {' '.join(flags)}",
+                formatter.width,
+                subsequent_indent="  ",
+                break_on_hyphens=False,
+            )
+            formatter.write("\n".join(lines) + "\n")
 
 
 def _with_from_for_each(words: Sequence[str]) -> list[str]:
@@ -96,15 +111,13 @@ class Group(TyperGroup):
             rows = [(name.ljust(widest), self.commands[name].get_short_help_str(formatter.width)) for name in names]
             with formatter.section(title):
                 formatter.write_dl(rows)
-        names = (
-            ("help",)
-            if ctx.parent
-            else ("nodes", "all_nodes", "debug_pod", "snapshot", "demo", "output", "version", "help")
-        )
+        names = () if ctx.parent else ("nodes", "debug_pod", "demo", "version")
         options = [each for name in names for each in self.get_params(ctx) if each.name == name]
         _section("Options, before or after the command", options, ctx, formatter)
         formatter.write_paragraph()
-        formatter.write_text(f"`{ctx.command_path} COMMAND --help` has examples and more options.")
+        formatter.write_text(
+            f"`{ctx.command_path} COMMAND --help` has examples. `dpctl options` has the shared options."
+        )
         if not ctx.parent:
             formatter.write_text("Exit status: 0 done, 1 bad news, 2 wrong usage, 3 could not find out.")
 
@@ -113,3 +126,12 @@ def _section(title: str, parameters: Sequence[Any], ctx: Any, formatter: Any) ->
     if rows := [row for each in parameters if (row := each.get_help_record(ctx))]:
         with formatter.section(title):
             formatter.write_dl(rows)
+
+
+def shared_options_text(ctx: Any) -> str:
+    """`ctx` is that of the root, which takes them all."""
+    formatter = ctx.make_formatter()
+    formatter.write_text("Every command that has a use for one of these takes it, before or after its name.")
+    for title, names in _SECTIONS.items():
+        _section(title, [each for name in names for each in ctx.command.params if each.name == name], ctx, formatter)
+    return str(formatter.getvalue())

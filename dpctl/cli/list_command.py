@@ -1,7 +1,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -17,6 +17,10 @@ from dpctl.model.wording import plural, some
 from dpctl.render.output import Format, Output
 from dpctl.render.text import paragraph
 from dpctl.settings import Settings
+
+if TYPE_CHECKING:
+    from dpctl.node.selection import Selection
+    from dpctl.node.tally import Tally
 
 _MATCHES = "matches"
 
@@ -37,13 +41,11 @@ def list_devices(
     free: Annotated[bool, typer.Option("--free", help="Only healthy devices that nobody holds.")] = False,
     unhealthy: Annotated[
         bool,
-        typer.Option(
-            "--unhealthy", help="Only devices that are Unhealthy or Unknown, or whose hardware is in trouble."
-        ),
+        typer.Option("--unhealthy", help="Only devices that are not Healthy."),
     ] = False,
     busy: Annotated[
         bool,
-        typer.Option("--busy", help="Only devices that are held, or open in any process. `gpu` then means every GPU."),
+        typer.Option("--busy", help="Only those held, or open in any process. `gpu` then means every GPU."),
     ] = False,
     exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit with 1 if any device is listed.")] = False,
     summary: Annotated[bool, typer.Option("--summary", help="Only the counts per resource.")] = False,
@@ -53,20 +55,19 @@ def list_devices(
 
     \b
     Examples:
-      dpctl list
       dpctl list nvidia.com/gpu --free --numa 0
       dpctl list -n ml -o json
       dpctl list --all-nodes --summary
       sudo dpctl list gpu --busy --exit-code   # before a driver upgrade
     """
     from dpctl.actions.read import read_with, read_with_users
+    from dpctl.node.lazy_version import VERSION_IF_IT_MATTERS
     from dpctl.node.require import asked_for_failures, require_devices, unknown_resource
     from dpctl.node.selection import Selection
-    from dpctl.node.tally import tally_of
     from dpctl.render.device_documents import device_document
     from dpctl.render.devices import claim_table, device_table, summary_table
     from dpctl.render.ports import port_table
-    from dpctl.render.tallies import NodeTally
+    from dpctl.render.tallies import NodeTally, overlaps, tally_table
 
     if free and (unhealthy or busy or namespace or pod):
         raise InvalidRequest(
@@ -89,7 +90,11 @@ def list_devices(
         from dpctl.node.list_gate import has_unlisted_match, unchecked_for, unknown_holder
 
     async def ask(settings: Settings) -> Report:
-        state, seen = await (read_with_users(settings, resource) if busy else read_with(settings, resource=resource))
+        # -o wide has a note on what the version means for the holders.
+        more = () if output.wide else (VERSION_IF_IT_MATTERS,)
+        state, seen = await (
+            read_with_users(settings, resource) if busy else read_with(settings, *more, resource=resource)
+        )
         require_devices(state, settings, resource)
         whole, claims = selection.resources(state), selection.claims(state)
         if (namespace or pod or busy) and whole and not any(each.holders_known for each in whole):
@@ -99,9 +104,10 @@ def list_devices(
         candidates = whole if summary else selection.with_uncounted(state, whole)
         shown = [selection.narrow(each, state.hardware, state.use) for each in candidates]
         marks: list[Hashable] = []
+        tallies: tuple[Tally, ...] = ()
         if summary and invocation.at_a_glance:
-            tallies = (tally_of(state, each, with_hidden=not selection.narrows_devices) for each in shown)
-            marks.append(counted := NodeTally(tuple(tallies), seen.node_object and seen.node_object.why_closed))
+            closed = seen.node_object and seen.node_object.why_closed
+            marks.append(counted := NodeTally(_tallies(state, shown, selection), closed))
             result = Result(gist=counted.gist)
         elif output.structured:
             result = Result(device_document(state, shown if summary else whole, None if summary else shown, claims))
@@ -116,7 +122,11 @@ def list_devices(
             # On a terminal, only those whose devices have no rows. A pipe has them all, as scripts may expect.
             rest = [each for each in claims if not (output.width and any(own.device for own in each.claim.devices))]
             tables = [*devices, claim_table(rest if output.headers and not summary else [])]
-            tables.append(summary_table(totals, state.hardware, with_unhealthy=invocation.remote is not None))
+            if output.width:
+                tallies = _tallies(state, totals, selection)
+                tables.append(tally_table(tallies))
+            else:
+                tables.append(summary_table(totals, state.hardware, with_unhealthy=invocation.remote is not None))
             # A shared plugin's IDs name no port, so one in trouble would have no row.
             ports = [each for each in state.hardware.ports if output.wide or (output.width and each[0].trouble)]
             result = Result(tables=[*tables, port_table(ports if totals and not summary else [])])
@@ -146,8 +156,14 @@ def list_devices(
         if free:
             sentences += [each.text for each in state.caveats_about(whole) if each.code == "dra-free" and each.usual]
         notes = [*map(Note, sentences), *troubles_of(state, whole), *limits, *_about_use(state.use)]
-        if result.gist:  # which has said it
-            notes = [each for each in notes if each.kind not in ("trouble", "hidden-unhealthy")]
+        if result.gist or tallies:  # which count those as bad
+            unsaid = ("trouble", "hidden-unhealthy") if result.gist else ("trouble",)
+            notes = [each for each in notes if each.kind not in unsaid]
+        if sums := [
+            *overlaps(tallies),
+            *(["`dpctl doctor` says what to do."] if any(each.bad for each in tallies) else []),
+        ]:
+            notes.append(Note(" ".join(sums)))
         if state.use and state.use.hidden:
             failures.append(PermissionDenied(f"more devices may be open: {PROCESSES_HIDDEN}", SEEING_PROCESSES))
         if not exit_code:
@@ -179,6 +195,14 @@ def _conclude(marks: Counter[Hashable], nodes: int) -> Conclusion:
         cause = errors[0].cause.replace("this node has no", f"the {plural(nodes, 'node')} that answered have no")
         raise NotFound(cause, errors[0].next_step)
     return Conclusion([], marks[_MATCHES] > 0)
+
+
+def _tallies(state: NodeState, resources: Sequence[Resource], selection: "Selection") -> tuple["Tally", ...]:
+    from dpctl.node.tally import tally_of
+    from dpctl.render.devices import accelerators_first
+
+    ordered = accelerators_first(resources, state.hardware)
+    return tuple(tally_of(state, each, with_hidden=not selection.narrows_devices) for each in ordered)
 
 
 def _total(output: Output, marks: Counter[Hashable], _: int) -> Result:

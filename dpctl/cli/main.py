@@ -33,9 +33,9 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """See a Kubernetes node's GPUs and other devices, who holds them and what is wrong.
+    """See a Kubernetes node's devices, who holds them and what is wrong.
 
-    Start with `sudo dpctl doctor` on a node, or try `dpctl doctor --demo` anywhere.
+    Start with `sudo dpctl doctor`, or `dpctl doctor --node NAME --debug-pod`.
     """
 
 

@@ -65,8 +65,7 @@ def manifest(
     """Print a DaemonSet that puts dpctl on every node.
 
     --node and --all-nodes work through its pods. Treat the right to exec into one as root on its node, though
-    --minimal mounts no Secrets. Give --kubelet-root, --kubelet-config and --plugin-dir where the nodes differ
-    from the default.
+    --minimal mounts no Secrets.
 
     \b
     Examples:

@@ -1,6 +1,7 @@
 """Runs `watch` or `allocate` in the pods of other nodes, and passes on what they print."""
 
 import asyncio
+import contextlib
 import os
 import sys
 from collections.abc import Awaitable, Callable, Sequence
@@ -8,6 +9,7 @@ from typing import NoReturn
 
 import typer
 
+from dpctl.cli.keys import quitting_on_q
 from dpctl.cli.options import Invocation
 from dpctl.cli.outcome import Exit
 from dpctl.cli.reach import CONCURRENCY, fleet_of
@@ -52,12 +54,11 @@ def relay(
     if remote.is_one and output.width:
         env = {name: os.environ[name] for name in ("TERM", "NO_COLOR") if name in os.environ}
         command = command._replace(terminal=(os.get_terminal_size().lines or 24, output.width), env=env)
-    status = Exit.INTERRUPTED.value
     try:
         status = until_signalled(_run_on_all(fleet, command, invocation))
     finally:
-        if command.terminal and status >= Exit.UNANSWERED and words[0] == "watch":
-            write_text(sys.stdout, _SHOW_CURSOR)  # the live table had no time to tidy up
+        if command.terminal and words[0] == "watch":
+            write_text(sys.stdout, _SHOW_CURSOR)  # the live table may have had no time to tidy up
     raise typer.Exit(status)
 
 
@@ -74,7 +75,7 @@ def _shared_words(invocation: Invocation) -> list[str]:
 
 
 async def _run_on_all(fleet: Fleet, command: LiveCommand, invocation: Invocation) -> int:
-    """The worst exit status. If the reader of the output leaves, all is done."""
+    """The worst exit status. If the reader of the output leaves or presses q, all is done."""
     if fleet.prepare:
         await fleet.prepare()
     backlog: asyncio.Queue[bytes | None] = asyncio.Queue()
@@ -98,8 +99,9 @@ async def _run_on_all(fleet: Fleet, command: LiveCommand, invocation: Invocation
             running.cancel()
 
     try:
-        async with stdout_writer(reader_left) as write:
-            await _drain(backlog, write)
+        with quitting_on_q(reader_left) if command.words[0] == "watch" else contextlib.nullcontext():
+            async with stdout_writer(reader_left) as write:
+                await _drain(backlog, write)
     finally:
         if has_reader:
             running.cancel()

@@ -26,11 +26,14 @@ def watch(
     duration: Annotated[
         float | None, typer.Option("--for", metavar="TIME", parser=seconds, help="End after this long, such as 30s.")
     ] = None,
+    watch_only: Annotated[
+        bool, typer.Option("--watch-only", help="Only the changes, without the opening state.")
+    ] = False,
 ) -> None:
     """Follow health, faults, holders, plugins and the kubelet.
 
-    A terminal gets a live table; a pipe gets one line per event. It carries on through restarts of
-    plugins and of the kubelet.
+    A terminal gets a live table, which q quits; a pipe gets one line per event. It carries on through restarts
+    of plugins and of the kubelet. --api adds the Node's capacity, and DRA's slices and claims.
 
     \b
     Examples:
@@ -44,19 +47,26 @@ def watch(
         invocation = replace(
             invocation, remote=invocation.remote._replace(runs_for=duration or _LONGEST_IN_A_DEBUG_POD)
         )
-        relay(invocation, ["watch", *([f"--for={duration:f}"] if duration else [])], resource)
+        relay(
+            invocation,
+            ["watch", *([f"--for={duration:f}"] if duration else []), *(["--watch-only"] if watch_only else [])],
+            resource,
+        )
     require_linux("watching this machine")
     run_long()
     with invocation.node(lively=True) as settings:
-        raise typer.Exit(asyncio.run(_follow(settings, resource, duration, invocation.output)))
+        raise typer.Exit(asyncio.run(_follow(settings, resource, duration, invocation.output, watch_only=watch_only)))
 
 
-async def _follow(settings: Settings, resource: str | None, duration: float | None, output: Output) -> Exit:
+async def _follow(
+    settings: Settings, resource: str | None, duration: float | None, output: Output, *, watch_only: bool
+) -> Exit:
     from dpctl.actions.watch.watch import watch_node
+    from dpctl.cli.keys import quitting_on_q
 
     loop, last, interrupted = asyncio.get_running_loop(), None, asyncio.Event()
     deadline = None if duration is None else loop.time() + duration
-    with contextlib.suppress(TimeoutError):
+    with contextlib.suppress(TimeoutError), contextlib.ExitStack() as keyboard:
         async with (
             asyncio.timeout(None) as limit,
             contextlib.aclosing(watch_node(settings, resource=resource)) as updates,
@@ -81,16 +91,19 @@ async def _follow(settings: Settings, resource: str | None, duration: float | No
                 waiting = f"this node has no resource {resource} yet; waiting for it."
                 nearest = await _nearest_resource(settings, resource)
                 note(f"{waiting} Did you mean {nearest}?" if nearest else waiting)
-            if output.width and output.format in (Format.TABLE, Format.WIDE) and os.environ.get("TERM") != "dumb":
+            has_keys = keyboard.enter_context(quitting_on_q(end))
+            is_a_table = output.format in (Format.TABLE, Format.WIDE) and not watch_only
+            if output.width and is_a_table and os.environ.get("TERM") != "dumb":
                 from dpctl.render.live import live_table
 
-                display = live_table(output)
+                display = live_table(output, has_keys=has_keys)
             else:
                 from dpctl.render.event_stream import event_stream
 
                 display = event_stream(output.format, end)
             async with display as show:
-                await show(last)
+                if not watch_only:
+                    await show(last)
                 if limit.when() is None:
                     limit.reschedule(deadline)
                 async for last in updates:

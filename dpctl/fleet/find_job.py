@@ -41,7 +41,7 @@ class _Match(NamedTuple):
 async def find_job(cluster: Cluster, given: str, namespace: str | None) -> tuple[Job, list[DpctlError]]:
     """`given` is NAME, KIND/NAME or NAMESPACE/NAME. The errors are those of what could not be listed about it."""
     prefix, _, name = given.strip().rpartition("/")
-    kinds = [each for each in JOB_KINDS if each.is_called(prefix)]
+    kinds = [each for each in JOB_KINDS if prefix and each.is_called(prefix)]
     if prefix and not kinds:
         if namespace not in (None, prefix):
             raise InvalidRequest(

@@ -86,7 +86,8 @@ def _judge(
                 skips[code, completed] = None
             else:
                 faults[code, outcome.subject].append(completed)
-    findings = _in_order(checks, _linked(checks, faults))
+    node = None if case.capture.is_a_log else case.state.name
+    findings = [replace(each, node=node) for each in _in_order(checks, _linked(checks, faults))]
     coverage, excused = weigh_skips(case, dict.fromkeys(skip for _, skip in skips))
     skipped = tuple(dict.fromkeys(SkippedCheck(code, skip.why) for code, skip in skips))
     expected = frozenset(SkippedCheck(code, skip.why) for code, skip in skips if skip in excused)

@@ -17,6 +17,7 @@ from dpctl.model.pcie import Link, Nearest, Seat
 from dpctl.model.plugins import Plugin
 from dpctl.model.pod_status import PodStatus
 from dpctl.model.runtime import ContainerEnd, ContainerLog
+from dpctl.model.topology import Placement
 
 
 @frozen
@@ -85,6 +86,8 @@ class PodDescription:
     events: tuple[Event, ...] | None = ()
     # Whether the kubelet has forgotten its devices, so that those are the faults of any that it may have held.
     is_grant_forgotten: bool = False
+    # Its containers' NUMA nodes, as `topology` has them.
+    placements: tuple[Placement, ...] = ()
 
     @property
     def label(self) -> str:

@@ -34,6 +34,8 @@ class Finding:
     commands: tuple[str, ...] = ()
     # Tells it from an earlier or a later fault of the same code and subject.
     occurrence: str | None = None
+    # Where it was found, for the commands of its steps.
+    node: str | None = field(default=None, compare=False)
 
     @property
     def whole_fix(self) -> str:

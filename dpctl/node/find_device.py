@@ -49,7 +49,13 @@ def _candidates(state: NodeState, name: str) -> Iterator[Sequence[Physical]]:
     if not _NUMBER.fullmatch(name.lower()):  # GPU 9 must never mean the UUID that starts with 9
         # A narrow terminal shortens an ID with one of these.
         start = re.split("[…~]", name)[0].lower()
-        yield [each for each in (*physicals, *opaque) if any(own.lower().startswith(start) for own in _ids(each))]
+        yield [each for each in (*physicals, *opaque) if any(_starts_with(own.lower(), start) for own in _ids(each))]
+
+
+def _starts_with(device_id: str, start: str) -> bool:
+    """nic1 is not the start of nic10."""
+    is_in_its_number = start[-1:].isdecimal() and device_id[len(start) :].isdecimal()
+    return device_id.startswith(start) and not is_in_its_number
 
 
 def _ids(physical: Physical) -> Iterator[str]:

@@ -21,7 +21,15 @@ _HOW = {
 
 def allocation_lines(state: NodeState, allocation: Allocation, width: int | None) -> list[Line]:
     numa = {device.id: device.numa for device in state.devices if device.resource == allocation.resource}
-    picked = [f"{i} (NUMA {numa_text(numa[i])})" if numa.get(i) else i for i in allocation.device_ids]
+    backings = state.hardware.backings.get(allocation.resource, {})
+
+    def text(device_id: str) -> str:
+        host = backings[device_id].host if device_id in backings else None
+        facts = [f"GPU {host.index}"] if host and host.index is not None else []
+        facts += [f"NUMA {numa_text(numa[device_id])}"] if numa.get(device_id) else []
+        return f"{device_id} ({', '.join(facts)})" if facts else device_id
+
+    picked = list(map(text, allocation.device_ids))
     picked = fold_ids(allocation.device_ids) if len(picked) > _MOST_LINES else picked
     sent = "no Allocate"
     if allocation.called:

@@ -9,6 +9,7 @@ from dpctl.model.node import NodeState, Pinning
 from dpctl.model.ordering import format_ranges
 from dpctl.model.pod_status import PodStatus, Stage
 from dpctl.model.runtime import ContainerEnd, ContainerLog
+from dpctl.model.topology import Placement
 from dpctl.model.wording import MOST_ALIKE, clock_time, some
 from dpctl.render import documents
 from dpctl.render.claim_fit import claim_sections, request_document
@@ -37,6 +38,7 @@ def pod_sections(described: PodDescription, output: Output) -> list[list[Line]]:
     for container in described.containers:
         name = container.holder.container
         lines = list(_container_lines(container, _pinning(state, container), width))
+        lines += _alignment_lines(_placement(described, container), width)
         lines += _history_lines(described.exits.get(name), (described.logs or {}).get(name), output)
         if container.devices:
             sections += [lines, output.table(_access_table(container, state, wide=output.wide))]
@@ -75,6 +77,23 @@ def _container_lines(container: ContainerState, pinning: Pinning, width: int | N
     yield from field("Memory nodes", [nodes], width)
 
 
+def _placement(described: PodDescription, container: ContainerState) -> Placement | None:
+    return next((each for each in described.placements if each.holder.is_same(container.holder)), None)
+
+
+def _alignment_lines(placement: Placement | None, width: int | None) -> list[Line]:
+    if placement is None or placement.aligned:
+        return []
+    parts = {"CPUs": placement.cpus, "memory": placement.memory, **dict(placement.devices)}
+    places = ", ".join(f"{name} on {format_ranges(nodes)}" for name, nodes in parts.items() if nodes)
+    return field("NUMA", [f"misaligned: {places}"], width, style=DOUBTFUL)
+
+
+def _alignment(described: PodDescription, container: ContainerState) -> Json:
+    placement = _placement(described, container)
+    return {"aligned": placement and placement.aligned}
+
+
 def _history_lines(end: ContainerEnd | None, log: ContainerLog | None, output: Output) -> Iterator[Line]:
     if end:
         text = f"status {end.code}{f' ({end.reason})' if end.reason else ''}, at {clock_time(end.finished)}"
@@ -109,7 +128,15 @@ def _real_and_pinned(real: Iterable[int] | None, pinned: Iterable[int]) -> str:
 
 def _access_table(container: ContainerState, state: NodeState, *, wide: bool) -> Table:
     def look(each: DeviceAccess) -> tuple[object, ...]:
-        return each.device.resource, _gpu(state, each), each.device.health, each.device.numa, each.access, each.reason
+        return (
+            each.device.resource,
+            _gpu(state, each),
+            each.device.health,
+            state.hardware.trouble(each.device),
+            each.device.numa,
+            each.access,
+            each.reason,
+        )
 
     rows = []
     for _, group in groupby(container.devices, look):
@@ -117,7 +144,10 @@ def _access_table(container: ContainerState, state: NodeState, *, wide: bool) ->
         device = first.device
         folds = fold_devices([each.device for each in alike], [None] * len(alike))
         row = [span(device.resource), span(_gpu(state, first)), span(some(fold.label for fold in folds))]
-        row += [health_cell(device.health), span(numa_text(device.numa))]
+        row += [
+            health_cell(device.health, in_trouble=bool(state.hardware.trouble(device))),
+            span(numa_text(device.numa)),
+        ]
         row += [Span(first.access.value, _STYLES.get(first.access, BAD)), span(first.reason or "-")]
         files = dict.fromkeys(file.file.path for each in (first, *others) for file in each.files)
         rows.append([*row, span(",".join(files) or "-")] if wide else row)
@@ -149,7 +179,10 @@ def pod_description_document(described: PodDescription) -> Json:
         namespace=described.namespace,
         pod=described.name,
         podUID=described.uid,
-        containers=[_container(described.state, each) | _history(described, each) for each in described.containers],
+        containers=[
+            _container(described.state, each) | _history(described, each) | _alignment(described, each)
+            for each in described.containers
+        ],
         events=[
             past_event_document(each, described.state) | {"mayHaveHeld": described.is_grant_forgotten}
             for each in described.events or ()

@@ -1,5 +1,6 @@
 """The tables of `list`."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import groupby, repeat
@@ -8,14 +9,13 @@ from typing import NamedTuple, TypeAlias
 from dpctl.model.access import Use, User
 from dpctl.model.devices import Device, Health, Holder, Numa, Resource
 from dpctl.model.dra import DraDevice
-from dpctl.model.hardware import Backing, Hardware, HostDevice
+from dpctl.model.hardware import Backing, Hardware, HostDevice, Kind
 from dpctl.model.node import HeldClaim
 from dpctl.render.folding import Fold, fold_devices
 from dpctl.render.output import Output
 from dpctl.render.table import Column, Overflow, Table
 from dpctl.render.text import (
     BAD,
-    DOUBTFUL,
     NONE,
     Span,
     abbreviated,
@@ -41,11 +41,13 @@ _FACTS: dict[str, Callable[[Backing, HostDevice], str | None]] = {
     "FILES": lambda backing, _: ",".join(backing.device_nodes),
     "INTERFACES": lambda _, host: ",".join(host.interfaces),
 }
-# Scripts rely on the order of a pipe's columns, so a new one goes at the end of the second group.
+# Scripts rely on the order of a pipe's columns, so a new one goes after all but the trouble.
 _FACTS_BEFORE_GPU = ("VENDOR", "DEVICE", "CLASS", "DRIVER", "ADDRESS", "MODEL")
 _FACTS_AFTER_GPU = ("PARENT", "FILES", "INTERFACES")
 _TERMINAL_FACTS = ("FILES", "INTERFACES", "PORT", "MODEL", "DRIVER")
 _ROOM_FOR_WHOLE_IDS = 120
+# For a resource whose IDs tell nothing of its hardware.
+_ACCELERATOR = re.compile(r"gpu|/mig-|neuron|gaudi|[tn]pu", re.IGNORECASE)
 # By the title of each column.
 _Cells: TypeAlias = dict[str, list[Span]]
 
@@ -61,37 +63,48 @@ class _Row(NamedTuple):
 
 def device_table(resources: Sequence[Resource], hardware: Hardware, output: Output, use: Use | None = None) -> Table:
     """GPUs are in PCI order. A terminal leads with their numbers, and a pipe has them further right."""
+    resources = accelerators_first(resources, hardware)
     rows = [row for resource in resources for row in _rows(resource, hardware, use, wide=output.wide)]
     cells = {"RESOURCE": [row.resource for row in rows], "ID": [span(row.fold.label) for row in rows]}
-    if any(len(row.fold.devices) > 1 for row in rows):
-        cells["COUNT"] = [span(len(row.fold.devices)) for row in rows]
     cells |= _state_cells(rows)
+    users = {"OPEN-IN": _user_cells(rows, hardware, use, once=output.width is not None)} if use else {}
     if output.width is None:
-        cells |= _piped_cells(rows, wide=output.wide)
+        cells |= _piped_cells(rows, users, wide=output.wide)
     else:
-        cells = _for_a_terminal(cells, rows, output)
-    cells |= _dra_cells(rows, wide=output.wide)
-    if output.width and "FREE" in cells:  # a holder's name can be long, so it comes after all that is short
-        titles = [title for title in cells if title != "FREE"]
-        titles.insert(titles.index("HOLDER"), "FREE")
-        cells = {title: cells[title] for title in titles}
-    if use:
-        cells["OPEN-IN"] = _user_cells(rows, hardware, use, once=output.width is not None)
+        cells = _for_a_terminal(cells, rows, output) | users
     shortens_ids = not output.wide or "UUID" in cells
     return Table(
         [_column(title, shortens_ids=shortens_ids) for title in cells], list(zip(*cells.values(), strict=True))
     )
 
 
-def _piped_cells(rows: Sequence[_Row], *, wide: bool) -> _Cells:
-    cells = _fact_cells(rows, _FACTS_BEFORE_GPU) if wide else {}
-    if wide or any(row.gpu is not None or row.trouble for row in rows):
-        cells["GPU"] = [span("-" if row.gpu is None else row.gpu) for row in rows]
+def accelerators_first(resources: Sequence[Resource], hardware: Hardware) -> list[Resource]:
+    """Then the other hardware, and last the pools that stand for none."""
+
+    def rank(resource: Resource) -> int:
+        hosts = [each.host for each in map(hardware.backing, resource.devices[:1]) if each and each.host]
+        if any(each.kind in (Kind.GPU, Kind.ACCELERATOR) for each in hosts) or _ACCELERATOR.search(resource.label):
+            return 0
+        return 1 if hosts else 2
+
+    return sorted(resources, key=rank)
+
+
+def _piped_cells(rows: Sequence[_Row], users: _Cells, *, wide: bool) -> _Cells:
+    """Always the same columns, each one word, but for the trouble at the end."""
+    gpus = {"GPU": [span("-" if row.gpu is None else row.gpu) for row in rows]}
     if wide:
-        cells |= _fact_cells(rows, _FACTS_AFTER_GPU)
-    if any(row.trouble for row in rows):
-        cells["TROUBLE"] = [span(row.trouble or "-") for row in rows]
-    return cells
+        cells = _fact_cells(rows, _FACTS_BEFORE_GPU) | gpus | _fact_cells(rows, _FACTS_AFTER_GPU)
+    else:
+        cells = gpus | {"COUNT": _counts(rows)}
+    cells |= _dra_cells(rows, wide=wide) | users
+    for title in cells.keys() & {"MODEL", "ATTRIBUTES"}:
+        cells[title] = [each._replace(text=each.text.replace(" ", "_")) for each in cells[title]]
+    return cells | {"TROUBLE": [span(row.trouble or "-") for row in rows]}
+
+
+def _counts(rows: Sequence[_Row]) -> list[Span]:
+    return [span(len(row.fold.devices)) for row in rows]
 
 
 def _for_a_terminal(common: _Cells, rows: Sequence[_Row], output: Output) -> _Cells:
@@ -99,7 +112,15 @@ def _for_a_terminal(common: _Cells, rows: Sequence[_Row], output: Output) -> _Ce
     cells = {"RESOURCE": common["RESOURCE"]}
     if any(row.gpu is not None for row in rows):
         cells["GPU"] = _numbers_once(rows)
-    cells |= {title: own for title, own in common.items() if title != "HOLDER"}
+    cells["ID"] = common["ID"]
+    if any(len(row.fold.devices) > 1 for row in rows):
+        cells["COUNT"] = _counts(rows)
+    cells |= {title: common[title] for title in ("HEALTH", "NUMA")}
+    of_dra = {
+        title: own for title, own in _dra_cells(rows, wide=output.wide).items() if any(each.text != "-" for each in own)
+    }
+    if "FREE" in of_dra:  # a holder's name can be long, so it comes after all that is short
+        cells["FREE"] = of_dra["FREE"]
     if output.wide and any(row.backing and row.backing.host for row in rows):
         cells |= _fact_cells(rows, ["ADDRESS"])
     cells["HOLDER"] = common["HOLDER"]
@@ -113,7 +134,7 @@ def _for_a_terminal(common: _Cells, rows: Sequence[_Row], output: Output) -> _Ce
         cells |= _fact_cells(last_rows, _TERMINAL_FACTS)
     if any(row.trouble for row in rows):
         cells["TROUBLE"] = [span(row.trouble or "", BAD) for row in last_rows]
-    return cells
+    return cells | of_dra
 
 
 def _rows(resource: Resource, hardware: Hardware, use: Use | None, *, wide: bool) -> list[_Row]:
@@ -137,19 +158,19 @@ def _rows(resource: Resource, hardware: Hardware, use: Use | None, *, wide: bool
 
 
 def _dra_cells(rows: Sequence[_Row], *, wide: bool) -> _Cells:
-    """Each column only if some device has something in it."""
+    def texts(device: DraDevice) -> dict[str, Span]:
+        own = {
+            "CLAIM": ",".join(device.claims),
+            "FREE": {None: "", True: "yes", False: "no"}[device.is_free],
+            "TAINTS": ",".join(device.taints or ()),
+        }
+        if wide:
+            own["ATTRIBUTES"] = ",".join(f"{name}={value}" for name, value in (device.attributes or {}).items())
+        return {title: span(text or "-") for title, text in own.items()}
 
-    def texts(device: DraDevice) -> dict[str, str]:
-        attributes = (f"{name}={value}" for name, value in (device.attributes or {}).items()) if wide else ()
-        free = {None: "", True: "yes", False: "no"}[device.is_free]
-        own = {"FREE": free, "CLAIM": ",".join(device.claims), "TAINTS": ",".join(device.taints or ())}
-        return own | {"ATTRIBUTES": ",".join(attributes)}
-
-    if not any(row.dra for row in rows):
-        return {}
-    known = [texts(row.dra or DraDevice()) for row in rows]
-    titles = [title for title in known[0] if any(each[title] for each in known)]
-    return {title: [span(each[title] or "-") for each in known] for title in titles}
+    none = texts(DraDevice())
+    known = [texts(row.dra) if row.dra else none for row in rows]
+    return {title: [each[title] for each in known] for title in none}
 
 
 def _state_with_users(device: Device, hardware: Hardware, use: Use) -> tuple[object, ...]:
@@ -179,9 +200,7 @@ def _gpu_number(backing: Backing | None) -> int | None:
 def _state_cells(rows: Sequence[_Row]) -> _Cells:
     @cache
     def cells(health: Health, numa: Numa, holders: tuple[Holder, ...] | None, in_trouble: bool) -> tuple[Span, ...]:
-        is_doubtful = in_trouble and health is Health.HEALTHY
-        health_span = Span(health.value, DOUBTFUL) if is_doubtful else health_cell(health)
-        return health_span, span(numa_text(numa)), span(holders_text(holders))
+        return health_cell(health, in_trouble=in_trouble), span(numa_text(numa)), span(holders_text(holders))
 
     own = [cells(*row.fold.devices[0][2:], bool(row.trouble)) for row in rows]
     return {title: [each[place] for each in own] for place, title in enumerate(("HEALTH", "NUMA", "HOLDER"))}
@@ -227,16 +246,16 @@ def _column(title: str, *, shortens_ids: bool) -> Column:
 
 
 def summary_table(resources: Sequence[Resource], hardware: Hardware, *, with_unhealthy: bool = False) -> Table:
+    """The kubelet's own counts, for a pipe."""
+    resources = accelerators_first(resources, hardware)
     counts = ["capacity", "allocatable", "allocated", "available"]
     if with_unhealthy:
         counts.append("unhealthy")
     columns = [Column(title.upper(), default="0" if title == "unhealthy" else "-") for title in ("resource", *counts)]
     rows = [[span(r.label), *(count_cell(getattr(r, count)) for count in counts)] for r in resources]
-    if any(resource.name in hardware.on_host for resource in resources):
-        columns.append(Column("ON-HOST"))
-        for row, resource in zip(rows, resources, strict=True):
-            row.append(span(hardware.on_host.get(resource.name, "-")))
-    return Table(columns, rows)
+    for row, resource in zip(rows, resources, strict=True):
+        row.append(span(hardware.on_host.get(resource.name, "-")))
+    return Table([*columns, Column("ON-HOST")], rows)
 
 
 def claim_table(claims: Sequence[HeldClaim]) -> Table:

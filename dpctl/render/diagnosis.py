@@ -1,5 +1,6 @@
 """What `doctor` shows."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ from dpctl.render import documents
 from dpctl.render.coverage import limits, looked_at
 from dpctl.render.documents import Json
 from dpctl.render.output import Output
+from dpctl.render.steps import step_lines
 from dpctl.render.table import Column, Table
 from dpctl.render.text import (
     DOUBTFUL,
@@ -28,6 +30,19 @@ from dpctl.render.text import (
 
 _INDENT = len("warning  ")
 _BRIEF = 80
+# Until a line fits, what can be spared goes in this order, so that the device and the cause stay.
+_ABRIDGEMENTS = (
+    (r" [0-9]+ (?:second|minute|hour|day)s? ago", ""),
+    (r"((?:GPU|port|NIC|adapter) \w+) \([0-9a-f]{4,8}:[^)]*\)", r"\1"),
+    (r"container \S+ of pod |\bpod (?=\S+/)", ""),
+    (r"host process [0-9]+ \((\S+)\)", r"\1"),
+    (r"(GPU [0-9]+) of \S+?(,? )", r"\1\2"),
+    (r"(?<=: )/\S+/(?=\S+:)", ""),
+    (r"; [^()]*$", ""),
+    (r" had a fault \(([^()]*)\)", r": \1"),
+    (r", (?:and|so|or) [^()]*$", ""),
+    (r"\b(?:the|its|NVIDIA's) ", ""),
+)
 
 
 def diagnosis_sections(subject: str, diagnosis: Diagnosis, output: Output) -> list[list[Line]]:
@@ -114,6 +129,9 @@ def one_line(text: str, ending: str = "") -> str:
     """ASCII, as node-problem-detector counts bytes."""
     shown = abbreviated(escaped(text)).replace("…", "").encode("ascii", "backslashreplace").decode()
     room = _BRIEF - len(ending)
+    for pattern, shorter in _ABRIDGEMENTS:
+        if len(shown) > room:
+            shown = re.sub(pattern, shorter, shown)
     return (shown if len(shown) <= room else shown[: room - 2].rpartition(" ")[0].rstrip(",;:") + "...") + ending
 
 
@@ -164,8 +182,7 @@ def _grounds(finding: Finding, width: int | None, indent: int) -> list[Line]:
     lines = [
         line for each in finding.evidence for line in paragraph(each, width, lead=Span("- ", QUIET), indent=indent)
     ]
-    lines += paragraph(finding.fix, width, lead=Span("next: ", GOOD), indent=indent)
-    return lines + [[Span(" " * indent), span(command)] for command in finding.commands]
+    return lines + step_lines(finding, width, indent)
 
 
 def _skipped_lines(skipped: Sequence[SkippedCheck], width: int | None, *, wide: bool) -> Iterator[Line]:

@@ -18,8 +18,10 @@ from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import NodeState
 from dpctl.model.plugins import PluginState
 from dpctl.model.wording import plural
-from dpctl.render.devices import device_table, summary_table
+from dpctl.node.tally import tally_of
+from dpctl.render.devices import accelerators_first, device_table
 from dpctl.render.output import Format, Output
+from dpctl.render.tallies import tally_table
 from dpctl.render.text import BAD, GOOD, HEADING, QUIET, Line, Span, abbreviated, span
 from dpctl.render.watch_events import event_cells
 
@@ -29,8 +31,8 @@ _REDRAW_GAP = 0.05
 
 
 @contextlib.asynccontextmanager
-async def live_table(output: Output) -> AsyncIterator[Callable[[Update], Awaitable[None]]]:
-    board, loop = _Board(output), asyncio.get_running_loop()
+async def live_table(output: Output, *, has_keys: bool) -> AsyncIterator[Callable[[Update], Awaitable[None]]]:
+    board, loop = _Board(output, has_keys), asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGWINCH, board.redraw_soon)
     try:
         with board.live:
@@ -43,8 +45,8 @@ async def live_table(output: Output) -> AsyncIterator[Callable[[Update], Awaitab
 
 
 class _Board:
-    def __init__(self, output: Output) -> None:
-        self._output = output
+    def __init__(self, output: Output, has_keys: bool) -> None:
+        self._output, self._has_keys = output, has_keys
         self.live = Live(console=Console(), auto_refresh=False, redirect_stdout=False)
         self._state: NodeState | None = None
         self._events: deque[Line] = deque(maxlen=_EVENTS_KEPT)
@@ -81,7 +83,13 @@ class _Board:
         if len(table) > room:
             table = self._condensed(state, room)
         events = list(self._events)[-max(height - 3 - len(table), 1) :]
-        return [_status(state), [], *(table or [[Span("No devices yet.", QUIET)]]), [], *events]
+        return [
+            [*_status(state), Span("  q quits" if self._has_keys else "", QUIET)],
+            [],
+            *(table or [[Span("No devices yet.", QUIET)]]),
+            [],
+            *events,
+        ]
 
     def _condensed(self, state: NodeState, room: int) -> list[Line]:
         """For a window that is too low: the counts, and the devices that need attention."""
@@ -91,7 +99,9 @@ class _Board:
             )
             for r in state.with_uncounted(state.resources)
         ]
-        lines = self._output.table(summary_table(state.resources, state.hardware))
+        lines = self._output.table(
+            tally_table([tally_of(state, each) for each in accelerators_first(state.resources, state.hardware)])
+        )
         if rows := self._output.table(device_table(sick, state.hardware, replace(self._output, format=Format.TABLE))):
             lines += [[], *rows]
         return [*lines[: room - 1], [Span("For every device, use a taller window or name one RESOURCE.", QUIET)]]

@@ -1,6 +1,7 @@
 """What `checkpoint inspect` shows a person."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import posixpath
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from dpctl.checkpoint.checksum import Checksum
@@ -10,7 +11,7 @@ from dpctl.checkpoint.devices import DeviceCheckpoint, DeviceEntry, Generation
 from dpctl.checkpoint.files import TITLES, Contents, StateFile
 from dpctl.checkpoint.memory import MemoryState
 from dpctl.model.node import PodIdentity
-from dpctl.model.ordering import natural
+from dpctl.model.ordering import format_ranges, natural
 from dpctl.render.allocation import response_lines
 from dpctl.render.folding import fold_ids
 from dpctl.render.output import Output
@@ -19,6 +20,7 @@ from dpctl.render.text import (
     BAD,
     DOUBTFUL,
     GOOD,
+    HEADING,
     NAME,
     NONE,
     QUIET,
@@ -67,6 +69,51 @@ def file_sections(file: StateFile, pods: Pods, output: Output) -> list[list[Line
         case DraState():
             entries = output.table(_claim_table(contents, pods))
     return [heading, entries, summary] if output.headers else [entries]
+
+
+def file_in_short(file: StateFile, pods: Pods, output: Output) -> list[Line]:
+    """For a terminal: a line on the file, and a row for each grant."""
+    contents, width = file.contents, output.width
+    verdict, style = checksum_text(contents.checksum)
+    facts = ["checksum valid" if contents.checksum.valid and not contents.checksum.waived else f"checksum {verdict}"]
+    if isinstance(contents, CpuState | MemoryState):
+        facts.insert(0, f"policy {contents.policy}")
+    title = span(f"{file_title(posixpath.basename(file.path), file.line)}: ", NAME)
+    lines = paragraph(", ".join([*facts, *([] if contents.entries else ["no grant"])]), width, style, lead=title)
+    match contents:
+        case DeviceCheckpoint():
+            counts = (f"{len(set(ids))} {name}" for name, ids in sorted(contents.registered.items()))
+            lines += output.table(_grant_table(contents, pods, output))
+            return lines + paragraph(", ".join(counts) or NONE, width, lead=Span("Healthy: ", HEADING))
+        case CpuState():
+            return lines + _data_lines(contents, width) + output.table(_cpu_table(contents, pods, output))
+        case MemoryState():
+            return lines + _data_lines(contents, width) + output.table(_block_table(contents, pods, output))
+        case DraState():
+            return lines + output.table(_claim_table(contents, pods))
+
+
+def _grant_table(checkpoint: DeviceCheckpoint, pods: Pods, output: Output) -> Table:
+    rows = []
+    for entry in sorted_entries(checkpoint, pods):
+        owner = owner_text(entry.pod_uid, entry.container, pods)
+        has_departed = pods.get(entry.pod_uid, STRANGER).active is False
+        nodes = {node for numa in entry.devices.values() for node in numa or ()}
+        problem = "-" if entry.response else f"{entry.response_error}; a restarted kubelet drops this entry"
+        cells = [
+            f"{owner} (gone)" if has_departed else owner,
+            entry.resource,
+            format_ranges(nodes) or "-",
+            _ids(entry.device_ids, output),
+        ]
+        rows.append([*(span(each, QUIET if has_departed else "") for each in cells), span(problem, BAD)])
+    columns = [
+        Column("CONTAINER", Overflow.ABBREVIATE),
+        Column("RESOURCE"),
+        Column("NUMA", default=""),
+        Column("DEVICES", Overflow.ABBREVIATE),
+    ]
+    return Table([*columns, Column("RESPONSE", Overflow.BELOW)], rows).without_idle_columns()
 
 
 def file_title(path: str, line: int = 1) -> str:
@@ -147,7 +194,7 @@ def _entry_lines(entry: DeviceEntry, pods: Pods, output: Output) -> list[Line]:
     return lines + response_lines(entry.response, width, indent=2, brief=True)
 
 
-def _ids(ids: Sequence[str], output: Output) -> str:
+def _ids(ids: Collection[str], output: Output) -> str:
     ordered = sorted(set(ids), key=natural)
     return ",".join(ordered if output.wide else fold_ids(ordered)) or NONE
 
@@ -166,18 +213,18 @@ def _owned_table(
     """Rows of (pod UID, container, cells). What a pod holds as a whole is shown as POD/*."""
     departed = {uid for uid, _, _ in rows if pods.get(uid, STRANGER).active is False}
     columns = [Column("CONTAINER", Overflow.ABBREVIATE), *map(Column, titles)]
-    if departed:
-        columns.append(Column("STATUS"))
     if output.wide:
         columns.append(Column("POD-UID", Overflow.BELOW))
+    if departed:  # last, so that it moves no other column
+        columns.append(Column("STATUS"))
     whole_rows = []
     for uid, container, cells in sorted(rows, key=lambda row: natural(owner_text(row[0], row[1], pods))):
         owner = owner_text(uid, container, pods)
         row = [span(f"{owner}/*" if container is None else owner), *cells]
-        if departed:
-            row.append(span("departed; harmless" if uid in departed else "-", QUIET))
         if output.wide:
             row.append(span(uid or NONE))
+        if departed:
+            row.append(span("departed; harmless" if uid in departed else "-", QUIET))
         whole_rows.append(row)
     return Table(columns, whole_rows)
 

@@ -121,7 +121,10 @@ def count_cell(count: int | None) -> Span:
     return span(UNKNOWN if count is None else count)
 
 
-def health_cell(health: Health) -> Span:
+def health_cell(health: Health, *, in_trouble: bool = False) -> Span:
+    """One verdict. The kubelet may well call a device healthy that the judge has found at fault."""
+    if in_trouble and health is not Health.UNHEALTHY:
+        return Span("Faulted", BAD)
     return Span(health.value, _HEALTH_STYLES[health])
 
 

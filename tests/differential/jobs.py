@@ -152,7 +152,9 @@ def _submit(first, case: dict, wanted: int) -> list[str]:
     """The node of each pod that was scheduled."""
     name, spec = case["metadata"]["name"], case["spec"].get("template", case)["spec"]
     first.run("kubectl", "create", "-f", "-", "--validate=false", input=json.dumps(case))
-    if "absent" in (spec.get("runtimeClassName"), spec.get("schedulerName")):
+    # The API refuses a pod whose own selector contradicts its RuntimeClass's.
+    is_refused = spec.get("runtimeClassName") == "picky" and spec.get("nodeSelector") == {ZONE: "b"}
+    if is_refused or "absent" in (spec.get("runtimeClassName"), spec.get("schedulerName")):
         time.sleep(1)
         return [each["spec"]["nodeName"] for each in _pods(first, [name]) if each["spec"].get("nodeName")]
 

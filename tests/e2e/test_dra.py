@@ -118,6 +118,19 @@ def test_a_watch_sees_claims_health_and_the_drivers_death(node):
         watch.expect("released", id="node1/gpu-2")
 
 
+def test_a_watch_with_the_api_has_the_idle_devices_and_follows_the_slices(node):
+    with node.dpctl.watch("--api") as watch:
+        assert [each["id"] for each in watch.opening if each["type"] == "added"] == [
+            f"node1/{each}" for each in DEVICES
+        ]
+        node.kubectl("delete", "resourceslices", "--all")
+        try:
+            watch.expect("removed", id="node1/gpu-3")
+        finally:
+            node.driver.publish()
+        watch.expect("added", id="node1/gpu-3")
+
+
 def test_a_report_of_health_expires_as_it_does_for_the_kubelet(node):
     run(node, "train", "device.attributes['gpu.example.com'].index == 1")
 

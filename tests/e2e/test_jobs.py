@@ -247,15 +247,8 @@ def test_each_kinds_pods_are_found(first, name):
             "template": TEMPLATE | {"metadata": {"labels": {label: name}}},
         }
     first.apply(thing(f"{group}/v1", kind, name, spec=spec), on_node("stranger", "node3", {}, **{label: "other"}))
-    start(
-        first,
-        {
-            "apiVersion": "v1",
-            "kind": "List",
-            "items": [on_node(f"w-{n}", f"node{n}", {GPU: 1}, **{label: name}) for n in (1, 2)],
-        },
-        3,
-    )
+    for number in (1, 2):
+        start(first, on_node(f"w-{number}", f"node{number}", {GPU: 1}, **{label: name}), 1 + number)
     found = first.dpctl.json("describe", "job", name)
     assert (found["job"]["kind"], found["job"]["wanted"], [each["name"] for each in found["pods"]]) == (
         kind,

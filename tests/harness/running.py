@@ -182,12 +182,18 @@ class Terminal:
         fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
         inherited = {name: value for name, value in os.environ.items() if name not in ("NO_COLOR", "COLUMNS", "LINES")}
         environment = {**inherited, "TERM": "xterm", "LC_ALL": "C.UTF-8", **env}
-        self.process = subprocess.Popen(argv, stdin=theirs, stdout=theirs, stderr=theirs, env=environment)
+        # As in a shell, it is the foreground job of that terminal.
+        leading = ["setsid", "--ctty", *argv]
+        self.process = subprocess.Popen(leading, stdin=theirs, stdout=theirs, stderr=theirs, env=environment)
         os.close(theirs)
 
     @property
     def text(self) -> str:
         return "\n".join(line.rstrip() for line in self.screen.display).rstrip()
+
+    @property
+    def echoes(self) -> bool:
+        return bool(termios.tcgetattr(self._ours)[3] & termios.ECHO)
 
     def wait_for(self, text: str) -> None:
         while text not in self.text:

@@ -21,7 +21,11 @@ QUESTIONS = (
 def answers(dpctl: Dpctl, *options, questions=QUESTIONS) -> dict:
     """Each one's exit status and JSON."""
     results = {question: dpctl.run(*question.split(), *options, "-o", "json") for question in questions}
-    return {question: [result.returncode, json.loads(result.stdout or "null")] for question, result in results.items()}
+    found = {question: [result.returncode, json.loads(result.stdout or "null")] for question, result in results.items()}
+    for _, document in found.values():
+        if document and document["kind"] == "DeviceList":  # which asks for the version only where it matters
+            document["sources"] = [each for each in document["sources"] if each["name"] != "kubelet-version"]
+    return found
 
 
 def everything_in(data: bytes) -> bytes:

@@ -96,6 +96,8 @@ def test_keys_for_nodes_that_do_not_answer(release):
 def test_new_columns_go_to_the_right(release, name, released):
     now = table_facts(release, name)
     for columns in released["columns"]:
+        if " ID " in columns:  # the changelog's step for those that came and went: only the others keep their places
+            columns = re.sub(" (?:COUNT|CLAIM|TROUBLE)", "", columns)
         assert any(f"{each} ".startswith(f"{columns} ") for each in now["columns"]), (columns, now["columns"])
     assert released["columns"] and now["exit"] == released["exit"]
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, replace
 
+from dpctl.actions.allocate.names import ids_for, resource_of
 from dpctl.actions.allocate.target import find_target
 from dpctl.actions.capture import OpenNode, open_node, require_live
 from dpctl.admission.decide import align
@@ -56,14 +57,16 @@ class Trial:
 
 async def try_allocate(trial: Trial, settings: Settings = DEFAULTS) -> tuple[NodeState, Allocation]:
     """Raises Refused before any call that could do harm. The plugin's own refusal is `Allocation.error`."""
-    if not (trial.resource or settings.socket):
-        raise InvalidRequest("no plugin is named", "Give a RESOURCE, as `dpctl list` shows it, or --socket.")
+    if not (trial.resource or settings.socket or trial.device_ids):
+        raise InvalidRequest("no plugin is named", "Give a RESOURCE, as `dpctl list` shows it, or --id or --socket.")
     if trial.count < 1:
         raise InvalidRequest("the count must be at least 1")
     require_live(settings)
     async with open_node(settings, sources_for_devices()) as node:
         await node.read_links()
-        resource = await find_target(node, trial.resource, needs_list=not (settings.force and trial.device_ids))
+        wanted = trial.resource or (None if settings.socket else resource_of(node.state, trial.device_ids[0]))
+        resource = await find_target(node, wanted, needs_list=not (settings.force and trial.device_ids))
+        trial = replace(trial, device_ids=ids_for(node.state, resource, trial.device_ids, force=settings.force))
         allocation = await TrialRun(node, trial, resource).run()
         return node.state, allocation
 

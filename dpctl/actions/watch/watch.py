@@ -7,9 +7,10 @@ import time
 from collections.abc import AsyncGenerator, Coroutine
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeAlias
 
 from dpctl.actions.capture import require_live
+from dpctl.actions.watch.api import ApiReport, follow_api
 from dpctl.actions.watch.follower import Follower, PluginReport
 from dpctl.actions.watch.hardware import HardwareReader, HardwareReadings
 from dpctl.actions.watch.kernel_log import LogReport, follow_kernel_log
@@ -17,9 +18,10 @@ from dpctl.actions.watch.notify import Notifier
 from dpctl.actions.watch.poller import Poll, Poller
 from dpctl.actions.watch.streams import StreamRequests
 from dpctl.capture import Capture, Reading
-from dpctl.errors import DpctlError, InvalidRequest, LeftOut, NotListening
+from dpctl.errors import DpctlError, LeftOut, NotListening
 from dpctl.judge.catalogue import check_ignored
 from dpctl.judge.run import judged_state
+from dpctl.model.api import ApiKind
 from dpctl.model.devices import resource_matches
 from dpctl.model.events import Event, EventType, Update, events_between, opening_events
 from dpctl.model.faults import KernelLog, LoggedFault
@@ -34,6 +36,8 @@ from dpctl.node.require import require_devices, stream_failures
 from dpctl.node.selection import Selection
 from dpctl.reading.host import Host
 from dpctl.settings import DEFAULTS, Settings
+from dpctl.subjects.api.requests import node_object, with_node_object
+from dpctl.subjects.api.sources import API_OBJECTS
 from dpctl.subjects.health.keys import PORTS
 from dpctl.subjects.kernel_log.devices import physicals_hit
 from dpctl.subjects.kernel_log.sources import KERNEL_LOG
@@ -44,6 +48,7 @@ from dpctl.subjects.plugins.stream_policy import check_force, plugins_to_stream
 
 # A slow consumer holds up the readers instead of piling up their messages.
 _BACKLOG = 16
+_Message: TypeAlias = Poll | HardwareReadings | LogReport | PluginReport | ApiReport | Exception
 
 
 async def watch_node(settings: Settings = DEFAULTS, *, resource: str | None = None) -> AsyncGenerator[Update, None]:
@@ -51,8 +56,6 @@ async def watch_node(settings: Settings = DEFAULTS, *, resource: str | None = No
     check_force(settings, resource)
     require_live(settings)
     check_ignored(settings.ignore)
-    if settings.api:
-        raise InvalidRequest("a watch follows only the node itself", "Leave out --api.")
     watch = _Watch(replace(settings, resting={}), resource)
     try:
         while True:
@@ -63,7 +66,7 @@ async def watch_node(settings: Settings = DEFAULTS, *, resource: str | None = No
 
 
 class _Watch:
-    """Holds one Capture, whose readings the poller, the readers of hardware and log, and the followers replace.
+    """Holds one Capture, whose readings the poller, the readers of hardware, log and API, and the followers replace.
 
     - Only `step` changes anything, one message at a time, so events come in the order of their causes.
     - Each socket of the latest poll has one follower, which stays until it reports that the socket is gone.
@@ -74,9 +77,7 @@ class _Watch:
 
     def __init__(self, settings: Settings, resource: str | None) -> None:
         self._settings, self._resource = settings, resource
-        self._inbox: asyncio.Queue[Poll | HardwareReadings | LogReport | PluginReport | Exception] = asyncio.Queue(
-            _BACKLOG
-        )
+        self._inbox: asyncio.Queue[_Message] = asyncio.Queue(_BACKLOG)
         self._tasks: set[asyncio.Task[None]] = set()
         self._followers: dict[str, Follower] = {}
         self._reports: dict[str, PluginReport] = {}
@@ -85,6 +86,7 @@ class _Watch:
         self._hardware: HardwareReadings | None = None
         self._hardware_reader = HardwareReader()
         self._log: Reading[KernelLog] | None = None
+        self._api: ApiReport | None = None
         self._unshown_faults: list[LoggedFault] = []
         self._stream_requests: StreamRequests | None = None
         self._kubelet_instance: tuple[int, ...] | None = None
@@ -111,6 +113,8 @@ class _Watch:
             self._hardware = message.keeping(self._hardware)
         elif isinstance(message, LogReport):
             self._take_log(message)
+        elif isinstance(message, ApiReport):
+            self._api = message
         else:
             self._take_report(message)
         update = self._advance()
@@ -143,6 +147,8 @@ class _Watch:
         if not new:
             self._hardware_reader.follow(poll.live, poll.capture, devices_changed=True)
             self._start(follow_kernel_log(poll.live, self._inbox.put))
+            if self._settings.api:
+                self._start(follow_api(lambda: (latest := self._poll or poll, self._capture(latest)), self._inbox.put))
         for follower in self._followers.values():
             follower.nudge()
         for socket in poll.capture[SOCKET_FILES].value or ():
@@ -184,7 +190,7 @@ class _Watch:
 
     def _advance(self) -> Update | None:
         poll = self._poll
-        if poll is None or self._hardware is None or self._log is None:
+        if poll is None or self._hardware is None or self._log is None or (self._settings.api and self._api is None):
             return None
         if self._shown is None and self._followers.keys() - self._reports.keys():
             return None
@@ -214,7 +220,10 @@ class _Watch:
         else:
             events = (*self._missed_restart(poll), *opening_events(shown), *faults)
         self._dead = [plugin for plugin in self._dead if not _has_listed(state, plugin)]
-        was_incomplete, incomplete = self._shown_incomplete, self._stream_failed or bool(self._dead)
+        was_incomplete, incomplete = (
+            self._shown_incomplete,
+            self._stream_failed or bool(self._dead or (self._api and self._api.is_stale)),
+        )
         self._shown_incomplete = incomplete
         if before:
             _warn_of_new_faults(before, shown)
@@ -232,6 +241,10 @@ class _Watch:
         capture = replace(poll.capture, name_hints=dict(self._names)).with_readings(
             {SOCKETS: sockets, DEVICE_LISTS: Reading(listings), KERNEL_LOG: self._log or Reading()}
         )
+        if self._api:
+            capture = capture.with_readings({API_OBJECTS: Reading(self._api.objects)})
+            for node in self._api.objects.of(ApiKind.NODES) or ():
+                capture = with_node_object(capture, node_object(node))
         return capture.with_readings(self._hardware.readings) if self._hardware else capture
 
     def _fault_events(self, capture: Capture, state: NodeState) -> list[Event]:

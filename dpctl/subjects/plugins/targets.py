@@ -1,7 +1,6 @@
 """Which socket serves a resource for certain, and which of its devices a call may name."""
 
 import posixpath
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -14,10 +13,8 @@ from dpctl.subjects.kubelet.sources import KUBELET_STATUS
 from dpctl.subjects.plugins.infer_resource import may_be_connected
 from dpctl.subjects.plugins.sources import SOCKETS
 from dpctl.subjects.plugins.stream_policy import may_suggest_direct
-from dpctl.vendors.nvidia import UUID_PREFIXES
 
 # The length of "GPU-" and a UUID's first group: shorter prefixes could be whole IDs that do not exist.
-_MIN_PREFIX = 12
 
 
 def plugin_for(state: NodeState, resource: Resource, *, by_name: bool = False) -> Plugin:
@@ -45,13 +42,8 @@ def plugin_for(state: NodeState, resource: Resource, *, by_name: bool = False) -
     )
 
 
-def named_devices(resource: Resource, given: Sequence[str], *, force: bool) -> list[Device]:
+def named_devices(resource: Resource, ids: Sequence[str], *, force: bool) -> list[Device]:
     by_id = {device.id: device for device in resource.devices}
-    ids = []
-    for text in given:
-        parts = [text] if text in by_id else text.split(",")
-        for part in parts:
-            ids.append(_full_id(part if part in by_id else part.removeprefix(f"{resource.label}/"), by_id, force))
     if len(set(ids)) < len(ids):
         raise InvalidRequest("a device is named twice", "Give each --id once.")
     if not force and (unknown := [device_id for device_id in ids if device_id not in by_id]):
@@ -106,16 +98,3 @@ def stopped_findings(state: NodeState, resources: Iterable[str], who: str) -> li
     """The judge's findings on the links that are broken for every new pod with one of those resources."""
     found = dict.fromkeys(state.stopped[name] for name in resources if name in state.stopped)
     return [replace(each, message=f"{who} could not use its devices: {each.message}", caused_by=None) for each in found]
-
-
-def _full_id(text: str, by_id: dict[str, Device], force: bool) -> str:
-    """Takes an ID as a narrow terminal shows it, with an ellipsis, or a long enough start of it."""
-    if text in by_id or not (
-        "…" in text or (len(text) >= _MIN_PREFIX and text.startswith(UUID_PREFIXES) and not force)
-    ):
-        return text
-    pattern = re.compile(".*".join(map(re.escape, text.split("…", 1))) + ("" if "…" in text else "-.*"))
-    matches = [device_id for device_id in by_id if pattern.fullmatch(device_id)]
-    if len(matches) > 1:
-        raise InvalidRequest(f"{text} could mean {matches[0]} or {matches[1]}", "Give the whole ID.")
-    return matches[0] if matches else text
