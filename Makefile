@@ -35,7 +35,7 @@ e2e: $(READY) ## Run the tests against real kubelets (root)
 vm: $(READY) ## Run the tests on a real kernel in QEMU (root, a free core); ARGS=--record renews their snapshots
 	$(BIN)/pytest tests/vm --timeout=1800 $(ARGS)
 
-differential: $(READY) ## Compare fit with real kubelets on 2,600 random pods, and with a real scheduler on 500 (root)
+differential: $(READY) ## Compare fit with real kubelets on 2,600 random pods, and with a real scheduler on 500 with claims and 300 jobs (root)
 	$(BIN)/python -m tests.differential $(ARGS)
 
 BENCH ?= listing by_hand busy_node release single_file hardware processes growth pod_memory calm fleet real_fleet endurance watch verify fit limits

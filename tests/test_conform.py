@@ -133,7 +133,7 @@ def test_a_plugin_with_one_fault_gets_that_one_finding(fault):
 def test_every_check_has_a_fault_and_an_entry_in_the_manual():
     assert {finding.split()[1] for finding in FAULTS.values()} == set(CHECKS)
     manual = (PROJECT / "docs/codes.md").read_text()
-    assert all(f"### {code}\n" in manual for code in CHECKS)
+    assert all(f"- `{code}` " in manual for code in CHECKS)
 
 
 def test_the_demo_runs_the_example_and_shows_progress():

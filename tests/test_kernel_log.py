@@ -334,7 +334,7 @@ def test_in_a_pod_only_new_lines_about_devices_are_news(folder, monkeypatch):
 
 
 def test_the_manual_has_each_xid_under_its_gravity():
-    rows = re.findall(r"^\| `(\w+)` \| ([0-9][^|]*)\|", (PROJECT / "docs/faults.md").read_text(), re.M)
+    rows = re.findall(r"^\| `(\w+)` \| ([0-9][^|]*)\|", (PROJECT / "docs/hardware.md").read_text(), re.M)
     spans = ((gravity, *each) for gravity, text in rows for each in re.findall(r"([0-9]+)(?:-([0-9]+))?", text))
     listed = {code: gravity for gravity, first, last in spans for code in range(int(first), int(last or first) + 1)}
     assert listed == {code: gravity for code, (gravity, _) in XIDS.items()}

@@ -18,13 +18,13 @@ def test_an_example_prints_what_the_manual_shows(example):
 
 
 def test_every_example_of_a_symptom_is_run():
-    checked = [each for each in examples() if each.page == "symptoms.md" and each.place]
+    checked = [each for each in examples() if each.page == "symptoms.md" and (each.place or each in ON_THE_DEMO)]
     assert len(checked) == (PROJECT / "docs/symptoms.md").read_text().count("```console") >= 7
 
 
 @pytest.mark.parametrize(("scenario", "status"), [("healthy", 0), ("idle-fault", 0), ("xid", 1)])
 def test_the_problem_detectors_rule_gets_its_status_and_a_line_that_fits(scenario, status):
-    monitor = json.loads(code_block("doctor.md", "json"))
+    monitor = json.loads(code_block("node.md", "json"))
     said = Dpctl()(*monitor["rules"][0]["args"], "--scenario", scenario, exits=status).stdout.strip()
     assert 0 < len(said.encode()) <= monitor["pluginConfig"]["max_output_length"]
 

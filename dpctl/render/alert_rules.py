@@ -1,4 +1,4 @@
-"""Prometheus alert rules for the metrics. docs/metrics.md explains each."""
+"""Prometheus alert rules for the metrics. docs/programs.md explains each."""
 
 from dpctl.render.documents import Json
 

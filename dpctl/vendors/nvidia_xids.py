@@ -1,6 +1,6 @@
 """What NVIDIA's error numbers mean for a GPU or an NVSwitch, by the action that NVIDIA publishes for each.
 
-docs/faults.md has the same table of Xids.
+docs/hardware.md has the same table of Xids.
 """
 
 from collections.abc import Iterable, Mapping

@@ -1,4 +1,4 @@
-"""DRA drivers and claims on real kubelets: each row of the table of faults in docs/dra.md."""
+"""DRA drivers and claims on real kubelets, and each way in which they fail."""
 
 import contextlib
 import itertools

@@ -144,7 +144,7 @@ def test_the_manuals_start_up_probe_holds_back_the_node_with_seven_gpus(nodes):
         ready = (each for each in pods if any(own["ready"] for own in each["status"].get("containerStatuses", ())))
         return sorted(each["spec"]["nodeName"] for each in ready)
 
-    kubectl("patch", "daemonset", "dpctl", "--patch", code_block("doctor.md", "yaml").replace("nvidia.com/gpu", GPU))
+    kubectl("patch", "daemonset", "dpctl", "--patch", code_block("node.md", "yaml").replace("nvidia.com/gpu", GPU))
     kubectl("delete", "pods", "--all")
     until(lambda: "count-unexpected: " in kubectl("get", "events"), "the probe's line in an event", 90)
     until(lambda: ready_on() == NAMES[:2], "the other two to be ready", 90)
