@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 from dpctl.model.allocation import ContainerResponse, DeviceNode, Mount
-from dpctl.proto.v1 import ListPodResourcesResponse
 from dpctl.proto.v1beta1 import ContainerAllocateResponse
 from dpctl.rpc.codec import decode
 
@@ -35,6 +34,8 @@ def with_values_replaced(response: bytes, replace: Callable[[str, str], str]) ->
 
 def with_names_replaced(pod_list: bytes, replace: Callable[[str, str], str]) -> bytes:
     """`replace` is given "namespace", "pod" or "claim", and the name."""
+    from dpctl.proto.v1 import ListPodResourcesResponse
+
     message = decode(pod_list, ListPodResourcesResponse)
     for pod in message.pod_resources:
         pod.namespace, pod.name = replace("namespace", pod.namespace), replace("pod", pod.name)
