@@ -58,7 +58,7 @@ def test_in_a_hang_the_pod_that_was_hit_is_named_though_it_never_exited():
     own_mistake = hit(61, Gravity.APPLICATION, "Xid 43: stopped")
     found = described(ended(1, 60), RUNNING, accounts=[account(own_mistake), account(hit(660))])
     assert "10 minutes after Xid 79 on GPU 0 of j-1 on n1, which has not exited" in found.findings[0].message
-    assert "Keep the job off n1" in found.findings[0].fix
+    assert "`kubectl cordon n1`" in found.findings[0].fix
 
 
 def test_the_devices_are_cleared_only_by_every_nodes_log_of_that_time():

@@ -166,3 +166,20 @@ def test_the_kubelets_version_is_asked_only_where_releases_differ():
     assert not version_matters(node.capture())
     node.add_pod("rejected", {"main": {GPU: ["gpu1"]}}, logs=False)
     assert version_matters(node.capture())
+
+
+@pytest.mark.parametrize("scenario", ["dead-driver", "frozen-plugin"])
+def test_a_silent_plugin_or_driver_is_no_all_clear(scenario):
+    said = Dpctl()("list", "--unhealthy", "--exit-code", "--scenario", scenario, "--timeout", "1s", exits=3).stderr
+    assert "nothing tells the health of" in said
+
+
+def test_with_force_a_gpus_number_is_still_that_gpu():
+    assert "NVIDIA_VISIBLE_DEVICES=GPU-b8a1abcd" in XID("allocate", "gpu", "--id", "5", "--dry-run", "--force").stdout
+
+
+def test_a_watch_on_a_small_screen_shows_every_gpu_and_the_same_verdict_as_list():
+    with XID.terminal("watch", "--for", "1s", rows=24) as screen:
+        screen.finish()
+    assert screen.text.count("GPU-") >= 8 and "Faulted" in screen.text and "No room for" in screen.text
+    assert [each.count("Faulted") for each in XID("watch", "gpu", "--for", "1s").stdout.splitlines()].count(1) == 1

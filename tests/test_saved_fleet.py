@@ -18,7 +18,7 @@ dpctl = Dpctl()
 @pytest.fixture(scope="module")
 def demos(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demos")
-    for scenario in ("healthy", "xid", "vanished-device"):
+    for scenario in ("healthy", "xid", "vanished-device", "kubelet-down"):
         dpctl("snapshot", folder / scenario, "--scenario", scenario)
     return folder
 
@@ -49,11 +49,33 @@ def test_the_summary_adds_up_and_names_only_the_nodes_that_differ(days):
     text = seen("list", GPU, "--summary", "--from", days / "tuesday")
     assert f"10 nodes (gpu1, gpu3, ...): 7 {GPU}\ngpu2: the same, and cordoned\ngpu7: the same, and 1 bad {GPU}" in text
     [[total, held, free, bad]] = [
-        map(int, line.split()[1:]) for line in text.splitlines() if line.startswith(GPU + " ")
+        map(int, line.split()[1:]) for line in text.splitlines() if line.startswith(GPU + "  ")
     ]
     assert (total, bad) == (84, 1) and total == held + free + bad
     assert "10 of 12 nodes with devices are usable whole" in text
     assert len(dpctl("list", GPU, "--summary", "--from", days / "tuesday").stdout.splitlines()) == 13
+
+
+def test_a_node_whose_kubelet_is_down_is_not_usable(days, demos):
+    text = seen("list", "--summary", "--from", demos / "kubelet-down", days / "tuesday/gpu1.json")
+    assert "the same, and kubelet down" in text and "1 of 2 nodes with devices is usable whole" in text
+
+
+def test_fit_folds_the_nodes_that_admit_and_tells_fragmented_from_full(days, demos):
+    text = seen("fit", "--request", f"{GPU}=2", "--replicas", "16", "--from", days / "monday", exits=1)
+    assert "12 nodes (gpu1, gpu2, ...): would admit request" in text and "12 of 16 pods would fit" in text
+    said = dpctl("fit", "--request", f"{GPU}=4", "--replicas", "3", "--demo", "--all-nodes", exits=1).stdout
+    assert "3 fragmented" in said
+
+
+def test_a_damaged_file_in_a_review_is_put_down_to_its_own_node(days, tmp_path):
+    shutil.copytree(days / "monday", tmp_path / "later")
+    (tmp_path / "later/gpu7.json").write_bytes((days / "monday/gpu7.json").read_bytes()[:3000])
+    assert "snapshot --node gpu7`" in dpctl("diff", days / "monday", tmp_path / "later", exits=3).stderr
+
+
+def test_a_sick_model_is_said_to_be(demos):
+    assert "it has device-fault" in dpctl("doctor", "--from", demos / "healthy", "--like", demos / "xid").stderr
 
 
 def test_events_and_verify_fold_the_nodes_that_are_alike(days):

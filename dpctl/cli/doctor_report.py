@@ -14,9 +14,9 @@ from dpctl.cli.running import run_once
 from dpctl.errors import DpctlError, Unreadable
 from dpctl.judge.catalogue import all_sources
 from dpctl.judge.peers import NODE_DIFFERS, Profile, differences, profile_of, with_difference, with_likeness
-from dpctl.judge.run import judged_state
+from dpctl.judge.run import diagnose
 from dpctl.model.advice import aiming_at
-from dpctl.model.findings import Diagnosis
+from dpctl.model.findings import Diagnosis, Severity
 from dpctl.model.wording import plural, some
 from dpctl.node.require import api_errors
 from dpctl.render.coverage import limits, looked_at, together
@@ -29,7 +29,7 @@ from dpctl.render.diagnosis import (
     finding_table,
 )
 from dpctl.render.documents import Json, document
-from dpctl.render.output import Format
+from dpctl.render.output import Format, warn
 from dpctl.settings import DEFAULTS, Settings
 
 _SICK, _FAILS, _INCOMPLETE = "sick", "fails", "incomplete"
@@ -138,7 +138,10 @@ class Doctor:
 async def _profile_in(file: str) -> Profile:
     with aiming_at(None):  # advice stays aimed at the node that is examined
         seen = await capture(Settings(snapshot=file), all_sources())
-    profile = profile_of(seen, judged_state(seen, DEFAULTS))
+    state, own = diagnose(seen, DEFAULTS)
+    if faults := dict.fromkeys(each.code for each in own.findings if each.severity is not Severity.INFO):
+        warn(f"{file} is not of a node in good order: it has {some(faults)}.")
+    profile = profile_of(seen, state)
     if not profile.counts:
         cause = f"{file} tells nothing of its node's devices, so it can be no model"
         raise Unreadable(cause, "Take the snapshot as root, on a node that works.")

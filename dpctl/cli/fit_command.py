@@ -10,6 +10,7 @@ from dpctl.cli.pod_file_option import ManifestOption, load_pods
 from dpctl.cli.report import Report, Result
 from dpctl.errors import InvalidRequest
 from dpctl.model.podspec import is_built_in
+from dpctl.model.wording import some
 from dpctl.render.output import Format
 from dpctl.settings import Settings
 
@@ -87,6 +88,8 @@ def fit(
             if invocation.among_nodes:
                 names = [state.name] if len(running) == len(pods) and not fit.unanswered else []
             result = Result(names=names)
+        elif invocation.at_a_glance and len(running) == len(pods):
+            result = Result(gist=(f"would admit {some([pod.label for pod in pods])}",))
         else:
             sections = fit_sections(fit, output) if invocation.in_full and output.headers else []
             summarised = invocation.among_nodes or len(fit.pods) > 1 or not output.headers

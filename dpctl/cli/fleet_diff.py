@@ -9,6 +9,7 @@ from dpctl.cli.report import Report, Result, deliver
 from dpctl.cli.running import until_signalled
 from dpctl.errors import DpctlError
 from dpctl.fleet.saved import find_saved
+from dpctl.model.advice import aimed, aiming_at
 from dpctl.model.changes import Comparison, FleetComparison
 from dpctl.model.ordering import natural
 from dpctl.render.comparison import fleet_document, fleet_sections
@@ -35,7 +36,9 @@ def diff_folders(invocation: Invocation, before: str, after: str) -> None:
         for sentence in comparison.not_compared:
             lacks.setdefault(sentence, []).append(node)
     notes = [Note(f"{several(own)}: not compared: {text}.", True, "not-compared") for text, own in lacks.items()]
-    failures = [DpctlError(f"{node}: {each.cause}", each.next_step) for node, each in fleet.unanswered.items()]
+    failures = [
+        DpctlError(f"{node}: {each.cause}", aimed(each.next_step, node)) for node, each in fleet.unanswered.items()
+    ]
     unchecked = [error for each in fleet.nodes.values() for error in each.failures]
     deliver(invocation, Report(result, notes, failures, bool(differing), unchecked=unchecked))
 
@@ -51,7 +54,8 @@ async def _compare(before: str, after: str, *, direct: bool, with_holders: bool)
         show_progress(f"{number} of {len(both)} nodes")
         files = old.file_of(node), new.file_of(node)
         try:
-            found = await compare_snapshots(*files, direct=direct)
+            with aiming_at(node):
+                found = await compare_snapshots(*files, direct=direct)
         except DpctlError as error:
             unanswered[node] = error
             continue

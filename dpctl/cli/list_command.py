@@ -64,6 +64,7 @@ def list_devices(
     from dpctl.node.lazy_version import VERSION_IF_IT_MATTERS
     from dpctl.node.require import asked_for_failures, require_devices, unknown_resource
     from dpctl.node.selection import Selection
+    from dpctl.node.tally import why_unusable
     from dpctl.render.device_documents import device_document
     from dpctl.render.devices import claim_table, device_table, summary_table
     from dpctl.render.ports import port_table
@@ -106,7 +107,7 @@ def list_devices(
         marks: list[Hashable] = []
         tallies: tuple[Tally, ...] = ()
         if summary and invocation.at_a_glance:
-            closed = seen.node_object and seen.node_object.why_closed
+            closed = why_unusable(state, seen.node_object, whole)
             marks.append(counted := NodeTally(_tallies(state, shown, selection), closed))
             result = Result(gist=counted.gist)
         elif output.structured:
@@ -176,7 +177,7 @@ def list_devices(
             if not invocation.among_nodes:
                 raise error
             marks.append(error)
-        return Report(result, notes, failures, is_any_listed, marks, unchecked_for(selection, state))
+        return Report(result, notes, failures, is_any_listed, marks, unchecked_for(selection, state, whole))
 
     conclude = _conclude if exit_code else None
     answer(

@@ -162,7 +162,9 @@ _REMOTE = {
         typer.Option("--selector", "-l", metavar="SELECTOR", help="With --all-nodes, only those with these labels."),
     ],
     "debug_pod": _switch("--debug-pod", "Reach them through a short-lived privileged pod, with nothing installed."),
-    "image": _text("--image", "IMAGE", "Its image, with Python 3.11+. Default: DPCTL_IMAGE, or python:3.13-slim."),
+    "image": _text(
+        "--image", "IMAGE", "For --debug-pod, with Python 3.11+. Default: DPCTL_IMAGE, or python:3.13-slim."
+    ),
     "context": _text("--context", "NAME", "The context for kubectl."),
     "kubeconfig": _text("--kubeconfig", "FILE", "The kubeconfig for kubectl."),
     "daemonset_namespace": _text("--daemonset-namespace", "NAME", "Where dpctl's pods are. Default: kube-system."),

@@ -35,7 +35,7 @@ def relay(
     assert remote is not None
     if invocation.scenario:
         raise InvalidRequest(
-            f"the demo's other nodes are not live, so {words[0]} cannot run there", "Leave out --node."
+            f"the demo's other nodes are not live, so {words[0]} cannot run there", "Leave out --node and --all-nodes."
         )
     if remote.saved:
         raise InvalidRequest(f"{words[0]} needs a live node, not a snapshot", "Leave out --from.")

@@ -11,6 +11,7 @@ from dpctl.admission.demand import as_seen
 from dpctl.admission.general import POD_SLOTS, general_requests, shortages
 from dpctl.admission.masks import Effort
 from dpctl.admission.node_choice import mismatches, repellents
+from dpctl.admission.pick import size_of
 from dpctl.admission.rules import NEWEST, Rules
 from dpctl.admission.stock import Stock, Tenant
 from dpctl.errors import LimitExceeded
@@ -135,6 +136,9 @@ class Room:
             is_unaligned = decision.rejections[0].refusal.reason == "TopologyAffinityError"
             if is_unaligned:
                 return NoRoom(Why.TOPOLOGY, f"the kubelet would reject it under {self.rules.policy}")
+            for name, wanted in general_requests(pod).items():
+                if (pool := self.stock.devices.get(name)) and 0 < size_of(pool.free) < wanted:
+                    return NoRoom(Why.FRAGMENTED, f"fewer than {wanted} {name} are free")
             return NoRoom(Why.FULL, "its kubelet has too little free")
         if decision.rejections:
             return NoRoom(Why.UNKNOWN, "it depends on which devices the kubelet picks")

@@ -40,7 +40,7 @@ def is_for_one_node(pod: PodSpec, cluster: WholeCluster) -> bool:
     """Whether it has a volume that its copies on other nodes could not use."""
     claims = by_label(cluster, ApiKind.VOLUME_CLAIMS)
     own = (claims.get(f"{pod.namespace or 'default'}/{name}", {}) for name in pod.scheduling.volume_claims)
-    return any(map(_is_exclusive, own))
+    return any(map(_is_exclusive, filter(None, own)))
 
 
 def _is_exclusive(claim: ApiObject) -> bool:

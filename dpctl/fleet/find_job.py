@@ -108,7 +108,8 @@ async def _only_match(
         place = f"the namespace {namespace}" if namespace else "the cluster"
         known = listed(list(dict.fromkeys(each.kind for each in kinds)))
         raise NotFound(
-            f"{place} has no job {name}", f"dpctl has looked for {known}. For a pod, use `dpctl describe pod`."
+            f"{place} has no job {name}",
+            f"dpctl has looked for {known}. For a pod, use `dpctl describe pod {name} --all-nodes`.",
         )
     return await _by_its_pods(cluster, name, where, refused)
 

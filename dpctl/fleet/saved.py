@@ -13,6 +13,7 @@ from dpctl.model.ordering import natural
 from dpctl.model.wording import some
 from dpctl.settings import Settings
 from dpctl.snapshot.envelope import NoSnapshot
+from dpctl.snapshot.saved import contents_of
 
 _SUFFIXES = (".json", ".json.gz")
 
@@ -44,7 +45,7 @@ class SavedFleet(NamedTuple):
 
 async def find_saved(places: Sequence[str]) -> SavedFleet:
     """Each node goes by the name inside its file."""
-    saved, times, gaps = SavedFleet({}, {}, []), dict[str, float](), dict[str, DpctlError]()
+    saved, gaps = SavedFleet({}, {}, []), dict[str, DpctlError]()
     for path in dict.fromkeys(each for place in places for each in _files_in(place)):
         if path not in places and (silent := unanswered_node(path)):
             cause = f"it gave no snapshot when {os.path.dirname(path)} was saved"
@@ -59,8 +60,8 @@ async def find_saved(places: Sequence[str]) -> SavedFleet:
                 gaps[os.path.basename(path).removesuffix(".gz").removesuffix(".json")] = error
             continue
         name = seen.paths.node_name
-        if times.setdefault(name, seen.taken) != seen.taken:
-            cause = f"{saved.files[name]} and {path} are both of {name}, at different times"
+        if name in saved.files and contents_of(saved.file_of(name)) != contents_of(path):
+            cause = f"{saved.files[name]} and {path} are both of {name}, and differ"
             raise InvalidRequest(cause, "Give one of them; `dpctl diff` compares two.")
         saved.nodes[name], saved.files[name] = seen.node_object or _unknown(name), path
     for name, gap in gaps.items():

@@ -124,7 +124,10 @@ def _meaning(hit: Hit) -> str:
 def _about_the_device(hit: Hit, node: str | None) -> str:
     if hit.fault.gravity is Gravity.APPLICATION:
         return "That kind of fault is the program's own, and the device needs nothing."
-    return f"Keep the job off {node}. `dpctl describe device {hit.fault.address} --node {node}` says if it is mended."
+    return (
+        f"Keep the job off that node with `kubectl cordon {node}`. "
+        f"`dpctl describe device {hit.fault.address} --node {node}` says if it is mended."
+    )
 
 
 def _cause(job: Job, death: Death, accounts: Mapping[str, Account], log: ContainerLog | None) -> tuple[str, str]:

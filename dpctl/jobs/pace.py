@@ -100,7 +100,7 @@ def _finding(job: Job, member: Member, odd: list[Oddity]) -> Finding:
         Severity.WARNING if holds_it_up else Severity.INFO,
         label_of(member.item),
         f"{member.where} {sentence(first)}",
-        _WORDS[first.trait.name][1],
+        f"{_WORDS[first.trait.name][1]} If it is meant, add --ignore {POD_DIFFERS}={label_of(member.item)}.",
         (*(f"it {sentence(each)}" for each in others), f"the others: {some(first.peers)}"),
         pods=(label_of(member.item),),
     )

@@ -209,7 +209,9 @@ def _pending(job: Job, placement: Placement, cluster: WholeCluster, *, has_start
     if placement.short is None:
         fix = "There is room now. If it goes on waiting, go by the words of its scheduler or its queue."
     elif ending:
-        share = "the rest" if gained == placement.short[1] else f"{gained} of the {placement.short[1]} that lack it"
+        share = (
+            "all that wait" if gained == placement.short[1] else f"{gained} of the {placement.short[1]} that lack it"
+        )
         fix = f"If {listed(ending)} ended, there would be room for {share}."
     else:
         fix = "The end of a few other pods would not make room. Mend or add nodes, or ask for less."

@@ -183,11 +183,16 @@ def with_likeness(diagnosis: Diagnosis, node: str, profile: Profile, file: str, 
         evidence = tuple(f"it {each}" for each in others)
         return with_difference(diagnosis, Finding(NODE_DIFFERS.code, WARNING, node, f"{node} {first}", fix, evidence))
     own = {each.name for each in traits if each.member == node}
-    unread = [each.name.replace("{}", f"{each.value}").replace("(s)", "s") for each in traits if each.name not in own]
+    unread = [
+        each.name.replace("{}", f"{each.value}").replace("(s)", "" if each.value == 1 else "s")
+        for each in traits
+        if each.name not in own
+    ]
     if not unread:
         return diagnosis
     error = DpctlError(
-        f"{file} has {some(unread)}, and nothing tells that of this node", "Run dpctl as root, or with --debug-pod."
+        f"{file} has {some(unread)}, and nothing tells that of this node",
+        "Read the node as root or with --debug-pod, and see that it has such hardware.",
     )
     coverage = replace(diagnosis.coverage, failures=(*diagnosis.coverage.failures, error))
     return replace(

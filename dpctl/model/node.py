@@ -138,6 +138,10 @@ class NodeState:
         labels = {resource.label for resource in resources}
         return [caveat for caveat in self.caveats if not caveat.resources or labels.intersection(caveat.resources)]
 
+    def unanswering(self, resources: Iterable[Resource]) -> list[Caveat]:
+        """About those whose plugin or driver is silent, so that nothing tells their health now."""
+        return [each for each in self.caveats_about(resources) if each.code in ("unresponsive", "driver")]
+
     def caveats_on(self, resources: Iterable[Resource]) -> list[str]:
         return [caveat.text for caveat in self.caveats_about(resources)]
 

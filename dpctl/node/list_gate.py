@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 
 from dpctl.capture import Capture
-from dpctl.errors import DpctlError, NotFound
+from dpctl.errors import DpctlError, NotFound, Unresponsive
 from dpctl.model.devices import Holder, Resource
 from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import NodeState
@@ -43,10 +43,12 @@ def unknown_holder(selection: Selection, capture: Capture) -> NotFound | None:
     return NotFound(f"this node has no {wanted}", next_step)
 
 
-def unchecked_for(selection: Selection, state: NodeState) -> Sequence[DpctlError]:
-    """Health rests on every check that marks devices, and all else on the kubelet's answers."""
+def unchecked_for(selection: Selection, state: NodeState, resources: Sequence[Resource]) -> Sequence[DpctlError]:
+    """Health rests on every check that marks devices and on the plugins, and all else on the kubelet's answers."""
     if selection.unhealthy:
-        return state.coverage.failures
+        silent = [name for each in state.unanswering(resources) for name in each.resources]
+        stale = (Unresponsive(f"nothing tells the health of {each} now", "See `dpctl doctor`.") for each in silent)
+        return [*state.coverage.failures, *stale]
     if state.kubelet.state is KubeletState.ABSENT:
         return []
     return list(filter(None, [state.error(KUBELET_STATUS.name) or state.error(POD_RESOURCES.name)]))

@@ -1,8 +1,11 @@
 """Counts that add up, with the judge's word on each device in place of the kubelet's."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from dpctl.model.cluster import NodeObject
 from dpctl.model.devices import Device, Health, Resource
+from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import NodeState
 
 
@@ -13,7 +16,7 @@ class Tally(NamedTuple):
     held: int
     free: int
     bad: int
-    # Those of which nothing tells whether they are held.
+    # Those of which nothing tells whether they are free.
     unsure: int
     bad_and_held: int
 
@@ -40,3 +43,12 @@ def tally_of(state: NodeState, resource: Resource, *, with_hidden: bool = True) 
             bad = max(bad, resource.capacity or 0)
     free = 0 if resource.available is None else sum(map(resource.is_free, sound))
     return Tally(resource.label, held, free, bad, len(sound) - held - free, (resource.allocated or 0) - held)
+
+
+def why_unusable(state: NodeState, node: NodeObject | None, resources: Sequence[Resource]) -> str | None:
+    """Why a new pod would not start there, whatever the devices are like."""
+    if state.kubelet.state is not KubeletState.UP:
+        return f"kubelet {state.kubelet.state}"
+    if silent := state.unanswering(resources):
+        return f"no answer for {silent[0].resources[0]}"
+    return node.why_closed if node else None

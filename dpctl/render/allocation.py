@@ -8,6 +8,7 @@ from dpctl.model.node import NodeState
 from dpctl.render import documents
 from dpctl.render.documents import Json
 from dpctl.render.folding import fold_ids
+from dpctl.render.steps import step_lines
 from dpctl.render.text import GOOD, HEADING, NAME, NONE, SEVERITY_STYLES, Line, Span, field, numa_text, paragraph
 
 _MOST_LINES = 32
@@ -74,7 +75,8 @@ def finding_lines(findings: Sequence[Finding], width: int | None, *, checked: bo
     lines: list[Line] = [[Span("Findings:", HEADING)]]
     for finding in findings:
         lead = Span(f"{finding.severity.value:<9}", SEVERITY_STYLES[finding.severity])
-        lines += paragraph(f"{finding.code}: {finding.message}. {finding.fix}".rstrip(), width, lead=lead, indent=2)
+        lines += paragraph(f"{finding.code}: {finding.message}.", width, lead=lead, indent=2)
+        lines += step_lines(finding, width, indent=2 + len(lead.text))
     return lines
 
 

@@ -57,7 +57,7 @@ def fit_sections(fit: Fit, output: Output) -> list[list[Line]]:
 
 def verdict_table(fit: Fit) -> Table:
     """Among several nodes the cause is shown too, and a pod that an obstacle keeps from running as blocked."""
-    with_causes = any(each.obstacles is not None for each in fit.pods)
+    with_causes = any(each.obstacles is not None or each.troubles for each in fit.pods)
     with_refuser = any(each.scheduler is not None for each in fit.pods)
 
     def row(each: PodFit) -> list[Span]:

@@ -17,7 +17,7 @@ from dpctl.model.events import Event, EventType, Update
 from dpctl.model.kubelet import KubeletState
 from dpctl.model.node import NodeState
 from dpctl.model.plugins import PluginState
-from dpctl.model.wording import plural
+from dpctl.model.wording import plural, some
 from dpctl.node.tally import tally_of
 from dpctl.render.devices import accelerators_first, device_table
 from dpctl.render.output import Format, Output
@@ -92,18 +92,30 @@ class _Board:
         ]
 
     def _condensed(self, state: NodeState, room: int) -> list[Line]:
-        """For a window that is too low: the counts, and the devices that need attention."""
+        """For a low window: the first resources that fit whole, or else the counts; and all that is sick."""
+        resources = accelerators_first(state.with_uncounted(state.resources), state.hardware)
         sick = [
             replace(
                 r, devices=tuple(d for d in r.devices if d.health is not Health.HEALTHY or state.hardware.trouble(d))
             )
-            for r in state.with_uncounted(state.resources)
+            for r in resources
         ]
+
+        def rows(whole: int) -> list[Line]:
+            shown = [*resources[:whole], *sick[whole:]]
+            return self._output.table(device_table(shown, state.hardware, replace(self._output, format=Format.TABLE)))
+
+        whole = 0
+        while whole < len(resources) - 1 and len(rows(whole + 1)) < room:
+            whole += 1
+        if whole:
+            others = some([each.label.rpartition("/")[2] for each in resources[whole:]])
+            return [*rows(whole), [span(f"No room for the healthy devices of {others}.", QUIET)]]
         lines = self._output.table(
             tally_table([tally_of(state, each) for each in accelerators_first(state.resources, state.hardware)])
         )
-        if rows := self._output.table(device_table(sick, state.hardware, replace(self._output, format=Format.TABLE))):
-            lines += [[], *rows]
+        if unwell := rows(0):
+            lines += [[], *unwell]
         return [*lines[: room - 1], [Span("For every device, use a taller window or name one RESOURCE.", QUIET)]]
 
 

@@ -44,7 +44,8 @@ def placement_sentences(placement: Placement) -> Iterator[str]:
     counts = counts_by_workload(placement)
     for name, (placed, wanted) in counts.items():
         beside = " beside the others" if len(counts) > 1 else ""
-        yield f"{name}: {placed} of {plural(wanted, 'pod')} would fit{beside}."
+        share = f"{placed} of {plural(wanted, 'pod')}"
+        yield f"{name}: {f'at most {share} may' if placement.doubts else f'{share} would'} fit{beside}."
     if placement.short and (reasons := grouped_reasons(placement)):
         groups = ", ".join(f"{len(nodes)} {why}" for why, nodes in reasons.items())
         yield f"The nodes take no more of {placement.short[0].label}: {groups}."

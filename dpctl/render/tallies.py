@@ -45,7 +45,7 @@ def overlaps(tallies: Sequence[Tally]) -> Iterator[str]:
         if count := each.bad_and_held:
             yield f"{count} bad {each.resource} {'is' if count == 1 else 'are'} held too, and counted only as bad."
     if any(each.unsure for each in tallies):
-        yield "UNSURE are those of which nothing tells whether they are held."
+        yield "UNSURE are those of which nothing tells whether they are free."
 
 
 def summed(nodes: Iterable[NodeTally]) -> list[Tally]:
@@ -64,6 +64,7 @@ def usable_nodes(nodes: Sequence[NodeTally]) -> Iterator[str]:
         "whole: "
         f"open to pods, with no bad device. {idle} of those {'has' if idle == 1 else 'have'} every device free."
     )
+    yield "Their drivers and runtimes are for doctor to check."
     if closed := [
         f"{each.free} {each.resource}" for each in summed(each for each in nodes if each.closed) if each.free
     ]:

@@ -69,13 +69,13 @@ def event_cells(event: Event, state: NodeState) -> Line:
         numa = [span(f"numa={numa_text(device.numa)}")] if event.type is EventType.ADDED else []
         return [
             *cells,
-            health_cell(device.health),
+            health_cell(device.health, in_trouble=bool(state.hardware.trouble(device))),
             *numa,
             *([span(holders_text(device.holders))] if device.holders else []),
             *([span(f"trouble: {trouble}", BAD)] if trouble else []),
         ]
     if event.type is EventType.SYNCED:
-        return [kind, span(plural(len(state.devices), "device"))]
+        return [kind, span(plural(len(state.devices) + len(state.uncounted), "device"))]
     subject = [span(event.resource or UNKNOWN), span(os.path.basename(event.socket))] if event.socket else []
     reason = event.reason.removeprefix(f"{event.socket} ") if event.reason else None
     return [kind, *subject, *([span(reason)] if reason else [])]

@@ -34,19 +34,22 @@ from dpctl.text.decoding import unpacked
 _T = TypeVar("_T")
 
 
+def contents_of(given: bytes | str | os.PathLike[str]) -> tuple[bytes, bool]:
+    """Unpacked, and whether they were cut short."""
+    return unpacked(given if isinstance(given, bytes) else _read(str(given)), MAX_SNAPSHOT_BYTES)
+
+
 def open_saved(settings: Settings, *, takes_a_log: bool) -> Node:
     """The node of `settings.snapshot`, which can also be a kernel log, and either can be packed with gzip."""
     _refuse_other_places(settings)
-    given = settings.snapshot or ""
-    name = "on standard input" if isinstance(settings.snapshot, bytes) else str(given)
-    packed = settings.snapshot if isinstance(settings.snapshot, bytes) else _read(name)
-    data, is_cut_short = unpacked(packed, MAX_SNAPSHOT_BYTES)
+    path = None if isinstance(settings.snapshot, bytes) else str(settings.snapshot)
+    data, is_cut_short = contents_of("" if settings.snapshot is None else settings.snapshot)
     try:
-        return SavedNode(settings, data, name)
+        return SavedNode(settings, data, path or "on standard input")
     except NoSnapshot:
         from dpctl.snapshot.log_file import LogNode, read_log
 
-    name = "standard input" if isinstance(settings.snapshot, bytes) else name
+    name = path or "standard input"
     if (log := read_log(data, name, time.time())) is None:
         cause = f"{name} is not a dpctl snapshot, nor a kernel log or NVIDIA's bug report"
         raise NoSnapshot(cause, "Take one with `dpctl snapshot FILE`, or save the output of `dmesg -T`.")

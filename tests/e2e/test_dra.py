@@ -123,12 +123,12 @@ def test_a_watch_with_the_api_has_the_idle_devices_and_follows_the_slices(node):
         assert [each["id"] for each in watch.opening if each["type"] == "added"] == [
             f"node1/{each}" for each in DEVICES
         ]
-        node.kubectl("delete", "resourceslices", "--all")
+        node.driver.publish(devices=[{"name": name} for name in (*DEVICES, "gpu-9")])
         try:
-            watch.expect("removed", id="node1/gpu-3")
+            watch.expect("added", id="node1/gpu-9")
         finally:
             node.driver.publish()
-        watch.expect("added", id="node1/gpu-3")
+        watch.expect("removed", id="node1/gpu-9")
 
 
 def test_a_report_of_health_expires_as_it_does_for_the_kubelet(node):

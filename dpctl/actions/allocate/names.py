@@ -1,5 +1,6 @@
 """From the names that `describe device` takes to a resource's IDs."""
 
+import contextlib
 from collections.abc import Sequence
 
 from dpctl.errors import InvalidRequest, NotFound, Refused
@@ -14,12 +15,12 @@ def resource_of(state: NodeState, name: str) -> str:
     if len(resources) > 1:
         raise InvalidRequest(f"{name} is offered as {' and '.join(resources)}", "Give one of those as the RESOURCE.")
     if not resources:
-        raise NotFound(f"no plugin offers {name}", f"`dpctl describe device {name}` says why.")
+        raise NotFound(f"no plugin offers the device {name}", f"`dpctl describe device {name}` says why.")
     return resources[0]
 
 
 def ids_for(state: NodeState, resource: Resource, given: Sequence[str], *, force: bool) -> list[str]:
-    """A shared or divided device stands for its first ID that is free. With `force`, every name is an ID."""
+    """A shared or divided device stands for its first ID that is free. With `force`, an unknown name is an ID."""
     known, ids = dict.fromkeys(device.id for device in resource.devices), list[str]()
     for name in (part for text in given for part in ([text] if text in known else text.split(","))):
         own = name if name in known else name.removeprefix(f"{resource.label}/")
@@ -29,8 +30,13 @@ def ids_for(state: NodeState, resource: Resource, given: Sequence[str], *, force
             if fitting[1:] and (end or force):
                 raise InvalidRequest(f"{own} could mean {fitting[0]} or {fitting[1]}", "Give the whole ID.")
             own = fitting[0] if len(fitting) == 1 else own
+        # With `force`, a name might be that of a hidden ID, unless it can only be the host's name for the device.
+        is_the_hosts = own.startswith("/dev/") or (own.isdecimal() and not any(map(str.isdecimal, known)))
         if own not in known and not force:
             own = _id_of(state, resource, name, ids) or own
+        elif own not in known and is_the_hosts:
+            with contextlib.suppress(Refused):
+                own = _id_of(state, resource, name, ids) or own
         ids.append(own)
     return ids
 
