@@ -26,9 +26,8 @@ def run(release: Path, command: str) -> subprocess.CompletedProcess:
     """In a copy of the release's inputs, as some commands write."""
     with tempfile.TemporaryDirectory() as scratch:
         shutil.copytree(release / "inputs", scratch, dirs_exist_ok=True)
-        result = subprocess.run(Dpctl().argv(*command.split()), cwd=scratch, capture_output=True, text=True, timeout=90)
-    assert "Traceback" not in result.stderr, result.stderr
-    return result
+        with contextlib.chdir(scratch):
+            return Dpctl().run(*command.split())
 
 
 def document_facts(release: Path, commands) -> dict:
