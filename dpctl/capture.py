@@ -5,7 +5,7 @@ from dataclasses import field, replace
 from typing import Any, Generic, TypeVar
 
 from dpctl.checkpoint.files import FILE_NAMES
-from dpctl.errors import Blocked, DpctlError, Exhausted
+from dpctl.errors import Blocked, DpctlError, Exhausted, without_frames
 from dpctl.model.cluster import NodeObject
 from dpctl.model.frozen import frozen
 
@@ -43,7 +43,7 @@ def try_read(read: Callable[[], _T]) -> Reading[_T]:
     except Exhausted:
         raise
     except DpctlError as error:
-        return Reading(error=error)
+        return Reading(error=without_frames(error))
 
 
 async def try_read_async(read: Awaitable[_T]) -> Reading[_T]:
@@ -52,7 +52,7 @@ async def try_read_async(read: Awaitable[_T]) -> Reading[_T]:
     except Exhausted:
         raise
     except DpctlError as error:
-        return Reading(error=error)
+        return Reading(error=without_frames(error))
 
 
 @frozen

@@ -187,3 +187,12 @@ def file_error(path: str, error: OSError) -> DpctlError:
     if isinstance(error, FileNotFoundError | NotADirectoryError):
         return NotFound(f"{path} does not exist", "Check the path.")
     return Unreadable(f"cannot read {path}: {(error.strerror or str(error)).lower()}", "Check the path.")
+
+
+def without_frames(error: DpctlError) -> DpctlError:
+    """For one that is kept. Its frames hold the read before it, so a watch would keep every read that it ever made."""
+    link: BaseException | None = error
+    while link is not None:
+        link.__traceback__ = None
+        link = link.__cause__ or link.__context__
+    return error

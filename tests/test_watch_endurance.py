@@ -1,11 +1,17 @@
 """A direct watch shows every list that a plugin sent, however far behind it is when the plugin ends."""
 
+import asyncio
+import contextlib
+import gc
 import json
 import subprocess
 
 import pytest
 
 import dpctl
+from dpctl.capture import Reading
+from dpctl.judge.catalogue import all_sources
+from dpctl.subjects.kubelet.read.installation import find_node
 from tests.harness import flapping
 from tests.harness.raw_peer import HEADERS, framed, http2, serving
 from tests.harness.wire import field
@@ -64,3 +70,25 @@ async def test_a_list_that_arrives_with_a_servers_goodbye_is_kept(folder):
 
     async with serving(folder / "p.sock", http2(list_and_stop)), dpctl.PluginClient(folder / "p.sock") as client:
         assert [device.id for device in await client.list_devices()] == ["gpu0"]
+
+
+@pytest.mark.parametrize("is_down", [False, True])
+def test_a_read_that_failed_in_part_does_not_keep_the_one_before_it(node, is_down):
+    node.add_plugin("example.com/gpu", {"gpu0": [0]})
+    node.stale_socket(node.plugin_dir / "stale.sock")
+    node.write("var/lib/kubelet/cpu_manager_state", "{")
+    if is_down:
+        node.stop_kubelet()
+
+    async def kept_after(*counts: int) -> list[int]:
+        live, seen, kept = await find_node(dpctl.Settings(host_root=str(node.root))), None, []
+        async with contextlib.aclosing(live):
+            for count in counts:
+                for _ in range(count):
+                    seen = await live.read(all_sources(), seen)
+                gc.collect()
+                kept.append(sum(type(each) is Reading for each in gc.get_objects()))
+        return kept
+
+    early, late = asyncio.run(kept_after(3, 10))
+    assert late - early < 10

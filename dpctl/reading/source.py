@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from dpctl.capture import Capture, KubeletPaths, Reading, SourceKey, try_read, try_read_async
 from dpctl.deadlines import all_of, in_thread
+from dpctl.errors import without_frames
 from dpctl.files import FileRecord, Files, RecordingFiles, SavedFiles
 from dpctl.model.frozen import frozen
 from dpctl.reading.aliases import Aliases
@@ -184,10 +185,10 @@ class Node:
             return kept
         attempt = await try_read_async(source.read(look))
         reading = attempt.value or Reading(error=attempt.error)
-        if resting is not None:
-            # An error's traceback would keep this whole capture alive, and the record of the files has errors too.
-            error = reading.error and reading.error.with_traceback(None)
-            resting[source.name] = time.monotonic() + source.rest, Reading(reading.value, error)
+        if reading.error:
+            without_frames(reading.error)
+        if resting is not None:  # without the record of the files, which only a snapshot needs
+            resting[source.name] = time.monotonic() + source.rest, Reading(reading.value, reading.error)
         return reading
 
 
@@ -209,7 +210,10 @@ class _Read:
 
     async def run(self) -> Capture:
         await all_of(*map(self._read, self.sources.values()))
-        return self._capture.with_readings(self._readings)
+        whole = self._capture.with_readings(self._readings)
+        # An error that a reader keeps can reach this through its frames, and must not reach the read before.
+        self.earlier = self._capture = self.node.blank
+        return whole
 
     async def _read(self, source: Source[Any]) -> None:
         visible = with_forerunners(source.after)
@@ -228,9 +232,12 @@ class Look:
         self.node, self.host, self.settings, self.timeout = read.node, read.node.host, read.node.settings, timeout
         # The sources that this one comes after.
         self.capture = capture
-        # The whole of the read before, which tells of peers that are hung and of files that need no parsing again.
-        self.earlier = read.earlier
         self._read = read
+
+    @property
+    def earlier(self) -> Capture:
+        """The whole of the read before, which tells of peers that are hung and of files that need no parsing again."""
+        return self._read.earlier
 
     async def in_thread(self, work: Callable[[], _T]) -> _T:
         return await in_thread(work, self.timeout)

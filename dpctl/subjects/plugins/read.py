@@ -8,7 +8,17 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import replace
 
 from dpctl.capture import KubeletPaths, Reading, try_read
-from dpctl.errors import CallFailed, DpctlError, Exhausted, NotFound, NotListening, Unreadable, Unresponsive, file_error
+from dpctl.errors import (
+    CallFailed,
+    DpctlError,
+    Exhausted,
+    NotFound,
+    NotListening,
+    Unreadable,
+    Unresponsive,
+    file_error,
+    without_frames,
+)
 from dpctl.files import names_if_readable
 from dpctl.model.frozen import frozen
 from dpctl.model.kubelet import KubeletStatus
@@ -162,7 +172,7 @@ def _driver_by_its_files(host: Host, socket: str) -> str | None:
 def failed(plugin: Plugin, error: DpctlError) -> Plugin:
     states = {NotListening: PluginState.STALE, Unresponsive: PluginState.UNRESPONSIVE}
     state = states.get(type(error), PluginState.ERROR)
-    return replace(plugin, state=state, error=error, answers=isinstance(error, CallFailed))
+    return replace(plugin, state=state, error=without_frames(error), answers=isinstance(error, CallFailed))
 
 
 def without_csi_and_aliases(plugins: list[Plugin], *, keep: str | None) -> list[Plugin]:
