@@ -19,7 +19,7 @@ COMMANDS = (
     "plugins",
     "topology",
     "doctor",
-    f"fit --request {GPU}=2",
+    "fit -f -",
     f"fit --request {NIC}=1,cpu=2,memory=1Gi",
 )
 
@@ -42,8 +42,15 @@ def fleet(cluster):
     return cluster
 
 
+def tolerant_pod() -> str:
+    """For `fit -f -`: it asks for two GPUs, and tolerates the node's taint."""
+    made = pod("tolerant", container("main", {GPU: 2}))
+    made["spec"]["tolerations"] = [{"key": GPU, "operator": "Exists"}]
+    return json.dumps(made)
+
+
 def answer(node, command: str, *more) -> tuple[int, dict]:
-    result = node.run(DPCTL, *command.split(), *more, "-o", "json")
+    result = node.run(DPCTL, *command.split(), *more, "-o", "json", input=tolerant_pod())
     assert result.stdout, result.stderr
     return result.returncode, json.loads(result.stdout)
 
@@ -59,7 +66,7 @@ def comparable(document):
 
 
 def _is_added(entry: dict) -> bool:
-    return entry.get("code") == "toleration-assumed" or (entry.get("code") in _NEED_THE_NODE and "why" in entry)
+    return entry.get("code") in _NEED_THE_NODE and "why" in entry
 
 
 @pytest.mark.parametrize("health", ["Unhealthy", "Healthy"])
@@ -69,12 +76,14 @@ def test_the_fleet_answers_as_the_node_does(fleet, health):
     until(lambda: (held in fleet.checkpoint()["RegisteredDevices"][GPU]) == (health == "Healthy"), health)
     for command in COMMANDS:
         (status, own), (fleet_status, remote) = answer(fleet, command), answer(fleet, command, "--all-nodes")
+        if command == "list":  # on the node it needs no version here, and a pod's snapshot has one
+            remote["items"][0]["sources"].remove({"name": "kubelet-version", "ok": True, "error": None})
         if command.startswith("fit"):  # the scheduler's side is judged only with the API server
             assert (own["pods"][0].pop("scheduler"), remote["items"][0]["pods"][0].pop("scheduler")) == (None, [])
         if NIC in command:  # admitted by the kubelet, but it does not tolerate the taint
             (verdict,) = remote["items"][0]["pods"]
             assert verdict["obstacles"] == ["the pod does not tolerate example.com/gpu=present:NoSchedule"]
-            own["pods"][0].update(wouldRun=False, refusedBy="scheduler")
+            own["pods"][0].update(wouldRun=False, copies=0, refusedBy="scheduler")
             status = 1
             assert own["pods"][0]["findings"].pop()["code"] == "general-fit"  # the API server settles it
         if command == "doctor":  # the pod lacks CAP_SYS_PTRACE, and says so
@@ -85,6 +94,11 @@ def test_the_fleet_answers_as_the_node_does(fleet, health):
             skipped[:] = (each for each in skipped if each not in unseen)
         assert (fleet_status, comparable(remote["items"])) == (status, comparable([own])), command
     assert fleet.gpus.streams == 1
+
+
+def test_a_taint_named_after_the_request_is_not_taken_as_tolerated(fleet):
+    status, answered = answer(fleet, f"fit --request {GPU}=1", "--node=node1")
+    assert (status, answered["pods"][0]["verdict"]) == (1, "depends")
 
 
 def test_the_node_object_reveals_an_idle_unhealthy_device(fleet):
@@ -140,15 +154,9 @@ def test_the_documented_rights_are_enough_and_a_refusal_names_the_one_that_is_la
     assert len(advice) == 4
     for (_, resource, _), said in zip(rights, advice, strict=True):
         assert re.search(rf"Ask for the right to \w+ {resource}\b", said), said
-    for command in (
-        "doctor",
-        "list --unhealthy --exit-code",
-        "events",
-        "describe device gpu0",
-        f"fit --request {GPU}=1",
-    ):
+    for command in ("doctor", "list --unhealthy --exit-code", "events", "describe device gpu0", "fit -f -"):
         for which in ("--all-nodes", "--node=node1"):
-            fleet.dpctl(*command.split(), which, *as_operator)
+            fleet.dpctl(*command.split(), which, *as_operator, input=tolerant_pod())
 
 
 def test_pod_security_that_refuses_the_pods_is_named(cluster):
@@ -209,9 +217,9 @@ def test_the_minimal_pod_lists_the_same_and_writes_metrics(cluster):
     assert 'dpctl_complete{node="node1"} 1' in metrics.read_text()
 
 
-def test_the_readme_debug_line_and_kubectl_dp(fleet):
-    readme = (PROJECT / "README.md").read_text().replace("\\\n", "")
-    line = re.search(r"^kubectl debug .*", readme, re.MULTILINE)[0].replace("IMAGE", DPCTL_IMAGE)
+def test_the_documented_debug_line_and_kubectl_dp(fleet):
+    page = (PROJECT / "docs/fleet.md").read_text()
+    line = re.search(r"`(kubectl debug [^`]*)`", page)[1].replace("IMAGE", DPCTL_IMAGE)
     words = shlex.split(line.replace("node/NODE", "node/node1"))
     fleet.kubectl(*words[1:], "-o", "json", timeout=120)
     name = re.search(r"node-debugger\S+", fleet.kubectl("get", "pods", "-o", "name"))[0]
