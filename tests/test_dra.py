@@ -1,7 +1,9 @@
 """DRA on values, and on what real kubelets and API servers said in tests/recordings-dra."""
 
 import json
+import os
 import shutil
+import stat
 
 import pytest
 
@@ -109,6 +111,24 @@ def test_a_dead_socket_is_a_drivers_only_if_its_files_say_so(node):
         node.stale_socket(node.kubelet_root / "plugins" / name / socket)
     [found] = node.dpctl.json("plugins")["plugins"]
     assert (found["socket"].rpartition("/")[2], found["kind"]) == ("gpu.csi.example.com-reg.sock", "dra")
+
+
+@pytest.mark.parametrize(
+    "registered_as",
+    [
+        "gpu.my-accelerator-reg.sock",  # its own name ends as a hashed UID does
+        "gpu.my-accelerator-ad4af911-5bcd-47c5-a554-f35cea869472-reg.sock",
+        "gpu.my-accelerator-Jk8-oymVURI-reg.sock",
+        "dra-fw3rPc_ZxuWXsP7TYx-y9A-reg.sock",
+    ],
+)
+def test_a_dead_driver_is_known_by_each_name_of_a_rolling_update(node, registered_as):
+    for driver in ("a.example.com", "gpu.my-accelerator"):
+        (folder := node.kubelet_root / "plugins" / driver).mkdir(parents=True)
+        os.mknod(folder / "dra-ad4af911-5bcd-47c5-a554-f35cea869472.sock", stat.S_IFSOCK | 0o600)
+    os.mknod(node.registry / registered_as, stat.S_IFSOCK | 0o600)  # too long a path to bind
+    [found] = node.dpctl.json("plugins")["plugins"]
+    assert (found["kind"], found["resource"], found["state"]) == ("dra", "gpu.my-accelerator", "stale")
 
 
 def test_allocate_says_that_it_does_not_apply(node):

@@ -1,5 +1,6 @@
 """Finds plugin sockets, also in the wrong places, and asks each how it is with calls that change nothing."""
 
+import base64
 import contextlib
 import os
 import re
@@ -32,10 +33,10 @@ from dpctl.subjects.kubelet.read.locate import USUAL_ROOTS
 from dpctl.subjects.kubelet.read.presence import is_served
 
 _MAX_DEPTH = 4
-_DRA_SOCKET = re.compile(r"dra(?:-.+)?\.sock|plugin\.sock")
+_DRA_SOCKET = re.compile(r"dra(?:-(?P<pod_uid>.+))?\.sock|plugin\.sock")
 # What a DRA driver's registration socket is called if its own name would make the path too long.
 _HASHED_DRA_NAME = re.compile(r"dra-[\w-]{8,}-reg\.sock")
-_POD_UID = re.compile(r"-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
+_POD_UID_OR_ITS_HASH = re.compile(r"-(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[\w-]{11})$")
 
 
 @frozen
@@ -162,11 +163,24 @@ def _is_in_sight(host: Host, endpoint: str) -> bool:
 
 
 def _driver_by_its_files(host: Host, socket: str) -> str | None:
-    """A DRA driver keeps a dra.sock in a folder of its name. During a rolling update, both names have its pod's UID."""
+    """A DRA driver keeps a dra.sock in a folder of its name, and its registration socket is named after it."""
     root, _, name = socket.partition("/plugins_registry/")
-    driver = _POD_UID.sub("", name.removesuffix(".sock").removesuffix("-reg"))
-    names = names_if_readable(host, f"{root}/plugins/{driver}") or ()
-    return driver if any(_DRA_SOCKET.fullmatch(each) for each in names) else None
+    stem = name.removesuffix(".sock").removesuffix("-reg")
+    for driver in names_if_readable(host, f"{root}/plugins") or ():
+        endpoints = map(_DRA_SOCKET.fullmatch, names_if_readable(host, f"{root}/plugins/{driver}") or ())
+        if any(_is_named_after(stem, driver, endpoint["pod_uid"]) for endpoint in endpoints if endpoint):
+            return driver
+    return None
+
+
+def _is_named_after(stem: str, driver: str, pod_uid: str | None) -> bool:
+    """For rolling updates the name has the pod's UID, or its hash, or is only a hash of the driver and the UID."""
+    if driver in (stem, _POD_UID_OR_ITS_HASH.sub("", stem)):
+        return True
+    import hashlib  # slow to load, and seldom needed
+
+    digest = hashlib.sha256(os.fsencode(f"{driver}\0{pod_uid}")).digest()
+    return stem == "dra-" + base64.urlsafe_b64encode(digest[:16]).decode().rstrip("=")
 
 
 def failed(plugin: Plugin, error: DpctlError) -> Plugin:
