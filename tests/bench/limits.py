@@ -201,7 +201,10 @@ def cases() -> Iterator[Case]:
     yield to_stand_in("deep", DEEP, lambda: GROUPS)
     yield from state_cases("over 64 MiB", "limit of 64 MiB", lambda: deep_checkpoint().ljust(STATE + 1))
     yield from state_cases("deep at the end", DEEP, deep_checkpoint)
-    for name, parts in [("deep", ('{"Data":', "[", "")), ("deep after tiny items", ('{"Data":[', "{},", BRACKETS))]:
+    for name, parts in [
+        ("deep", ('{"Data":', "[", "")),
+        ("deep after tiny items", ('{"Data":[', "{},", f"{BRACKETS}]}}")),
+    ]:
         yield in_file(f"state file {name}", DEEP, lambda p=parts: filled(STATE, *p), "checkpoint", "verify", "FILE")
     yield from manifest_cases()
     yield from host_file_cases()
