@@ -223,8 +223,8 @@ def valid_twin(case: Case, data: bytes) -> bytes | None:
         return None
     for excess, harmless in HARMLESS.items():
         if excess in data:
-            # Without containers a manifest is read but not judged, which for thousands of pods would take minutes.
-            return data.replace(excess, harmless).replace(b"containers", b"containerz")
+            # Without these keys a manifest is read but not judged, which for thousands of pods would take minutes.
+            return data.replace(excess, harmless).replace(b"containers", b"containerz").replace(b"limits", b"limitz")
     return None
 
 
