@@ -13,6 +13,7 @@ from tests.harness.real_node import PINNING, RealNode, container, pod
 from tests.harness.running import DPCTL, PROJECT, counts, holders, until
 
 GPU, NIC = "example.com/gpu", "example.com/nic"
+TOLERANT = {"tolerations": [{"key": GPU, "operator": "Exists"}]}
 _NEED_THE_NODE = ("device-unhealthy", "node-not-ready", "node-offers-fewer")
 COMMANDS = (
     "list",
@@ -45,7 +46,7 @@ def fleet(cluster):
 def tolerant_pod() -> str:
     """For `fit -f -`: it asks for two GPUs, and tolerates the node's taint."""
     made = pod("tolerant", container("main", {GPU: 2}))
-    made["spec"]["tolerations"] = [{"key": GPU, "operator": "Exists"}]
+    made["spec"] |= TOLERANT
     return json.dumps(made)
 
 
@@ -170,24 +171,22 @@ def test_pod_security_that_refuses_the_pods_is_named(cluster):
 
 
 def test_the_scheduler_agrees_on_the_obstacles(fleet):
-    tolerant = {"tolerations": [{"key": GPU, "operator": "Exists"}]}
-
     def affinity(operator, *values):
         term = {"matchExpressions": [{"key": "size", "operator": operator, "values": list(values)}]}
         required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
-        return tolerant | {"affinity": {"nodeAffinity": required}}
+        return TOLERANT | {"affinity": {"nodeAffinity": required}}
 
     fleet.kubectl("label", "--overwrite", "node", "node1", "size=8")
     specs = [
         {},
-        tolerant,
+        TOLERANT,
         {"tolerations": [{"key": GPU, "value": "absent"}]},
         {"tolerations": [{"key": GPU, "value": "present", "effect": "NoSchedule"}]},
         {"tolerations": [{"operator": "Exists", "effect": "NoExecute"}]},
-        *(tolerant | {"nodeSelector": {"size": size}} for size in ("8", "4")),
+        *(TOLERANT | {"nodeSelector": {"size": size}} for size in ("8", "4")),
         *(affinity(*each) for each in (("In", "4", "8"), ("NotIn", "8"), ("Gt", "7"), ("Lt", "8"), ("DoesNotExist",))),
         *(
-            tolerant | {"containers": [container("main", limits)]}
+            TOLERANT | {"containers": [container("main", limits)]}
             for limits in ({"example.com/absent": 1}, {"cpu": 1000}, {"ephemeral-storage": "1Pi"})
         ),
     ]
